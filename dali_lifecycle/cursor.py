@@ -1,0 +1,44 @@
+"""Where a loader stands, and the rules by which it moves."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+Bookmark = dict[str, Any]
+"""Plain data with which a source returns to a position."""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """An epoch and the number of batches delivered in it."""
+
+    epoch: int = 0
+    position: int = 0
+    bookmark: Bookmark | None = None
+    ended: bool = False
+    """This pass has raised `StopIteration`."""
+    loaded: bool = False
+    """The cursor came from a saved state, and has not moved since."""
+
+    def next_epoch(self) -> "Cursor":
+        return Cursor(self.epoch + 1)
+
+    def after_batch(self, bookmark: Bookmark | None) -> "Cursor":
+        return Cursor(self.epoch, self.position + 1, bookmark)
+
+    def after_stop(self) -> "Cursor":
+        return Cursor(self.epoch, self.position, ended=True)
+
+    def for_new_pass(self) -> "Cursor":
+        """Where `iter()` starts. Repeating it changes nothing, because trainers do repeat it."""
+        if self.ended or (self.position > 0 and not self.loaded):
+            return self.next_epoch()
+        return self
+
+    def for_epoch(self, epoch: int) -> "Cursor":
+        if self.loaded and epoch == self.epoch:
+            return replace(self, ended=False)
+        return Cursor(epoch)
+
+    def upcoming(self, batches: int) -> "Cursor":
+        """The place of the next batch to be delivered, when an epoch has `batches`."""
+        return self.next_epoch() if self.position >= batches else self

@@ -1,0 +1,53 @@
+"""The errors and the warning that the package raises."""
+
+
+class LifecycleError(Exception):
+    """Base of every error raised by this package."""
+
+
+class ConfigurationError(LifecycleError, ValueError):
+    """An argument, or what a factory returned, cannot work."""
+
+
+class UnknownLoaderError(LifecycleError, KeyError):
+    """No loader has this name."""
+
+    def __str__(self) -> str:
+        # KeyError would print the message in quotes.
+        return Exception.__str__(self)
+
+
+class UsageError(LifecycleError, RuntimeError):
+    """A call came at the wrong time, or from the wrong thread or process."""
+
+
+class DeviceError(LifecycleError, RuntimeError):
+    """The GPU, its driver or its video library is missing, or is not the manager's."""
+
+
+class PipelineError(LifecycleError, RuntimeError):
+    """A factory or its pipeline failed. The original error is `__cause__`."""
+
+
+class OutOfMemoryError(PipelineError):
+    """DALI could not allocate memory."""
+
+
+class StateError(LifecycleError, ValueError):
+    """A saved state does not fit the loader or manager that it was given to."""
+
+
+class BudgetError(LifecycleError, ValueError):
+    """A source cannot run within `memory_budget`."""
+
+
+class ListError(LifecycleError, ValueError):
+    """A list of videos or classes is malformed or ambiguous."""
+
+
+class VideoError(LifecycleError, RuntimeError):
+    """A video is missing, unreadable or damaged."""
+
+
+class LifecycleWarning(UserWarning):
+    """A loader works, but cannot keep one of its promises."""

@@ -1,0 +1,1 @@
+"""Measuring, explaining and returning GPU memory."""
