@@ -1,0 +1,32 @@
+"""A cap on the memory that libraries keep idle."""
+
+from .pools import loaded_pools
+from .sizes import parse_size
+
+
+class MemoryGuard:
+    """Call `step()` once in each step of a loop.
+
+    Attributes:
+        limit: The most idle bytes that torch, CuPy and CV-CUDA may keep together.
+        releases: How often `step()` has had to release.
+    """
+
+    def __init__(self, limit: int | str) -> None:
+        self.limit = parse_size("limit", limit)
+        self.releases = 0
+
+    def step(self) -> int:
+        """Empty pools, one by one, until the idle memory is within the limit.
+
+        Returns the bytes released. It neither collects cycles nor waits for the GPU otherwise.
+        """
+        pools = list(loaded_pools().values())
+        idle = [pool.usage().idle for pool in pools]
+        before = left = sum(idle)
+        for pool, own in zip(pools, idle, strict=True):
+            if left > self.limit and own:
+                pool.empty()
+                left -= own - pool.usage().idle
+        self.releases += left < before
+        return before - left

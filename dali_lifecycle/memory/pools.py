@@ -1,0 +1,81 @@
+"""The libraries that keep freed GPU memory for themselves. None is imported here."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One owner's bytes."""
+
+    in_use: int = 0
+    idle: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.in_use + self.idle
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A loaded library's pool on the current device."""
+
+    usage: Callable[[], Usage]
+    empty: Callable[[], None]
+
+
+def running_torch() -> Any:
+    """torch, if it is loaded and has started CUDA."""
+    torch = sys.modules.get("torch")
+    return torch if torch is not None and torch.cuda.is_initialized() else None
+
+
+def loaded_pools() -> dict[str, Pool]:
+    """The pools by owner. torch's comes last, since a training step needs it again at once."""
+    pools = {}
+    if (cupy := sys.modules.get("cupy")) is not None:
+        pools["cupy"] = Pool(lambda: _cupy_usage(cupy), lambda: _empty_cupy(cupy))
+    # Older releases of CV-CUDA keep the cache in a module of its own.
+    for name in ("nvcv", "cvcuda"):
+        if hasattr(module := sys.modules.get(name), "current_cache_size_inbytes"):
+            pools["cvcuda"] = _cvcuda_pool(module)
+    if (torch := running_torch()) is not None:
+        pools["torch"] = Pool(lambda: _torch_usage(torch), torch.cuda.empty_cache)
+    return pools
+
+
+def release_dali() -> None:
+    """Return DALI's wholly free blocks, device and pinned. It offers no figures for them."""
+    backend = sys.modules.get("nvidia.dali.backend")
+    if backend is not None and backend.IsDriverInitialized():
+        backend.ReleaseUnusedMemory()
+
+
+def _torch_usage(torch: Any) -> Usage:
+    statistics = torch.cuda.memory_stats_as_nested_dict()
+    reserved, active, fragments = (
+        statistics[key]["all"]["current"] if key in statistics else 0
+        for key in ("reserved_bytes", "active_bytes", "inactive_split_bytes")
+    )
+    # The free part of a block in use cannot be returned, so it is not idle.
+    return Usage(active + fragments, reserved - active - fragments)
+
+
+def _cupy_usage(cupy: Any) -> Usage:
+    try:
+        pool = cupy.get_default_memory_pool()
+        return Usage(pool.used_bytes(), pool.free_bytes())
+    except RuntimeError:  # CuPy is loaded on a machine without a GPU.
+        return Usage()
+
+
+def _empty_cupy(cupy: Any) -> None:
+    if _cupy_usage(cupy).idle:
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _cvcuda_pool(cvcuda: Any) -> Pool:
+    # CV-CUDA gives one figure for its cache, whether or not the script still holds an entry.
+    return Pool(lambda: Usage(idle=cvcuda.current_cache_size_inbytes()), cvcuda.clear_cache)

@@ -1,0 +1,120 @@
+"""Who has this process's GPU memory, and getting back what is idle."""
+
+import gc
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from ..errors import OutOfMemoryError
+from . import nvml
+from .pools import Usage, loaded_pools, release_dali, running_torch
+from .sizes import format_size
+
+DLPACK_DELAY_SECONDS = 0.05
+"""DALI frees what it lent by DLPack on a background thread, about 10 ms after the last use."""
+
+_NOTE_TITLE = "GPU memory when this was raised:"
+
+
+@dataclass(frozen=True)
+class MemoryUsage:
+    """GPU memory by owner, in bytes."""
+
+    torch: Usage
+    cupy: Usage
+    cvcuda: Usage
+    other: int | None
+    """DALI, video decoders, the CUDA context and loaded code. None without NVML."""
+    total: int | None
+    """What `nvidia-smi` shows. None without NVML."""
+
+    @property
+    def idle(self) -> int:
+        return self.torch.idle + self.cupy.idle + self.cvcuda.idle
+
+    def __str__(self) -> str:
+        rows = [("owner", "in use", "idle")]
+        for owner, usage in (("torch", self.torch), ("CuPy", self.cupy), ("CV-CUDA", self.cvcuda)):
+            rows.append((owner, format_size(usage.in_use), format_size(usage.idle)))
+        rows.append(("DALI and the rest", format_size(self.other), ""))
+        rows.append(("total", format_size(self.total), ""))
+        return "\n".join(f"{owner:<18}{used:>11}{idle:>11}".rstrip() for owner, used, idle in rows)
+
+
+@dataclass(frozen=True)
+class Released:
+    """The bytes that each library gave back."""
+
+    dali: int | None = 0
+    """None without NVML."""
+    torch: int = 0
+    cupy: int = 0
+    cvcuda: int = 0
+
+    @property
+    def total(self) -> int:
+        return (self.dali or 0) + self.torch + self.cupy + self.cvcuda
+
+    def __str__(self) -> str:
+        return (
+            f"released {format_size(self.total)}: DALI {format_size(self.dali)}, "
+            f"torch {format_size(self.torch)}, CuPy {format_size(self.cupy)}, "
+            f"CV-CUDA {format_size(self.cvcuda)}"
+        )
+
+
+def process_bytes() -> int | None:
+    """This process's memory on the current device, without starting CUDA."""
+    torch = running_torch()
+    return nvml.used_bytes(nvml.card_id(torch.device("cuda")) if torch else None)
+
+
+def memory_usage() -> MemoryUsage:
+    """This process's memory on the current device, by owner."""
+    usages = dict.fromkeys(("torch", "cupy", "cvcuda"), Usage())
+    usages |= {owner: pool.usage() for owner, pool in loaded_pools().items()}
+    total = process_bytes()
+    pooled = sum(usage.total for usage in usages.values())
+    return MemoryUsage(
+        other=None if total is None else max(0, total - pooled), total=total, **usages
+    )
+
+
+def release_memory() -> Released:
+    """Collect cycles, then empty the idle pools of DALI, torch, CuPy and CV-CUDA."""
+    # A dead cycle may hold one library's memory through another's tensor, so this comes first.
+    gc.collect()
+    if (torch := running_torch()) is not None:
+        torch.cuda.synchronize()
+    released = {}
+    pools = loaded_pools()
+    # CV-CUDA's cache can hold wrappers of the others' arrays.
+    for owner in sorted(pools, key=lambda owner: owner != "cvcuda"):
+        before = pools[owner].usage().total
+        pools[owner].empty()
+        released[owner] = before - pools[owner].usage().total
+    if "nvidia.dali.backend" not in sys.modules:
+        return Released(**released)
+    with_dali = process_bytes()
+    time.sleep(DLPACK_DELAY_SECONDS)
+    release_dali()
+    without = process_bytes()
+    dali = None if with_dali is None or without is None else max(0, with_dali - without)
+    return Released(dali, **released)
+
+
+def explain_out_of_memory(error: BaseException) -> None:
+    """Add the usage by owner to an out-of-memory error of DALI, torch or CuPy, once."""
+    named = any(kind.__name__ == OutOfMemoryError.__name__ for kind in type(error).__mro__)
+    if not named and not (isinstance(error, RuntimeError) and "out of memory" in str(error)):
+        return
+    if any(_NOTE_TITLE in text for text in (str(error), *getattr(error, "__notes__", ()))):
+        return
+    # The user needs the original error more than this note.
+    with suppress(Exception):
+        note = f"{_NOTE_TITLE}\n{memory_usage()}\ndali_lifecycle.find_holders() names what pins it."
+        if sys.version_info >= (3, 11):
+            error.add_note(note)
+        elif len(error.args) == 1:
+            error.args = (f"{error.args[0]}\n{note}",)
