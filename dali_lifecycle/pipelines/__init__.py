@@ -1,0 +1,1 @@
+"""The code that builds, runs and destroys DALI pipelines."""

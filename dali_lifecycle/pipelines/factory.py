@@ -1,0 +1,267 @@
+"""A user's pipeline factory as a source: one new, reseeded pipeline for each epoch."""
+
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from nvidia.dali import Pipeline
+
+from ..arguments import call_with, required_parameters, whole_number
+from ..cursor import Cursor
+from ..errors import ConfigurationError, DeviceError, LifecycleWarning, PipelineError
+from ..interrupts import uninterrupted, unpin
+from ..seeds import derive
+from ..shards import Extent, extent_of
+from ..source import Placement
+from . import private
+from .failures import translated
+from .feeds import bound
+from .readers import choose_reader
+from .stream import FactoryStream, checkpoint_in
+from .tensors import BatchFormat
+
+_returned: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """What a factory with one required parameter is given."""
+
+    device_id: int | None
+    """None on the CPU, as DALI expects."""
+    seed: int
+    """New each epoch and equal across ranks, so it must not be used to split data."""
+    shard_id: int
+    num_shards: int
+
+
+class FactorySource:
+    """Meets the `Source` protocol for a callable that returns unbuilt pipelines."""
+
+    kind = "factory"
+
+    def __init__(
+        self,
+        name: str,
+        factory: Callable[..., Any],
+        outputs: Sequence[str] | None,
+        ragged: Sequence[str],
+        reader_name: str | None,
+        epoch_size: int | None,
+    ) -> None:
+        if isinstance(factory, Pipeline):
+            raise ConfigurationError(
+                f'Loader "{name}" was given a pipeline, which cannot be built again after a '
+                "teardown. Pass a factory that makes it: partial(my_pipeline, batch_size=8, ...)."
+            )
+        if not callable(factory):
+            raise ConfigurationError(
+                f'The source of loader "{name}" must be a VideoSource or a factory that returns '
+                f"a DALI pipeline, not {type(factory).__name__}."
+            )
+        if epoch_size is not None and reader_name is not None:
+            raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
+        self._name = name
+        self._factory = factory
+        self._takes_context = len(required_parameters(factory)) == 1
+        self._format = BatchFormat.of(name, outputs, ragged)
+        self._reader_name = reader_name
+        self._epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
+        self._data_size: int | None = None
+        self._iterators: list[Any] = []
+        self._warned: set[str] = set()
+
+    def extent(self, placement: Placement) -> None:
+        return None
+
+    def estimate(self, placement: Placement) -> None:
+        return None
+
+    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
+        return None
+
+    def open(self, placement: Placement, cursor: Cursor) -> FactoryStream:
+        try:
+            return self._open(placement, cursor)
+        except PipelineError as error:
+            unsharded = self._takes_context and self._data_size is None
+            if unsharded and "requested number of shards" in str(error):
+                # A reader refuses fewer samples than shards. Learn how many shards it can take.
+                self._open(placement, Cursor(cursor.epoch), shards=1).close()
+                return self._open(placement, cursor)
+            raise
+
+    def _open(self, placement: Placement, cursor: Cursor, shards: int = 0) -> FactoryStream:
+        shards = shards or min(placement.ranks, self._data_size or placement.ranks)
+        epoch_seed = derive("epoch", placement.seed, cursor.epoch)
+        context = BuildContext(placement.device.index, epoch_seed, placement.rank % shards, shards)
+
+        def reseed(argument: str, written: int | None) -> int:
+            # Ranks must agree on the order that they split, and on nothing else.
+            rank = None if argument == "shuffle_after_epoch_seed" else placement.rank
+            return derive(argument, epoch_seed, written, rank)
+
+        pipeline = None
+        try:
+            with translated(self._name, "could not be built", "Correct the factory or its data."):
+                with private.rewritten_seeds(reseed) as reseeded:
+                    pipeline = self._call_factory(context)
+                    graph = private.Graph(pipeline)
+                graph.set_epoch(
+                    cursor.epoch,
+                    reseed("seed", pipeline.seed),
+                    reseed("shuffle_after_epoch_seed", None),
+                )
+                self._warn_of_hidden_state(graph, reseeded)
+                return self._build(pipeline, graph, placement, cursor, context)
+        except BaseException as error:
+            if pipeline is not None:
+                unpin(error)
+                with uninterrupted():
+                    private.destroy(pipeline)
+            raise
+
+    def _call_factory(self, context: BuildContext) -> Pipeline:
+        with translated(self._name, "has a factory that raised", self._calling_convention()):
+            pipeline = call_with(self._factory, context) if self._takes_context else self._factory()
+        if not isinstance(pipeline, Pipeline):
+            raise ConfigurationError(
+                f'The factory of loader "{self._name}" returned {type(pipeline).__name__}, not a '
+                "DALI pipeline. Return what calling a @pipeline_def function or a Pipeline class "
+                "gives."
+            )
+        private.check_compatible(pipeline)
+        if pipeline in _returned:
+            raise ConfigurationError(
+                f'The factory of loader "{self._name}" returned the same pipeline twice. A '
+                "pipeline does not survive its teardown, so make a new one inside the factory."
+            )
+        if not private.is_fresh(pipeline):
+            raise ConfigurationError(
+                f'The factory of loader "{self._name}" returned a pipeline that is already built, '
+                "so its seeds cannot be set. Remove build(), run() and start_py_workers()."
+            )
+        _returned.add(pipeline)
+        return pipeline
+
+    def _calling_convention(self) -> str:
+        given = "a BuildContext" if self._takes_context else "no arguments"
+        return f"It was called with {given}; bind what else it needs with functools.partial."
+
+    def _build(
+        self,
+        pipeline: Pipeline,
+        graph: private.Graph,
+        placement: Placement,
+        cursor: Cursor,
+        context: BuildContext,
+    ) -> FactoryStream:
+        self._format.check_count(graph.output_count)
+        self._check_device(pipeline, graph, placement)
+        if (pipeline.max_batch_size or 0) < 1 or (pipeline.num_threads or 0) < 1:
+            raise ConfigurationError(
+                f'The pipeline of loader "{self._name}" needs a batch_size and num_threads: '
+                "partial(my_pipeline, batch_size=8, num_threads=4)."
+            )
+        extent = None
+        if self._epoch_size is not None:
+            extent = extent_of(
+                self._epoch_size, pipeline.max_batch_size, 0, 1,
+                drop_last=placement.drop_last, pad=False,
+            )  # fmt: skip
+            for feed in graph.feeds():
+                bound(feed, extent)
+        checkpoints = graph.supports_checkpoints
+        checkpoint = checkpoint_in(cursor.bookmark, placement.rank) if checkpoints else None
+        graph.set_checkpoint(checkpoints, checkpoint)
+        graph.avoid_fork_after_cuda()
+        pipeline.build()
+        if extent is None:
+            extent = self._extent_from_reader(pipeline, placement, context)
+        elif placement.ranks > 1 and not self._takes_context:
+            self._warn_of_sharding("takes no BuildContext")
+        return FactoryStream(
+            pipeline, placement, extent, self._format, cursor,
+            restored=checkpoint is not None, checkpoints=checkpoints,
+        )  # fmt: skip
+
+    def _check_device(self, pipeline: Pipeline, graph: private.Graph, placement: Placement) -> None:
+        device = placement.device
+        if device.type == "cpu":
+            if graph.uses_gpu:
+                raise DeviceError(
+                    f'The pipeline of loader "{self._name}" has GPU operators, but the manager is '
+                    'on the CPU, as it is when torch finds no GPU or driver. Use device="cpu" '
+                    "operators, or find what is missing with `dali-lifecycle doctor`."
+                )
+            graph.keep_off_gpu()
+        elif pipeline.device_id not in (None, device.index):
+            raise DeviceError(
+                f'The pipeline of loader "{self._name}" has device_id={pipeline.device_id}, but '
+                f"the manager is on {device}. Take a BuildContext and pass on its device_id."
+            )
+
+    def _extent_from_reader(
+        self, pipeline: Pipeline, placement: Placement, context: BuildContext
+    ) -> Extent:
+        reader = choose_reader(self._name, pipeline.reader_meta(), self._reader_name)
+        if self._data_size not in (None, reader.size):
+            raise PipelineError(
+                f'The reader of loader "{self._name}" has {reader.size} samples, but had '
+                f"{self._data_size} before. Restore the data, or add a new loader for it."
+            )
+        self._data_size = reader.size
+        shard, shards = reader.shard, reader.shards
+        if shards == context.num_shards == reader.size < placement.ranks and self._takes_context:
+            # More ranks than samples: the first ranks have one each, and the others repeat them.
+            spare = placement.rank >= shards and not placement.pad_shards
+            dropped = placement.drop_last and pipeline.max_batch_size > 1
+            return Extent(reader.size, pipeline.max_batch_size, 0 if spare or dropped else 1)
+        if shards == 1 < context.num_shards:
+            self._warn_of_sharding("does not shard its reader")
+        pad = placement.pad_shards and placement.ranks > 1
+        return extent_of(
+            reader.size, pipeline.max_batch_size, shard, shards,
+            drop_last=placement.drop_last, pad=pad,
+        )  # fmt: skip
+
+    def _warn_of_sharding(self, fault: str) -> None:
+        self._warn(
+            "sharding",
+            f"{fault}, so every rank reads the same samples and epochs are not exact (promise 3). "
+            "Take a BuildContext, and pass on its shard_id and num_shards.",
+        )
+
+    def _warn_of_hidden_state(self, graph: private.Graph, reseeded: list[Any]) -> None:
+        feeds = graph.feeds()
+        iterators = [feed.source for feed in feeds if isinstance(feed.source, Iterator)]
+        if any(new is old for new in iterators for old in self._iterators):
+            self._warn(
+                "state",
+                "reads the same iterator in every build, so a rebuild loses what was prefetched "
+                "and interruptions show (promises 3 and 4). Make the iterator inside the factory.",
+            )
+        self._iterators = iterators
+        if any(feed.is_function and not feed.takes_argument for feed in feeds):
+            self._warn(
+                "state",
+                "has an external_source callback without arguments, whose state cannot be "
+                "restored, so interruptions may show (promise 4). Compute each sample from a "
+                "SampleInfo argument.",
+            )
+        if graph.has_fixed_seeds(reseeded):
+            self._warn(
+                "seeds",
+                "uses a seeded operator that was made outside the factory, so every epoch repeats "
+                "its draws (promise 3). Make the operator inside the factory.",
+            )
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(f'Loader "{self._name}" {message}', LifecycleWarning, stacklevel=2)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_iterators": []}

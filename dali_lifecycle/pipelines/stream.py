@@ -1,0 +1,133 @@
+"""One epoch of a user's pipeline."""
+
+import base64
+from typing import Any
+
+import nvidia.dali
+import torch
+from nvidia.dali import Pipeline
+
+from ..cursor import Bookmark, Cursor
+from ..errors import PipelineError
+from ..shards import Extent
+from ..source import Placement
+from . import private
+from .failures import GOES_ON, translated
+from .tensors import BatchFormat
+
+
+def checkpoint_in(bookmark: Bookmark | None, rank: int) -> bytes | None:
+    """DALI's checkpoint, if this rank took it with this release of DALI."""
+    if bookmark and (bookmark.get("rank"), bookmark.get("dali")) == (rank, nvidia.dali.__version__):
+        try:
+            return base64.b64decode(bookmark["checkpoint"], validate=True)
+        except (KeyError, TypeError, ValueError):
+            return None
+    return None
+
+
+class FactoryStream:
+    """Runs a built pipeline, and cuts its endless stream of samples at the epoch's end."""
+
+    spans_epochs = False
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        placement: Placement,
+        extent: Extent,
+        batch_format: BatchFormat,
+        cursor: Cursor,
+        *,
+        restored: bool,
+        checkpoints: bool,
+    ) -> None:
+        self.extent = extent
+        self._pipeline = pipeline
+        self._placement = placement
+        self._format = batch_format
+        self._first = cursor.position
+        self._position = cursor.position if restored else 0
+        self._checkpoints = checkpoints
+        self._scheduled = False
+        self._deferred: Exception | None = None
+        self._copied: torch.cuda.Event | None = None
+
+    def start(self) -> None:
+        with self._translated():
+            # Without a checkpoint, the way to a position leads through the batches before it.
+            while self._position < self._first:
+                self._take()
+                self._finish()
+            if self._pipeline.exec_async and self._position < self.extent.batches:
+                self._schedule()
+
+    def read(self) -> tuple[Any, Bookmark | None]:
+        with self._translated():
+            batch = self._format.copy(self._take(), self.extent.size_of_batch(self._position))
+            if self._placement.device.type == "cuda":
+                self._copied = torch.cuda.current_stream(self._placement.device).record_event()
+            bookmark = self._bookmark()
+            self._finish()
+            return batch, bookmark
+
+    def close(self) -> None:
+        self._deferred = None
+        try:
+            if self._copied is not None:
+                # The last copy may still be reading DALI's buffers.
+                self._copied.synchronize()
+        finally:
+            private.destroy(self._pipeline)
+
+    def _schedule(self) -> None:
+        if not self._scheduled:
+            self._scheduled = True
+            self._pipeline.schedule_run()
+
+    def _take(self) -> Any:
+        if self._deferred is not None and self._pipeline.empty():
+            raise self._deferred
+        self._schedule()
+        wanted = self.extent.size_of_batch(self._position)
+        try:
+            outputs = self._pipeline.share_outputs()
+            found = min(len(output) for output in outputs)
+        except StopIteration:
+            found = 0
+        if found < wanted:
+            raise PipelineError(
+                f'The pipeline of loader "{self._placement.name}" gave {found} samples for batch '
+                f"{self._position}, where an epoch of {self.extent.samples} needs {wanted}. Check "
+                "epoch_size=, and that only the source's last batch is short."
+            )
+        return outputs
+
+    def _finish(self) -> None:
+        self._pipeline.release_outputs()
+        self._position += 1
+        if self._deferred is not None:
+            return
+        self._scheduled = False
+        if self._pipeline.exec_async and self._position < self.extent.batches:
+            try:
+                self._schedule()
+            except Exception as error:
+                # A callback failed for a later batch. The ones before it are good.
+                self._deferred = error
+
+    def _bookmark(self) -> Bookmark | None:
+        if not self._checkpoints or self._position + 1 == self.extent.batches:
+            return None
+        return {
+            "rank": self._placement.rank,
+            "dali": nvidia.dali.__version__,
+            "checkpoint": base64.b64encode(self._pipeline.checkpoint()).decode(),
+        }
+
+    def _translated(self) -> Any:
+        return translated(
+            self._placement.name,
+            f"failed at batch {self._position}",
+            GOES_ON,
+        )
