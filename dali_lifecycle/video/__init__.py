@@ -1,0 +1,1 @@
+"""`VideoSource`: from a folder or list of videos to planned, decoded batches."""

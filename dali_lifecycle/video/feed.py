@@ -1,0 +1,135 @@
+"""A `VideoSource` as one loader's source: routes, layout and streams for a placement."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import torch
+
+from ..cursor import Cursor
+from ..memory.estimate import Estimate
+from ..shards import Extent, extent_of
+from ..source import Placement
+from .card import ASSUMED_CARD, query_card
+from .catalog import group_by_kind
+from .crew import Crew
+from .footprint import (
+    Demand,
+    Layout,
+    choose_layout,
+    demand_of,
+    reads_densely,
+    shares_across_batches,
+)
+from .index import usable_cores
+from .piece import Findings
+from .plan import seen_before
+from .reads import Cutting
+from .routes import Routes
+from .source import VideoSource
+from .stream import VideoStream
+
+MOST_SOFTWARE_LANES = 16
+
+log = logging.getLogger("dali_lifecycle")
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A source on one card. Making it goes through every video, so it is kept."""
+
+    routes: Routes
+    demand: Demand
+    layout: Layout
+    slow_reasons: Counter[str]
+
+
+class VideoFeed:
+    """Meets the `Source` protocol."""
+
+    kind = "video"
+
+    def __init__(self, name: str, source: VideoSource, budget: int | None) -> None:
+        self._name = name
+        self._source = source
+        self._budget = budget
+        self._findings = Findings()
+        self._logged_routes = False
+        # Going through the videos now keeps that out of the first switch, and refuses a budget
+        # that cannot be met before anything is allocated.
+        self._kinds = group_by_kind(source._videos)
+        self._fits: dict[torch.device, _Fit] = {}
+        self._fit(torch.device("cpu"))
+
+    def extent(self, placement: Placement) -> Extent:
+        return extent_of(
+            len(self._source), self._source.batch_size, placement.rank, placement.ranks,
+            drop_last=placement.drop_last, pad=placement.pad_shards,
+        )  # fmt: skip
+
+    def estimate(self, placement: Placement) -> Estimate:
+        source, fit = self._source, self._fit(placement.device)
+        framing, layout = source._framing, fit.layout
+        sizes = {
+            size for kind in self._kinds for size in framing.resized_sizes(kind.info.upright_size)
+        }
+        height, width = framing.crop or max(sizes, key=lambda size: size[0] * size[1])
+        clip = source._sampling.frames * height * width * 3 * source._pixels.dtype.itemsize
+        card = "a card like the H100" if placement.device.type == "cpu" else str(placement.device)
+        basis = f"decoders: {layout.lanes}, frames a read: {layout.length}, on {card}"
+        return Estimate(
+            fit.demand.parts(layout), source.batch_size * clip, fit.demand.ceiling(layout), basis
+        )
+
+    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor:
+        """Go back to the step that holds the first unseen clip; its seen ones are not valid."""
+        extent = self.extent(placement)
+        seen = max(seen_before(cursor), cursor.position * extent.batch_size * saved_ranks)
+        if seen >= extent.data_size:
+            return replace(cursor, position=extent.batches, bookmark=None)
+        position = min(extent.batches, seen // (extent.batch_size * placement.ranks))
+        return replace(cursor, position=position, bookmark={"seen": seen} if seen else None)
+
+    def open(self, placement: Placement, cursor: Cursor) -> VideoStream:
+        source, fit = self._source, self._fit(placement.device)
+        on_gpu = placement.device.type == "cuda"
+        self._log_routes(fit.slow_reasons if on_gpu else None)
+        software_lanes = source.decoders or min(usable_cores(), MOST_SOFTWARE_LANES)
+        length = fit.layout.length if on_gpu else source._sampling.frames
+        return VideoStream(
+            source,
+            placement,
+            self.extent(placement),
+            cursor,
+            Cutting(length, fit.layout.step, shares_across_batches(source)),
+            Crew(placement, fit.layout, software_lanes, self._findings),
+            self._findings,
+            lambda video: on_gpu and not fit.routes.slow_reason(video.info),
+        )
+
+    def _fit(self, device: torch.device) -> _Fit:
+        if device not in self._fits:
+            card = query_card(device) if device.type == "cuda" else ASSUMED_CARD
+            routes = Routes.of(self._kinds, card, reads_densely(self._source))
+            reasons: Counter[str] = Counter()
+            for kind in self._kinds:
+                reasons[routes.slow_reason(kind.info)] += kind.videos
+            del reasons[""]
+            fast = [kind for kind in self._kinds if not routes.slow_reason(kind.info)]
+            demand = demand_of(self._source, fast)
+            decoders = self._source.decoders
+            layout = choose_layout(self._name, demand, card.engines, decoders, self._budget)
+            self._fits[device] = _Fit(routes, demand, layout, reasons)
+        return self._fits[device]
+
+    def _log_routes(self, reasons: Counter[str] | None) -> None:
+        total = len(self._source._videos)
+        if self._logged_routes:
+            return
+        self._logged_routes = True
+        message = 'Loader "%s" decodes %d of %d videos on the CPU, which is slower: %s.'
+        if reasons is None:
+            log.info(message, self._name, total, total, "the manager is not on a GPU")
+        elif reasons:
+            why = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
+            log.warning(message, self._name, reasons.total(), total, why)

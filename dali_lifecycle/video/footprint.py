@@ -1,0 +1,175 @@
+"""How much GPU memory a layout of decoders takes, and the fastest layout that fits a budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import BudgetError
+from ..memory.sizes import MIB, format_size
+from .catalog import Kind
+from .colour import reader_converts
+from .source import VideoSource
+
+LONGEST_READ_BYTES = 768 * MIB
+"""Holds x264's default key-frame interval, 250 frames, at 720p."""
+SMALL_READ_BYTES = 8 * MIB
+"""Reads up to this size are quick, and cheap to prefetch deeper."""
+DEEP = 2
+
+# Measured on an H200; benchmarks/memory.py compares the result with real peaks.
+DECODER_BYTES = 6 * MIB
+SURFACES_BESIDE_REFERENCES = 7
+RESIZES_AT_ONCE = 1.5
+SMALL_THINGS_BYTES = 8 * MIB
+DALI_BLOCK_BYTES = 64 * MIB
+TORCH_BLOCK_BYTES = 20 * MIB
+
+
+@dataclass(frozen=True)
+class Layout:
+    lanes: int
+    """Hardware decoders."""
+    length: int
+    """The most frames in a read."""
+    step: int
+    depth: int
+    """Reads that a decoder may be ahead, besides the one that it has handed over."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The most that any of a source's videos asks of a hardware decoder. Sizes are a frame's."""
+
+    decoder_bytes: int = 0
+    decoded_bytes: int = 0
+    resampled_bytes: int = 0
+    scratch_bytes: int = 0
+    stages: int = 1
+    interval: int = 1
+    """Frames between key frames."""
+    length: int = 1
+    """The read that decodes nothing twice."""
+    step: int = 1
+    shared_frames: int | None = None
+    """How far clips that share reads overlap; None if batches share none."""
+    uploads: bool = False
+    """Some videos are decoded on the CPU."""
+
+    def parts(self, layout: Layout, *, worst: bool = False) -> dict[str, int]:
+        """The usual peak or, at `worst`, the one if every lane resizes at the same moment."""
+        lanes, length = layout.lanes, layout.length
+        frames = layout.depth * self.decoded_bytes + self.stages * self.resampled_bytes
+        frames *= lanes * length
+        resizes = lanes if worst else min(lanes, RESIZES_AT_ONCE)
+        scratch = int(resizes * length * self.scratch_bytes)
+        kept = 0
+        if self.shared_frames is not None:
+            kept = (1 + math.ceil(self.shared_frames / length)) * length * self.resampled_bytes
+        spare = -(frames + scratch) % DALI_BLOCK_BYTES + -kept % TORCH_BLOCK_BYTES
+        spare += SMALL_THINGS_BYTES + self.uploads * TORCH_BLOCK_BYTES
+        return {
+            "decoder surfaces": lanes * self.decoder_bytes,
+            "prefetched frames": frames + kept,
+            "working space": scratch + spare,
+        }
+
+    def ceiling(self, layout: Layout) -> int:
+        return sum(self.parts(layout, worst=True).values())
+
+
+def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
+    """`kinds` are those that go to the hardware."""
+    sampling = source._sampling
+    dense = reads_densely(source)
+    uploads = sum(kind.videos for kind in kinds) < len(source._videos)
+    step = sampling.stride
+    if sampling.fps is not None or (dense and sampling.clip_step is None):
+        step = 1
+    elif dense:
+        step = math.gcd(step, sampling.clip_step or step)
+
+    if not kinds:
+        return Demand(length=sampling.frames, step=step, uploads=uploads)
+
+    decoder = decoded = resampled = scratch = 0
+    for info in (kind.info for kind in kinds):
+        height, width = info.upright_size
+        small_height, small_width = source._framing.largest_region((height, width))
+        surface = -(-info.height // 32) * 32 * -(-info.width // 256) * 256 * 3 // 2
+        surfaces = (info.references + SURFACES_BESIDE_REFERENCES) * (1 + (info.bit_depth > 8))
+        decoder = max(decoder, DECODER_BYTES + surfaces * surface)
+        decoded = max(decoded, height * width * 3)
+        resampled = max(resampled, small_height * small_width * 3)
+        if not source._framing.is_identity(info):
+            # The resize keeps floats of each frame, resized along one axis.
+            scratch = max(scratch, max(height * small_width, small_height * width) * 3 * 4)
+
+    interval = max(kind.interval for kind in kinds)
+    span = sampling.span
+    if sampling.fps is not None:
+        rate = max(kind.rate for kind in kinds)
+        span = math.ceil((span - 1) * rate / sampling.fps) + 2
+    clip_length = (span - 1) // step + 1
+    length = max(clip_length, -(-interval // step)) if dense else clip_length
+    shared = None
+    if shares_across_batches(source):
+        overlaps = dense and (sampling.clip_step or 0) < sampling.span
+        shared = clip_length if overlaps or source._framing.views > 1 else 0
+    return Demand(
+        decoder, decoded, resampled, scratch,
+        stages=1 + (not all(reader_converts(kind.info) for kind in kinds)),
+        interval=interval,
+        length=max(1, min(length, LONGEST_READ_BYTES // decoded)),
+        step=step,
+        shared_frames=shared,
+        uploads=uploads,
+    )  # fmt: skip
+
+
+def reads_densely(source: VideoSource) -> bool:
+    """Whether several clips of one video follow one another."""
+    sampling = source._sampling
+    return not source.shuffle and (sampling.clip_step is not None or sampling.clips_per_video > 1)
+
+
+def shares_across_batches(source: VideoSource) -> bool:
+    """Spread clips all reach to the video's end, so their reads would pile up."""
+    several = reads_densely(source) or (source._framing.views > 1 and not source.shuffle)
+    return several and not source._sampling.spread
+
+
+def choose_layout(
+    name: str, demand: Demand, engines: int, decoders: int | None, budget: int | None
+) -> Layout:
+    """Two lanes keep an engine busy, one decoding while the other converts."""
+    if not demand.decoded_bytes:
+        return Layout(0, demand.length, demand.step, 1)
+    long_reads = (
+        demand.length >= demand.interval // demand.step and demand.shared_frames is not None
+    )
+    lanes = decoders or engines * (1 if long_reads and engines > 1 else 2)
+    depth = DEEP if demand.length * demand.decoded_bytes <= SMALL_READ_BYTES else 1
+    best = Layout(lanes, demand.length, demand.step, depth)
+    if budget is None or demand.ceiling(best) <= budget:
+        return best
+
+    lengths = {-(-demand.length // pieces) for pieces in range(1, demand.length + 1)}
+    layouts = [Layout(n, length, demand.step, 1) for n in range(1, lanes + 1) for length in lengths]
+    fitting = [layout for layout in layouts if demand.ceiling(layout) <= budget]
+    if not fitting:
+        parts = demand.parts(Layout(1, 1, demand.step, 1), worst=True)
+        arithmetic = " + ".join(f"{format_size(size)} of {part}" for part, size in parts.items())
+        needed = math.ceil(sum(parts.values()) / MIB)
+        raise BudgetError(
+            f'Loader "{name}" cannot run in a memory_budget of {format_size(budget)}. One decoder '
+            f"that reads one frame at a time needs {arithmetic} = {needed} MiB. Raise the budget "
+            f'to "{needed}MiB" or more, or use videos with smaller frames.'
+        )
+
+    def speed(layout: Layout) -> float:
+        """Every read decodes from a key frame, on average half an interval before it."""
+        busy = min(layout.lanes, engines) + 0.25 * max(0, layout.lanes - engines)
+        reads = -(-demand.length // layout.length)
+        return busy / (demand.length * demand.step + reads * demand.interval / 2)
+
+    return max(fitting, key=speed)

@@ -1,0 +1,52 @@
+"""What a decoder hands over, and what decoders share."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .catalog import Video
+from .container import Unreadable, stamp_of
+from .framing import Region
+from .info import Stamp
+from .probe import probe
+
+
+@dataclass
+class Piece:
+    """A read's frames as T x H x W x RGB, resampled but not yet upright."""
+
+    frames: torch.Tensor | None
+    """Fewer than were asked for if there is a `fault`."""
+    fault: str = ""
+
+    def copy(self) -> "Piece":
+        return Piece(None if self.frames is None else self.frames.clone(), self.fault)
+
+
+@dataclass
+class Findings:
+    """What has been learnt about files since they were indexed. It outlives a teardown."""
+
+    refused: set[str] = field(default_factory=set)
+    """The hardware failed on these."""
+    reported: set[str] = field(default_factory=set)
+    """Their damage has been logged."""
+    restamped: dict[str, Stamp] = field(default_factory=dict)
+
+    def verify(self, video: Video) -> None:
+        """Raise if the file is no longer what the plan was made for."""
+        stamp = stamp_of(video.path)
+        if stamp not in (video.stamp, self.restamped.get(video.path)):
+            found = probe(video.path)
+            if found != video.info:
+                raise Unreadable(
+                    found if isinstance(found, str) else "has changed since it was indexed"
+                )
+            self.restamped[video.path] = stamp
+
+
+def region_arguments(region: Region) -> list[NDArray[np.float32]]:
+    """`roi_start`, `roi_end` and `size` for DALI's resize, each as a batch of one."""
+    return [np.array([values], np.float32) for values in region]

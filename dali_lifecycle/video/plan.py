@@ -1,0 +1,72 @@
+"""What every batch holds, from the seed and the epoch alone."""
+
+import bisect
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+from ..cursor import Cursor
+from ..seeds import derive
+from ..shards import Extent, places_in_batch
+from ..source import Placement
+from .catalog import Video
+from .framing import View
+from .order import Permutation
+from .source import VideoSource
+
+
+class Clip(NamedTuple):
+    """One sample."""
+
+    video: Video
+    frames: tuple[int, ...]
+    view: View
+    valid: bool
+
+
+def seen_before(cursor: Cursor) -> int:
+    """How much of the epoch's order was delivered on another number of ranks."""
+    seen = (cursor.bookmark or {}).get("seen", 0)
+    return seen if isinstance(seen, int) else 0
+
+
+def plan_epoch(
+    source: VideoSource, placement: Placement, extent: Extent, cursor: Cursor
+) -> Iterator[list[Clip]]:
+    """This rank's batches from `cursor` to the end of its epoch."""
+    size, seen = extent.data_size, seen_before(cursor)
+    order = Permutation(size, derive(placement.seed, cursor.epoch)) if source.shuffle else None
+    clips = _Clips(source, derive("draws", placement.seed, cursor.epoch))
+    for position in range(cursor.position, extent.batches):
+        places = places_in_batch(size, extent.batch_size, placement.rank, placement.ranks, position)
+        yield [
+            clips.get(place if order is None else order[place], bool(places) and place >= seen)
+            for place in places or [placement.rank % size]
+        ]
+
+
+class _Clips:
+    """One epoch's samples by number. A window of them is planned before the first batch."""
+
+    def __init__(self, source: VideoSource, seed: int) -> None:
+        self._source = source
+        self._seed = seed
+        self._random = Random(0)
+        self._draws = source._sampling.is_random or source._framing.is_random
+        self._fixed_views: dict[tuple[int, ...], View] = {}
+
+    def get(self, sample: int, valid: bool) -> Clip:
+        source = self._source
+        clip, number = divmod(sample, source._framing.views)
+        at = bisect.bisect_right(source._clips_before, clip) - 1
+        video = source._videos[at]
+        if self._draws:
+            self._random.seed(self._seed << 64 | clip)
+        frames = source._sampling.clip(video, clip - source._clips_before[at], self._random)
+        key = video.info.height, video.info.width, video.info.orientation, number
+        view = self._fixed_views.get(key)
+        if view is None:
+            view = source._framing.view(video.info, number, self._random)
+            if not source._framing.is_random:
+                self._fixed_views[key] = view
+        return Clip(video, frames, view, valid)

@@ -1,0 +1,123 @@
+"""`VideoSource`: a collection of videos, and how to cut batches from it."""
+
+import itertools
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import torch
+
+from ..arguments import whole_number
+from ..errors import ConfigurationError
+from .catalog import Skipped, open_videos, refusal
+from .framing import Framing
+from .labels import assign_labels
+from .pixels import Pixels
+from .rows import read_rows
+from .sampling import Sampling
+
+log = logging.getLogger("dali_lifecycle")
+
+PathLike = str | os.PathLike[str]
+
+
+class VideoSource:
+    """Clips from a folder or list of videos, for `PipelineManager.add`.
+
+    Making one reads the list and indexes the videos. It uses no GPU. A batch is a dict of `video`,
+    `label`, `index`, `start` and `valid`. docs/video.md describes each argument.
+
+    Attributes:
+        files: Every row's absolute path, skipped ones included. A batch's `index` points here.
+        classes: The class names, in label order.
+        skipped: The videos that `skip_bad` left out, with their causes.
+    """
+
+    def __init__(
+        self,
+        videos: PathLike | Iterable[Any],
+        *,
+        frames: int,
+        batch_size: int,
+        root: PathLike | None = None,
+        classes: PathLike | Sequence[str] | None = None,
+        labels: Literal["folder"] | None = None,
+        segments: Literal["frames", "seconds"] | None = None,
+        stride: int | Literal["spread"] = 1,
+        fps: float | None = None,
+        clips_per_video: int = 1,
+        clip_step: int | None = None,
+        shuffle: bool = False,
+        random_start: bool | None = None,
+        resize: int | range | tuple[int, int] | None = None,
+        crop: int | tuple[int, int] | None = None,
+        crop_mode: Literal["center", "random", "random_resized", "three"] = "center",
+        scale: tuple[float, float] = (0.08, 1.0),
+        ratio: tuple[float, float] = (3 / 4, 4 / 3),
+        hflip: float = 0.0,
+        dtype: torch.dtype = torch.uint8,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
+        skip_bad: bool = False,
+        decoders: int | None = None,
+    ) -> None:
+        if not (labels is None or (isinstance(labels, str) and labels == "folder")):
+            raise ConfigurationError(
+                'labels must be None or "folder". To give each video its own, pass videos as '
+                "(path, label) pairs."
+            )
+        if segments not in (None, "frames", "seconds"):
+            raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.shuffle = bool(shuffle)
+        self.skip_bad = bool(skip_bad)
+        self.decoders = None if decoders is None else whole_number("decoders", decoders, 1)
+        drawn = self.shuffle if random_start is None else bool(random_start)
+        self._sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
+        self._framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
+        self._pixels = Pixels.of(dtype, layout, mean, std)
+
+        rows = read_rows(videos, root, segments)
+        numbers, names = assign_labels(rows, classes, labels)
+        self._videos, skipped = open_videos(rows, numbers, segments)
+        if skipped and not (skip_bad and self._videos):
+            raise refusal(rows, skipped)
+        if skipped:
+            log.warning("Skipping %d of %d videos; .skipped lists them.", len(skipped), len(rows))
+        self.files: list[str] = [row.path for row in rows]
+        self.classes: list[str] = names
+        self.skipped: list[Skipped] = skipped
+        self._check_sizes()
+        self._clips_before = [0, *itertools.accumulate(map(self._sampling.count, self._videos))]
+
+    def __len__(self) -> int:
+        """Samples in an epoch, over all ranks."""
+        return self._clips_before[-1] * self._framing.views
+
+    def __repr__(self) -> str:
+        return f"<VideoSource of {len(self._videos)} videos, {len(self)} samples an epoch>"
+
+    def _check_sizes(self) -> None:
+        framing = self._framing
+        examples = {video.info.upright_size: video.path for video in reversed(self._videos)}
+        sizes = {
+            size: path
+            for upright, path in examples.items()
+            for size in framing.resized_sizes(upright)
+        }
+        described = {size: f'{size[1]}x{size[0]} ("{path}")' for size, path in sizes.items()}
+        if framing.crop is None and len(sizes) > 1 and self.batch_size > 1:
+            first, second = list(described.values())[:2]
+            raise ConfigurationError(
+                f"Clips of {first} and of {second} cannot share a batch. Pass crop=224, or "
+                "resize=(height, width)."
+            )
+        if framing.crop is not None and framing.mode != "random_resized":
+            for size, description in described.items():
+                if size[0] < framing.crop[0] or size[1] < framing.crop[1]:
+                    raise ConfigurationError(
+                        f"A crop of {framing.crop[1]}x{framing.crop[0]} does not fit frames of "
+                        f"{description}. Pass resize={max(framing.crop)} or more, or crop less."
+                    )

@@ -1,0 +1,141 @@
+"""Batches in planned order, from lanes that decode side by side."""
+
+import itertools
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..cursor import Bookmark, Cursor
+from ..errors import VideoError
+from ..shards import Extent
+from ..source import Placement
+from .assembly import place
+from .catalog import Video
+from .crew import Crew
+from .piece import Findings, Piece
+from .plan import Clip, plan_epoch, seen_before
+from .reads import BatchPlan, Cutting, Read, plan_reads
+from .source import VideoSource
+
+WINDOW_CLIPS = 4096
+"""Readers are built on a window of the plan, so a start costs the same for any size of data."""
+WINDOW_OPENINGS = 2048
+"""Each reader opens each of its files once, and keeps some 35 kB for it."""
+PLAN_AHEAD_CLIPS = 256
+
+log = logging.getLogger("dali_lifecycle")
+
+
+class VideoStream:
+    """Meets the `Stream` protocol."""
+
+    def __init__(
+        self,
+        source: VideoSource,
+        placement: Placement,
+        extent: Extent,
+        cursor: Cursor,
+        cutting: Cutting,
+        crew: Crew,
+        findings: Findings,
+        on_hardware: Callable[[Video], bool],
+    ) -> None:
+        self.extent = extent
+        # Under a budget the loader may stay live, and then its next pass should start warm.
+        self.spans_epochs = placement.budget is not None
+        self._source = source
+        self._placement = placement
+        self._cursor = cursor
+        self._cutting = cutting
+        self._crew = crew
+        self._findings = findings
+        self._on_hardware = on_hardware
+        self._unplanned: Iterator[list[Clip]] = plan_epoch(source, placement, extent, cursor)
+        self._planning_epoch = cursor.epoch
+        self._numbers = itertools.count()
+        self._planned: deque[BatchPlan] = deque()
+        self._kept: dict[Read, Piece] = {}
+
+    def start(self) -> None:
+        self._plan_window()
+
+    def read(self) -> tuple[dict[str, Any], Bookmark | None]:
+        if len(self._planned) * self.extent.batch_size <= PLAN_AHEAD_CLIPS:
+            self._plan_window()
+        plan = self._planned.popleft()
+        clips, pixels, device = plan.clips, self._source._pixels, self._placement.device
+        video, canvas = pixels.empty(len(clips), len(clips[0].frames), clips[0].view.size, device)
+        damaged = set()
+        for read, uses in plan.uses.items():
+            kept = self._kept.pop(read, None)
+            piece = kept or self._crew.take(read)
+            for use in uses:
+                if not place(canvas[use.clip], clips[use.clip], use, read, piece):
+                    self._report(read.video, piece.fault)
+                    damaged.add(use.clip)
+            if read.last_batch > plan.number:
+                self._kept[read] = kept or piece.copy()
+        for slot in damaged:
+            canvas[slot] = 0
+        pixels.normalise(canvas)
+
+        facts = {
+            "label": [clip.video.label for clip in clips],
+            "index": [clip.video.row for clip in clips],
+            "start": [clip.frames[0] for clip in clips],
+            "valid": [clip.valid and slot not in damaged for slot, clip in enumerate(clips)],
+        }
+        batch = {key: torch.tensor(row).to(device, non_blocking=True) for key, row in facts.items()}
+        self._crew.give_back()
+        seen = seen_before(self._cursor) if plan.number < self._batches_left() else 0
+        return {"video": video, **batch}, {"seen": seen} if seen else None
+
+    def close(self) -> None:
+        try:
+            if self._placement.device.type == "cuda":
+                # Copies from the lanes' buffers may still be queued.
+                torch.cuda.synchronize(self._placement.device)
+        finally:
+            self._kept.clear()
+            self._planned.clear()
+            self._crew.close()
+
+    def _batches_left(self) -> int:
+        """In the epoch in which the stream was opened."""
+        return self.extent.batches - self._cursor.position
+
+    def _plan_window(self) -> None:
+        window = self._next_window()
+        if not window and self.spans_epochs and len(self._planned) <= self.extent.batches // 2 + 1:
+            self._planning_epoch += 1
+            cursor = Cursor(self._planning_epoch)
+            self._unplanned = plan_epoch(self._source, self._placement, self.extent, cursor)
+            window = self._next_window()
+        self._crew.submit(plan_reads(window, self._cutting, self._on_hardware))
+        self._planned += window
+
+    def _next_window(self) -> list[BatchPlan]:
+        window: list[BatchPlan] = []
+        clips_of_file: Counter[str] = Counter()
+        openings = 0
+        for clips in self._unplanned:
+            window.append(BatchPlan(next(self._numbers), clips))
+            for clip in clips:
+                clips_of_file[clip.video.path] += 1
+                openings += clips_of_file[clip.video.path] <= self._crew.lanes
+            if openings >= WINDOW_OPENINGS or len(window) * len(clips) >= WINDOW_CLIPS:
+                break
+        return window
+
+    def _report(self, video: Video, fault: str) -> None:
+        if not self._source.skip_bad:
+            raise VideoError(
+                f'"{video.path}" {fault}. Mend or remove it, or pass skip_bad=True to have its '
+                "clips marked as not valid."
+            )
+        if video.path not in self._findings.reported:
+            self._findings.reported.add(video.path)
+            log.warning('"%s" %s. Black clips, marked not valid, stand in.', video.path, fault)
