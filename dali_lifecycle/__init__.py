@@ -1,0 +1,100 @@
+"""Training and validation pipelines of NVIDIA DALI that take turns on one GPU.
+
+Names are imported when first used, so that the memory tools load neither torch nor DALI, and
+`dali-lifecycle doctor` runs where those are broken.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .callbacks import Callback
+    from .errors import (
+        BudgetError,
+        ConfigurationError,
+        DeviceError,
+        LifecycleError,
+        LifecycleWarning,
+        ListError,
+        OutOfMemoryError,
+        PipelineError,
+        StateError,
+        UnknownLoaderError,
+        UsageError,
+        VideoError,
+    )
+    from .figures import contact_sheet
+    from .loader import Loader
+    from .manager import PipelineManager
+    from .memory.estimate import Estimate
+    from .memory.guard import MemoryGuard
+    from .memory.holders import Holder, find_holders
+    from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
+    from .pipelines.factory import BuildContext
+    from .report import SessionReport
+    from .timeline import MemoryTimeline
+    from .video.source import VideoSource
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BudgetError",
+    "BuildContext",
+    "Callback",
+    "ConfigurationError",
+    "DeviceError",
+    "Estimate",
+    "Holder",
+    "LifecycleError",
+    "LifecycleWarning",
+    "ListError",
+    "Loader",
+    "MemoryGuard",
+    "MemoryTimeline",
+    "MemoryUsage",
+    "OutOfMemoryError",
+    "PipelineError",
+    "PipelineManager",
+    "Released",
+    "SessionReport",
+    "StateError",
+    "UnknownLoaderError",
+    "UsageError",
+    "VideoError",
+    "VideoSource",
+    "contact_sheet",
+    "find_holders",
+    "memory_usage",
+    "release_memory",
+]
+
+_MODULES = {
+    "Callback": "callbacks",
+    "contact_sheet": "figures",
+    "Loader": "loader",
+    "PipelineManager": "manager",
+    "Estimate": "memory.estimate",
+    "MemoryGuard": "memory.guard",
+    "Holder": "memory.holders",
+    "find_holders": "memory.holders",
+    "MemoryUsage": "memory.usage",
+    "Released": "memory.usage",
+    "memory_usage": "memory.usage",
+    "release_memory": "memory.usage",
+    "BuildContext": "pipelines.factory",
+    "SessionReport": "report",
+    "MemoryTimeline": "timeline",
+    "VideoSource": "video.source",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(import_module(f".{_MODULES.get(name, 'errors')}", __name__), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
