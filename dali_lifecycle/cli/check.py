@@ -1,0 +1,81 @@
+"""`dali-lifecycle check`."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from tqdm import tqdm
+
+from ..video.catalog import Skipped, Video, describe_skipped, open_videos
+from ..video.container import Unreadable
+from ..video.frames import FrameReader
+from ..video.index import usable_cores
+from ..video.labels import NO_LABEL, assign_labels
+from ..video.rows import read_rows
+
+VALUES_SHOWN = 6
+
+
+def run(collection: str, decode: bool, root: str | None, segments: str | None) -> bool:
+    rows = read_rows(collection, root, segments)
+    labels, classes = assign_labels(rows, None, None)
+    videos, skipped = open_videos(rows, labels, segments)
+    if decode:
+        skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
+        bad = {entry.row for entry in skipped}
+        videos = [video for video in videos if video.row not in bad]
+
+    print(f"{len(videos)} of {len(rows)} videos can be read.")
+    if videos:
+        infos = [video.info for video in videos]
+        lengths = [video.end - video.first for video in videos]
+        minutes = sum(n / info.rate for n, info in zip(lengths, infos, strict=True)) / 60
+        each = f"{min(lengths)} to {max(lengths)} each"
+        print(f"  frames     {sum(lengths)} ({minutes:.1f} min), {each}")
+        _tally("classes", (classes[video.label] for video in videos if video.label != NO_LABEL))
+        _tally("codecs", (info.codec for info in infos))
+        _tally("sizes", ("{1}x{0}".format(*info.upright_size) for info in infos))
+        _tally("rates", ("variable" if i.packed_times else f"{i.rate:.4g} fps" for i in infos))
+        _tally("rotated", ("yes" for info in infos if info.orientation))
+        _tally("CPU only", (info.slow_reason for info in infos if info.slow_reason))
+    if skipped:
+        print(f"{len(skipped)} cannot:")
+    for entry in skipped:
+        print(f"  {_printable(describe_skipped(rows, entry))}")
+    return not skipped
+
+
+def _tally(title: str, values: Iterable[str]) -> None:
+    counts = Counter(values)
+    shown = [f"{value} ({count})" for value, count in counts.most_common(VALUES_SHOWN)]
+    if len(counts) > VALUES_SHOWN:
+        shown.append(f"and {len(counts) - VALUES_SHOWN} more")
+    if shown:
+        print(f"  {title:<11}{_printable(', '.join(shown))}")
+
+
+def _printable(text: str) -> str:
+    """A file's name must not steer the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def _damaged(videos: Sequence[Video]) -> list[Skipped]:
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        faults = tqdm(pool.map(_fault, videos), "Decoding", len(videos), unit="file", disable=None)
+        return [
+            Skipped(v.path, fault, v.row) for v, fault in zip(videos, faults, strict=True) if fault
+        ]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _fault(video: Video) -> str:
+    with closing(FrameReader(video.path, video.info)) as reader:
+        try:
+            for number in range(video.first, video.end):
+                reader.get(number)
+        except Unreadable as error:
+            return str(error)
+    return ""

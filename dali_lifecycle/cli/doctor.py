@@ -1,0 +1,168 @@
+"""`dali-lifecycle doctor`. Each check imports what it examines, since that may be broken."""
+
+import ctypes
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from importlib import metadata
+
+from .. import __version__
+from ..memory.sizes import MIB, format_size
+
+LEFT_AT_MOST = 32 * MIB
+
+
+class Absent(Exception):
+    """Something is missing that the package can work without."""
+
+
+class Wrong(Exception):
+    """Its text holds the fix."""
+
+
+def run() -> bool:
+    print(f"ok    dali-lifecycle  {__version__} on Python {platform.python_version()}")
+    healthy = True
+    for name, check, fix in _CHECKS:
+        try:
+            status, text = "ok", check()
+        except Absent as error:
+            status, text = "note", str(error)
+        except Exception as error:
+            cause = str(error) if isinstance(error, Wrong) else f"{type(error).__name__}: {error}"
+            status, text, healthy = "FAIL", f"{cause}\n{'':22}Fix: {fix}", False
+        print(f"{status:<6}{name:<16}{text}", flush=True)
+    return healthy
+
+
+def _has_library(name: str) -> bool:
+    try:
+        ctypes.CDLL(name)
+    except OSError:
+        return False
+    return True
+
+
+def _torch() -> str:
+    import torch
+
+    return f"{torch.__version__}, " + (
+        f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU build"
+    )
+
+
+def _dali() -> str:
+    import nvidia.dali
+
+    from ..pipelines import private
+
+    private.check_compatible(nvidia.dali.Pipeline(1, 1, None))
+    names = {(d.metadata["Name"] or "").replace("_", "-") for d in metadata.distributions()}
+    builds = sorted(name for name in names if name.startswith("nvidia-dali-cuda"))
+    if len(builds) > 1:
+        raise Wrong(f"{' and '.join(builds)} overwrite each other's files")
+    return str(nvidia.dali.__version__)
+
+
+def _pyav() -> str:
+    import av
+
+    return f"{av.__version__}, FFmpeg {av.ffmpeg_version_info}"
+
+
+def _gpu() -> str:
+    if not _has_library("libcuda.so.1"):
+        raise Absent(
+            "no NVIDIA driver, so everything runs on the CPU. If there is a card, install its "
+            "driver, or start the container with --gpus all."
+        )
+    import torch
+
+    if torch.cuda.is_available():
+        return f"{torch.cuda.get_device_name()}, {torch.cuda.device_count()} visible"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        raise Absent("hidden by CUDA_VISIBLE_DEVICES, so everything runs on the CPU.")
+    raise Wrong("there is a driver, but torch cannot use a GPU")
+
+
+def _on_gpu() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.cuda.is_available())
+
+
+def _nvml() -> str:
+    try:
+        import pynvml
+
+        pynvml.nvmlInit()
+        return f"driver {pynvml.nvmlSystemGetDriverVersion()}"
+    except Exception as error:
+        raise Absent(
+            f"not available ({error}), which costs only the memory figures. It needs nvidia-ml-py "
+            "and the driver's libnvidia-ml."
+        ) from error
+
+
+def _nvcuvid() -> str:
+    if not _on_gpu():
+        raise Absent("not needed without a GPU.")
+    import torch
+
+    from ..video.card import query_card
+
+    card = query_card(torch.device("cuda", torch.cuda.current_device()))
+    codecs = sorted({codec for codec, _ in card.limits})
+    if not codecs:
+        raise Absent("this card has no video engine, so videos are decoded on the CPU.")
+    return f"decoder engines: {card.engines}, for {', '.join(codecs)}"
+
+
+def _cache() -> str:
+    from ..video.cache import cache_file
+
+    folder = cache_file().parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise Absent(
+            f"{folder} is not writable ({error.strerror}), so videos are indexed on every run. "
+            "Point XDG_CACHE_HOME at a folder that is."
+        ) from error
+    return str(folder)
+
+
+def _trial() -> str:
+    from .. import PipelineManager, VideoSource, memory_usage
+    from ..video.synthetic import make_clips
+
+    with tempfile.TemporaryDirectory() as folder, PipelineManager() as manager:
+        source = VideoSource(make_clips(folder, 1, 16), frames=8, batch_size=2, resize=64)
+        loader = manager.add("trial", source)
+        totals = []
+        # The first round loads code, which stays.
+        for _ in range(2):
+            with manager.session("trial"):
+                lit = sum(int(clip.max() > 100) for batch in loader for clip in batch["video"])
+            totals.append(memory_usage().total or 0)
+        if lit != len(source):
+            raise Wrong(f"only {lit} of {len(source)} clips showed their picture")
+        if _on_gpu() and loader._source._findings.refused:  # type: ignore[attr-defined]
+            raise Wrong("the GPU's decoder failed, and the CPU stood in")
+    if totals[1] - totals[0] > LEFT_AT_MOST:
+        raise Wrong(f"{format_size(totals[1] - totals[0])} stayed in use after the teardown")
+    return str(manager.reports[-1])
+
+
+_CHECKS: list[tuple[str, Callable[[], str], str]] = [
+    ("torch", _torch, "pip install --force-reinstall torch"),
+    ("DALI", _dali, "uninstall every nvidia-dali package, then pip install nvidia-dali-cuda120"),
+    ("PyAV", _pyav, "pip install --force-reinstall av"),
+    ("GPU", _gpu, "install a CUDA build of torch that the driver supports (see nvidia-smi)"),
+    ("NVML", _nvml, ""),
+    ("libnvcuvid", _nvcuvid, "install the driver's video library, as the message says"),
+    ("index cache", _cache, ""),
+    ("trial decode", _trial, "mend the lines above first, and run this alone on the card"),
+]
