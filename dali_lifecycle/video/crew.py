@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from ..errors import LifecycleError
+from ..interrupts import uninterrupted
 from ..pipelines.failures import GOES_ON, translate
 from ..source import Placement
 from .footprint import Layout
@@ -59,7 +60,7 @@ class Crew:
         for key, share in shares.items():
             if key not in self._lanes:
                 delay = 0 if self._windows else key[1] * CREATE_SECONDS
-                self._lanes[key] = self._new_lane(key[0], delay)
+                self._start_lane(*key, delay)
             self._lanes[key].submit(share)
         self._windows += bool(reads)
 
@@ -104,7 +105,7 @@ class Crew:
             refuse(self._findings, read.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
             lane.stop()
             _abandon(lane)
-            self._lanes[True, read.lane] = self._new_lane(hardware=True)
+            self._start_lane(True, read.lane)
             self._lanes[True, read.lane].submit(list(lane.pending))
             return self._wait_for(read)
         except (LifecycleError, torch.cuda.OutOfMemoryError):
@@ -113,10 +114,14 @@ class Crew:
             failure = f'could not decode "{read.video.path}"'
             raise translate(self._placement.name, error, failure, GOES_ON) from error
 
-    def _new_lane(self, hardware: bool, delay: float = 0) -> Lane:
-        if hardware:
-            return Lane(HardwareDecoder(self._placement, self._layout, self._findings), 1, delay)
-        return Lane(SoftwareDecoder(self._findings), SOFTWARE_DEPTH)
+    def _start_lane(self, hardware: bool, number: int, delay: float = 0) -> None:
+        # A lane that has started but is not listed would never be stopped.
+        with uninterrupted():
+            self._lanes[hardware, number] = (
+                Lane(HardwareDecoder(self._placement, self._layout, self._findings), 1, delay)
+                if hardware
+                else Lane(SoftwareDecoder(self._findings), SOFTWARE_DEPTH)
+            )
 
 
 def _abandon(lane: Lane) -> None:

@@ -1,0 +1,65 @@
+"""Managers in these tests take the default device, so a machine with a GPU tests its GPU."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from dali_lifecycle import PipelineManager
+
+from . import clips
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail where there is no GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu needs a GPU, and torch finds none.")
+
+
+def pytest_collection_modifyitems(config, items):
+    unfit = "cpu" if torch.cuda.is_available() else "gpu"
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(unfit)])
+    items[:] = [item for item in items if not item.get_closest_marker(unfit)]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def manager():
+    with PipelineManager() as manager:
+        yield manager
+
+
+@pytest.fixture(scope="session")
+def arrays(tmp_path_factory):
+    """Ten .npy files, each filled with its number."""
+    folder = tmp_path_factory.mktemp("arrays")
+    for number in range(10):
+        np.save(folder / f"{number}.npy", np.full(3, number, np.int32))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def videos(tmp_path_factory):
+    """26 videos of 12 frames, with the ids 0 to 25."""
+    folder = tmp_path_factory.mktemp("videos")
+    return [clips.write(folder / f"{number:02}.mp4", number, 12) for number in range(26)]
+
+
+@pytest.fixture(scope="session")
+def long_video(tmp_path_factory):
+    """100 frames at 30 fps, with the id 7."""
+    return clips.write(tmp_path_factory.mktemp("long") / "long.mp4", 7, 100)

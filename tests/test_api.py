@@ -1,0 +1,59 @@
+"""Programs depend on these names and arguments. They may grow, and never shrink."""
+
+import inspect
+
+import pytest
+
+import dali_lifecycle as dl
+
+from .support import script
+
+
+def test_exported_names():
+    names = """
+        BudgetError BuildContext Callback ConfigurationError DeviceError Estimate Holder
+        LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
+        OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
+        UnknownLoaderError UsageError VideoError VideoSource contact_sheet find_holders
+        memory_usage release_memory
+    """.split()
+    assert dl.__all__ == names
+    for name in names:
+        assert getattr(dl, name).__name__ == name
+        assert not name.endswith("Error") or issubclass(getattr(dl, name), dl.LifecycleError)
+
+
+@pytest.mark.parametrize(
+    ("function", "parameters"),
+    [
+        (dl.PipelineManager, "device seed memory_budget callbacks empty_torch_cache"),
+        (dl.PipelineManager.add, """self name source outputs drop_last transform ragged reader_name
+            epoch_size pad_shards"""),
+        (dl.BuildContext, "device_id seed shard_id num_shards"),
+        (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
+            freed_bytes"""),
+        (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
+            clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
+            dtype mean std layout skip_bad decoders"""),
+    ],
+)  # fmt: skip
+def test_parameters(function, parameters):
+    assert list(inspect.signature(function).parameters) == parameters.split()
+
+
+@pytest.mark.slow
+def test_importing_starts_no_cuda_and_loads_no_trainer():
+    code = """
+        import sys
+        import dali_lifecycle as dl
+
+        dl.memory_usage(), dl.release_memory(), dl.MemoryGuard(0).step(), dl.find_holders()
+        print({"torch", "nvidia.dali", "cupy", "cvcuda"} & set(sys.modules))
+        from dali_lifecycle import *
+        import nvidia.dali.backend, torch
+
+        PipelineManager().add("data", lambda: None)
+        print(torch.cuda.is_initialized(), nvidia.dali.backend.IsDriverInitialized())
+        print({"lightning", "pytorch_lightning", "transformers", "matplotlib"} & set(sys.modules))
+    """
+    assert script(code).stdout.split() == ["set()", "False", "False", "set()"]

@@ -1,0 +1,114 @@
+"""Promise 1: a loader that is not live holds nothing."""
+
+import gc
+import os
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+
+import dali_lifecycle as dl
+
+from .factories import shuffled
+from .support import plain, resources, script, settles_to
+
+
+@pytest.fixture(params=["factory", "video"])
+def source(request, arrays, videos):
+    if request.param == "factory":
+        return shuffled(arrays)
+    return dl.VideoSource(videos[:10], frames=4, batch_size=4, shuffle=True, resize=48)
+
+
+@pytest.fixture
+def idle(source):
+    """The resources after a first use, which loads what stays. The collector is then off."""
+    with dl.PipelineManager() as manager:
+        list(manager.add("data", source))
+    gc.collect()
+    gc.disable()
+    yield resources()
+    gc.enable()
+
+
+def resident_mib():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def test_200_cycles_leave_threads_descriptors_and_memory_flat(source, idle):
+    with dl.PipelineManager("cpu") as manager:
+        loader = manager.add("data", source)
+        for cycle in range(220):
+            if cycle == 20:
+                before = resident_mib()
+            next(iter(loader))
+            loader.teardown()
+        assert settles_to(idle)
+        assert resident_mib() - before < 16
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt, torch.cuda.OutOfMemoryError])
+@pytest.mark.parametrize("inside_the_loader", [False, True])
+def test_a_kept_traceback_pins_nothing(manager, source, idle, error, inside_the_loader):
+    expected = plain(list(manager.add("undisturbed", source)))
+    faults = [error()]
+
+    def fail_once(batch):
+        if faults and loader.position == 1:
+            raise faults.pop()
+        return batch
+
+    loader = manager.add("data", source, transform=fail_once if inside_the_loader else None)
+    batches, found = iter(loader), []
+    with pytest.raises(error) as kept, manager.session("data"):
+        for batch in batches:
+            found.append(batch)
+            if not inside_the_loader:
+                fail_once(batch)
+    assert manager.live == [] and settles_to(idle) and kept.tb is not None
+    assert plain([*found, *batches]) == expected
+
+
+def test_ctrl_c_at_any_moment(source, idle):
+    with dl.PipelineManager() as manager:
+        expected = plain(list(manager.add("undisturbed", source)))
+        loader = manager.add("data", source)
+        for delay in range(1, 30):
+            loader.set_epoch(0)
+            batches = iter(loader)
+            timer = threading.Timer(delay / 2000, os.kill, (os.getpid(), signal.SIGINT))
+            with pytest.raises(KeyboardInterrupt) as kept, manager.session("data"):
+                timer.start()
+                list(batches)
+                threading.Event().wait(5)
+            timer.join()
+            assert manager.live == [] and settles_to(idle), kept.getrepr()
+            position = loader.position
+            assert plain(list(batches)) == expected[position:]
+
+
+def test_a_dropped_manager_frees_its_pipelines_without_the_collector(source, idle):
+    manager = dl.PipelineManager()
+    manager.add("data", source).run()
+    assert resources() != idle
+    del manager
+    assert settles_to(idle)
+
+
+@pytest.mark.slow
+def test_a_script_that_forgets_close_exits_cleanly_and_silently(videos):
+    result = script(
+        """
+        import sys
+        from dali_lifecycle import PipelineManager, VideoSource
+        from tests import factories
+
+        managers = PipelineManager(), PipelineManager()
+        managers[0].add("a", factories.parallel, epoch_size=10).run()
+        managers[1].add("b", VideoSource(sys.argv[1:], frames=4, batch_size=2, resize=32)).run()
+        """,
+        *videos,
+    )
+    assert result.stdout == result.stderr == ""

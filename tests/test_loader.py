@@ -1,0 +1,120 @@
+import pickle
+from functools import partial
+
+import pytest
+import torch
+
+import dali_lifecycle as dl
+
+from .factories import numbers, reading, shuffled
+from .support import plain
+
+
+@pytest.fixture
+def loader(manager, arrays):
+    return manager.add("data", shuffled(arrays))
+
+
+@pytest.fixture(scope="module")
+def epochs(arrays):
+    with dl.PipelineManager() as manager:
+        loader = manager.add("data", shuffled(arrays))
+        return [plain(list(loader)) for _ in range(4)]
+
+
+def test_sizes_leave_the_loader_as_it_was(manager, loader):
+    assert (len(loader), loader.batch_size, loader.num_samples) == (3, 4, 10)
+    assert (manager.live, manager.reports, loader.epoch, loader.position) == ([], [], 0, 0)
+
+
+def test_drop_last(manager, arrays):
+    loader = manager.add("data", partial(reading, arrays), drop_last=True)
+    assert (len(loader), loader.num_samples, numbers(loader)) == (2, 8, list(range(8)))
+
+
+def test_run_stops_once_and_starts_the_next_epoch(loader, epochs):
+    assert plain([loader.run() for _ in range(3)]) == epochs[0]
+    with pytest.raises(StopIteration):
+        loader.run()
+    assert plain(loader.run()) == epochs[1][0]
+    assert (loader.epoch, loader.position) == (1, 1)
+
+
+def test_a_new_pass_skips_an_epoch_only_if_batches_were_delivered(loader, epochs):
+    iter(loader)
+    old = iter(loader)
+    assert plain(next(old)) == epochs[0][0]
+    assert plain(list(loader)) == epochs[1]
+    with pytest.raises(dl.UsageError, match="replaced by a newer pass"):
+        next(old)
+
+
+def test_reset_and_set_epoch(loader, epochs):
+    list(loader)
+    loader.reset()
+    assert plain(list(loader)) == epochs[0]
+    loader.sampler.set_epoch(3)
+    assert plain(list(loader)) == epochs[3]
+    with pytest.raises(dl.ConfigurationError, match="at least 0"):
+        loader.set_epoch(-1)
+
+
+def test_a_peek_gives_the_next_sample_and_restores_what_was_live(manager, arrays, loader):
+    other = manager.add("other", partial(reading, arrays))
+    for live in ([], ["other"], ["data"], ["other"]):
+        manager.teardown()
+        for name in live:
+            manager.build(name)
+        sample = loader.peek_sample()
+        assert manager.live == live
+        if loader.position == len(loader):
+            iter(loader)
+        assert plain(sample) == plain([output[0] for output in loader.run()])
+    assert other.position == 0
+
+
+def test_an_empty_epoch_has_nothing_to_peek_at(manager, arrays):
+    loader = manager.add("data", partial(reading, arrays, batch_size=11), drop_last=True)
+    assert list(loader) == []
+    with pytest.raises(dl.UsageError, match="no batch to peek at"):
+        loader.peek_sample()
+
+
+def test_kept_batches_are_not_overwritten(manager, loader):
+    kept = [(batch, plain(batch)) for batch in loader]
+    list(loader)
+    manager.close()
+    assert all(plain(batch) == copy for batch, copy in kept)
+
+
+def test_a_random_transform_survives_interruptions(manager, arrays):
+    def jitter(batch, generator):
+        return {"noise": torch.rand(len(batch[0]), generator=generator)}
+
+    calm, rough = (manager.add(name, shuffled(arrays), transform=jitter) for name in "ab")
+    for batch in list(calm):
+        assert rough.peek_sample()["noise"] == batch["noise"][0]
+        assert plain(rough.run()) == plain(batch)
+        rough.teardown()
+    assert len({batch["noise"][0].item() for _ in range(2) for batch in calm}) == 6
+
+
+def test_a_transform_may_be_a_module(manager, arrays):
+    loader = manager.add("data", partial(reading, arrays), transform=torch.nn.Identity())
+    assert numbers(loader) == list(range(10))
+
+
+def test_a_transform_cannot_end_the_epoch(manager, arrays):
+    loader = manager.add("data", shuffled(arrays), transform=lambda batch: next(iter(())))
+    with pytest.raises(dl.PipelineError, match="cut the epoch short"):
+        list(loader)
+
+
+def test_a_manager_can_be_pickled_unless_it_is_live(manager, arrays):
+    loader = manager.add("data", partial(reading, arrays))
+    loader.run()
+    with pytest.raises(dl.UsageError, match=r"teardown\(\) first"):
+        pickle.dumps(manager)
+    manager.teardown()
+    with pickle.loads(pickle.dumps(manager)) as copy:
+        assert plain(copy.run("data")) == plain(loader.run())

@@ -1,0 +1,97 @@
+import json
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import dali_lifecycle as dl
+
+from . import clips
+from .factories import numbers, reading, shuffled
+from .support import plain, script
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def resumed(arrays, state):
+    loader = dl.PipelineManager().add("data", shuffled(arrays))
+    loader.load_state_dict(state)
+    return loader
+
+
+def test_a_pass_after_a_load_goes_on_from_the_position(manager, arrays):
+    loader = manager.add("data", shuffled(arrays))
+    states, first = [loader.state_dict()], []
+    for batch in loader:
+        first.append(batch)
+        states.append(loader.state_dict())
+    for position, state in enumerate(states):
+        copy = resumed(arrays, state)
+        copy.set_epoch(0)
+        iter(copy)
+        assert plain(list(copy)) == plain(first[position:])
+    after_the_stop = resumed(arrays, loader.state_dict())
+    assert plain(list(after_the_stop)) == plain(list(loader))
+
+
+@pytest.mark.slow
+def test_a_new_process_goes_on(manager, arrays):
+    loader = manager.add("data", shuffled(arrays))
+    loader.run()
+    code = """
+        import json, sys
+        from dali_lifecycle import PipelineManager
+        from tests.factories import shuffled
+
+        loader = PipelineManager().add("data", shuffled(sys.argv[1]))
+        loader.load_state_dict(json.loads(sys.argv[2]))
+        print([output.tolist() for output in loader.run()])
+    """
+    printed = script(code, arrays, json.dumps(loader.state_dict())).stdout
+    assert json.loads(printed) == [output.tolist() for output in loader.run()]
+
+
+def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
+    manager.add("data", partial(reading, arrays)).run()
+    state = manager["data"].state_dict()
+    others = {
+        "seed is 1": (1, partial(reading, arrays)),
+        r"batch size \(batch_size\) is 5": (0, partial(reading, arrays, batch_size=5)),
+        "data size is 1": (0, partial(reading, arrays, files=["1.npy"])),
+        "kind of source": (0, dl.VideoSource(videos[:10], frames=1, batch_size=4)),
+    }
+    for message, (seed, source) in others.items():
+        loader = dl.PipelineManager(seed=seed).add("data", source)
+        with pytest.raises(dl.StateError, match=message):
+            loader.load_state_dict(state)
+        assert loader.position == 0
+    changes = {"ranks": 2, "version": 2, "position": 4, "epoch": "1"}
+    for key, value in changes.items():
+        with pytest.raises(dl.StateError, match=key):
+            manager["data"].load_state_dict({**state, key: value})
+    with pytest.raises(dl.StateError, match="goes to the manager"):
+        manager["data"].load_state_dict(manager.state_dict())
+    with pytest.raises(dl.StateError, match="not a manager's state"):
+        manager.load_state_dict(state)
+
+
+def test_a_manager_loads_all_or_nothing(manager, arrays):
+    for name in "ab":
+        manager.add(name, partial(reading, arrays)).run()
+    state = manager.state_dict()
+    manager.reset("a")
+    state["loaders"]["b"]["seed"] = 9
+    with pytest.raises(dl.StateError, match='"b"'):
+        manager.load_state_dict(state)
+    assert manager["a"].position == 0
+
+
+def test_the_sample_of_version_1_goes_on_where_it_stood(arrays, videos):
+    sample = json.loads((SAMPLES / "state-v1.json").read_text())
+    with dl.PipelineManager(seed=3) as manager:
+        factory = manager.add("factory", partial(reading, arrays))
+        video = manager.add("video", dl.VideoSource(videos, frames=4, batch_size=8, shuffle=True))
+        manager.load_state_dict(sample["state"])
+        assert (factory.epoch, numbers(factory)) == (1, [4, 5, 6, 7, 8, 9])
+        found = [[clips.ids(batch), batch["start"].tolist()] for batch in video]
+    assert found == sample["rest of the video epoch"]
