@@ -173,9 +173,9 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             )
         model = self.model.get_base_model() if hasattr(self.model, "peft_config") else self.model
         taken = {*inspect.signature(model.forward).parameters, *self.label_names}
-        inputs = {}
+        inputs: dict[str, Any] = {}
         for key, value in batch.items():
-            name = _MODEL_NAMES.get(key, key)
+            name = _MODEL_NAMES.get(key, str(key))
             name = name if name in taken and key not in taken and name not in batch else key
             if name == "labels" != key and not value.is_floating_point():
                 value = value.long().squeeze(-1) if value.ndim == 2 else value.long()
@@ -213,7 +213,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             batches.saved = state
 
 
-class LifecycleTrainer(LifecycleTrainerMixin, Trainer):  # type: ignore[misc]
+class LifecycleTrainer(LifecycleTrainerMixin, Trainer):
     """A `Trainer` whose `train_dataset` and `eval_dataset` may be loaders."""
 
 

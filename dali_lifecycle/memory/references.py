@@ -92,7 +92,7 @@ def _children(value: Any) -> Iterator[tuple[str, Any, Any]]:
             yield ".keys()", None, key
     for sequence in (list, tuple, deque):
         if issubclass(kind, sequence):
-            for index, child in enumerate(list(sequence.__iter__(value))):  # type: ignore[attr-defined]
+            for index, child in enumerate(list(sequence.__iter__(value))):
                 yield "[{}]", index, child
     if kind is FrameType:
         own = value.f_globals.get("__name__", "").startswith(f"{__package__}.")
@@ -124,9 +124,8 @@ _SPECIAL: dict[type, tuple[str, ...]] = {
 def _attributes(value: Any) -> Iterator[tuple[str, Any, Any]]:
     kind = type(value)
     if issubclass(kind, type):
-        yield from (
-            (".{}", *item) for item in list(type.__dict__["__dict__"].__get__(value).items())
-        )
+        for name, child in list(type.__dict__["__dict__"].__get__(value).items()):
+            yield ".{}", name, child
         return
     for base in kind.__mro__:
         members = vars(base)

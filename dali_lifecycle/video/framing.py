@@ -145,8 +145,8 @@ class Framing:
             height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < height <= full[0] and 0 < width <= full[1]:
                 return height, width
-        height, width = min(full[0], full[1] / narrowest), min(full[1], full[0] * widest)
-        return max(1, round(height)), max(1, round(width))
+        high, wide = min(full[0], full[1] / narrowest), min(full[1], full[0] * widest)
+        return max(1, round(high)), max(1, round(wide))
 
 
 def _side(name: str, value: Any) -> int:

@@ -168,7 +168,7 @@ def _orientation(frame: av.VideoFrame) -> int:
     matrix = frame.side_data.get(SideDataType.DISPLAYMATRIX)
     if matrix is None:
         return 0
-    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    a, b, _, c, d = map(int, struct.unpack_from("5i", bytes(matrix)))
     if abs(b) > abs(a):
         return TRANSPOSE | FLIP_X * (c < 0) | FLIP_Y * (b < 0)
     return FLIP_X * (a < 0) | FLIP_Y * (d < 0)

@@ -111,4 +111,5 @@ class Sampling:
         last_gap = gaps[-2] if len(gaps) > 1 else gaps[-1]
         count = max(1, math.ceil((times[-1] + last_gap) * self.fps - 0.05))
         ticks = np.arange(count) / self.fps + 0.47 * gaps.min()
-        return video.first + np.searchsorted(times, ticks, side="right") - 1
+        shown: NDArray[np.intp] = np.searchsorted(times, ticks, side="right") - 1
+        return video.first + shown
