@@ -90,23 +90,23 @@ def _add_loaders(manager: PipelineManager, videos: list[Video]) -> int:
             skip_bad=True,
             **CLIPS,
         )
-        manager.add(name, source, transform=None if labelled else _reverse_some)
-    task = f"tell {len(labels)} classes apart" if labelled else "tell if a clip runs backwards"
+        manager.add(name, source, transform=None if labelled else _flip_some)
+    task = f"tell {len(labels)} classes apart" if labelled else "tell if a clip is upside down"
     print(f"{len(videos)} video{'s' * (len(videos) > 1)}; the model learns to {task}.")
     return max(labels) + 1 if labelled else 2
 
 
-def _reverse_some(batch: dict[str, torch.Tensor], generator: torch.Generator) -> dict[str, Any]:
+def _flip_some(batch: dict[str, torch.Tensor], generator: torch.Generator) -> dict[str, Any]:
     video = batch["video"]
     label = torch.randint(2, (len(video),), generator=generator).to(video.device)
-    video = torch.where(label.bool().view(-1, 1, 1, 1, 1), video.flip(2), video)
+    video = torch.where(label.bool().view(-1, 1, 1, 1, 1), video.flip(3), video)
     return {**batch, "video": video, "label": label}
 
 
 def _model(classes: int) -> nn.Module:
     layers: list[nn.Module] = []
-    for inputs, outputs in ((3, 8), (8, 16), (16, 32)):
-        layers += [nn.Conv3d(inputs, outputs, 3, (1, 2, 2)), nn.GroupNorm(4, outputs), nn.ReLU()]
+    for inputs, outputs in ((3, 16), (16, 32)):
+        layers += [nn.Conv3d(inputs, outputs, 3, (1, 2, 2)), nn.ReLU()]
     return nn.Sequential(*layers, nn.AdaptiveMaxPool3d(1), nn.Flatten(), nn.Linear(32, classes))
 
 

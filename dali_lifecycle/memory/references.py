@@ -95,11 +95,10 @@ def _children(value: Any) -> Iterator[tuple[str, Any, Any]]:
             for index, child in enumerate(list(sequence.__iter__(value))):
                 yield "[{}]", index, child
     if kind is FrameType:
-        own = value.f_globals.get("__name__", "").startswith(f"{__package__}.")
-        if value.f_locals is not value.f_globals and not own:
-            for name, child in list(value.f_locals.items()):
-                yield ".f_locals[{!r}]", name, child
+        yield from _locals(value, "")
         return
+    if kind is GeneratorType and value.gi_frame is not None:
+        yield from _locals(value.gi_frame, ".gi_frame")
     for base, names in _SPECIAL.items():
         if issubclass(kind, base):
             for name in names:
@@ -117,8 +116,14 @@ _SPECIAL: dict[type, tuple[str, ...]] = {
     TracebackType: ("tb_frame", "tb_next"),
     FunctionType: ("__closure__", "__defaults__", "__kwdefaults__"),
     MethodType: ("__self__",),
-    GeneratorType: ("gi_frame",),
 }
+
+
+def _locals(frame: FrameType, way: str) -> Iterator[tuple[str, Any, Any]]:
+    own = frame.f_globals.get("__name__", "").startswith(f"{__package__}.")
+    if frame.f_locals is not frame.f_globals and not own:
+        for name, child in list(frame.f_locals.items()):
+            yield way + ".f_locals[{!r}]", name, child
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any, Any]]:
