@@ -33,21 +33,19 @@ def picture(video, number, size):
     return frame
 
 
-def write(path, video=0, frames=12, size=(96, 128), *, turns=0, **settings):
-    """With `turns`, the frames are stored on their side and tagged for players to turn back."""
-    pictures = [np.rot90(picture(video, number, size), turns) for number in range(frames)]
-    encode(path, pictures, **settings)
-    if turns:
-        a, b = [(1, 0), (0, 1), (-1, 0), (0, -1)][turns]
-        set_display_matrix(path, a, b, -b, a)
-    return str(path)
+def write(path, video=0, frames=12, size=(96, 128), **settings):
+    return encode(path, [picture(video, number, size) for number in range(frames)], **settings)
 
 
 def encode(
     path, pictures, codec="libx264", pixels="yuv420p", rate=30, ticks=None, bt709=False,
-    options=(), container=None, muxing=(),
+    turns=0, options=(), container=None, muxing=(),
 ):  # fmt: skip
-    """`ticks` are the frames' times, counted in frames."""
+    """`ticks` are the frames' times, counted in frames.
+
+    With `turns`, the frames are stored on their side and tagged for players to turn back.
+    """
+    pictures = [np.rot90(array, turns) for array in pictures]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w", format=container, options=dict(muxing)) as file:
         chosen = {"g": "10", **OPTIONS.get(codec, {"qmax": "2"}), **dict(options)}
@@ -66,6 +64,9 @@ def encode(
             frame.pts, frame.time_base = tick, 1 / Fraction(rate)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
+    if turns:
+        a, b = [(1, 0), (0, 1), (-1, 0), (0, -1)][turns]
+        set_display_matrix(path, a, b, -b, a)
     return str(path)
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -63,3 +64,21 @@ def videos(tmp_path_factory):
 def long_video(tmp_path_factory):
     """100 frames at 30 fps, with the id 7."""
     return clips.write(tmp_path_factory.mktemp("long") / "long.mp4", 7, 100)
+
+
+@pytest.fixture(params=["libx264", "libx265", "libvpx-vp9"])
+def damaged(request, tmp_path):
+    """40 frames with the id 1. A packet among the frames 20 to 29 is zeroed after its header."""
+    path = tmp_path / "damaged.mp4"
+    noise = np.random.default_rng(0).integers(0, 256, (40, 16, 192, 3), np.uint8)
+    pictures = [clips.picture(1, number, (160, 192)) for number in range(40)]
+    for picture, strip in zip(pictures, noise, strict=True):
+        picture[-16:] = strip
+    options = {"bf": "0", "x265-params": "log-level=none:bframes=0:scenecut=0:open-gop=0"}
+    clips.encode(path, pictures, request.param, options=options)
+    with av.open(str(path)) as file:
+        start, size = [(packet.pos, packet.size) for packet in file.demux()][23]
+    with open(path, "r+b") as file:
+        file.seek(start)
+        file.write(bytes(size))
+    return str(path)

@@ -1,0 +1,71 @@
+"""`find_holders` names the variable."""
+
+import sys
+from collections import deque
+
+import pytest
+
+import dali_lifecycle as dl
+
+
+class Plain:
+    def __init__(self, value):
+        self.value = value
+
+    @property
+    def trap(self):
+        raise AssertionError("no code of the user's is run")
+
+    __getattr__ = __repr__ = trap
+
+
+class Slotted:
+    __slots__ = ("empty", "value")
+
+    def __init__(self, value):
+        self.value = value
+
+
+def caught(array):
+    try:
+        raise ValueError
+    except ValueError as error:
+        return error
+
+
+def paused(array):
+    yield
+
+
+@pytest.mark.parametrize(
+    ("wrap", "path"),
+    [
+        (lambda array: array, ""),
+        (lambda array: {"clips": [None, (array,)]}, "['clips'][1][0]"),
+        (lambda array: deque([Plain(array)]), "[0].value"),
+        (Slotted, ".value"),
+        (caught, ".__traceback__.tb_frame.f_locals['array']"),
+        (paused, ".gi_frame.f_locals['array']"),
+        (lambda array: lambda: array, ".__closure__[0].cell_contents"),
+    ],
+)
+def test_the_path_leads_to_the_array(cupy, monkeypatch, wrap, path):
+    monkeypatch.setattr(sys.modules["__main__"], "kept", wrap(cupy.ndarray(4096)), raising=False)
+    assert arrays() == [dl.Holder("kept" + path, "CuPy array", 4096)]
+
+
+def test_locals_come_largest_first_and_are_not_kept_alive(cupy):
+    def train():
+        small, large = cupy.ndarray(1), cupy.ndarray(2)
+        assert small is not large
+        return arrays()
+
+    assert [holder.path for holder in train()] == [
+        "large (local to train())",
+        "small (local to train())",
+    ]
+    assert dl.release_memory().cupy == 3 and arrays() == []
+
+
+def arrays():
+    return [holder for holder in dl.find_holders() if holder.kind == "CuPy array"]

@@ -1,0 +1,90 @@
+"""`memory_budget` and `estimate()`."""
+
+import re
+from functools import partial
+
+import pytest
+import torch
+
+import dali_lifecycle as dl
+from dali_lifecycle.residency import must_leave
+
+from . import clips
+from .factories import shuffled
+from .support import plain, resources
+
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    path = clips.write(tmp_path_factory.mktemp("720p") / "a.mp4", 1, 30, (720, 1280))
+    return partial(dl.VideoSource, [path], frames=8, batch_size=2, clip_step=7, resize=64)
+
+
+def test_an_estimate_needs_no_build_and_adds_up(manager, source):
+    loader = manager.add("data", source(dtype=torch.float32))
+    estimate = loader.estimate()
+    assert list(estimate.parts) == ["decoder surfaces", "prefetched frames", "working space"]
+    assert estimate.batch == loader.peek_sample()["video"].nbytes * 2
+    assert estimate.total == sum(estimate.parts.values()) + estimate.batch
+    assert re.search(r"decoder surfaces +\d+ MiB", str(estimate)) and len(manager.reports) == 1
+
+
+def test_a_factory_is_estimated_by_a_trial_that_leaves_no_trace(manager, arrays):
+    loader = manager.add("data", shuffled(arrays))
+    assert "trial build" in str(loader.estimate())
+    assert (manager.live, manager.reports, loader.position) == ([], [], 0)
+
+
+def test_an_impossible_budget_is_refused_with_one_that_works(source):
+    made = source()
+    before = resources()
+    with pytest.raises(dl.BudgetError, match=r"of decoder surfaces \+ .* = \d+ MiB") as caught:
+        dl.PipelineManager(memory_budget="20MiB").add("data", made)
+    assert resources() == before
+    advised = re.search(r'"(\d+MiB)"', str(caught.value))[1]
+    with dl.PipelineManager(memory_budget=advised) as manager:
+        assert clips.numbers(manager.add("data", made).run()["video"][1]) == list(range(7, 15))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_neither_budget_nor_decoders_change_a_batch(source, shuffle):
+    runs, layouts = [], set()
+    for budget, decoders in ((None, None), (None, 3), ("120MiB", None), ("400MiB", None)):
+        made = source(shuffle=shuffle, crop=48, crop_mode="random", hflip=0.5, decoders=decoders)
+        with dl.PipelineManager(memory_budget=budget) as manager:
+            loader = manager.add("data", made)
+            layouts.add(loader.estimate().basis)
+            runs.append(plain([list(loader), list(loader)]))
+    assert len(layouts) == 4 and all(run == runs[0] for run in runs)
+
+
+def test_loaders_that_fit_stay_live_and_the_least_recently_used_leaves(source):
+    one = dl.PipelineManager().add("data", source(decoders=1)).estimate().ceiling
+    with dl.PipelineManager(memory_budget=2.5 * one) as manager:
+        a, b, c = (manager.add(name, source(decoders=1)) for name in "abc")
+        a.run(), list(b), a.run(), list(b), a.build()
+        assert manager.live == ["b", "a"] and manager.reports == []
+        c.run()
+        assert manager.live == ["a", "c"]
+        with manager.session("c"):
+            c.run()
+        assert manager.live == ["a"]
+
+
+def test_a_loader_of_unknown_size_runs_alone():
+    assert must_leave({"a": 1, "b": 1}, None, 9) == must_leave({"a": 1, "b": 1}, 1, None)
+    assert must_leave({"a": 1, "b": None}, 1, 9) == ["b"]
+
+
+def test_a_factory_over_the_budget_gets_one_warning_and_runs_alone(arrays, monkeypatch):
+    def end_teardown(meter):
+        meter.freed_outside_torch = 300 * MIB
+
+    monkeypatch.setattr("dali_lifecycle.memory.meter.Meter.end_teardown", end_teardown)
+    with dl.PipelineManager(memory_budget="100MiB") as manager:
+        a, b = (manager.add(name, shuffled(arrays)) for name in "ab")
+        with pytest.warns(dl.LifecycleWarning, match="holds 300 MiB.*budget of 100 MiB") as caught:
+            a.run(), b.run(), a.run(), b.run()
+        assert len(caught) == 2 and manager.live == ["b"]

@@ -1,0 +1,125 @@
+"""Unreadable and damaged videos: never a hang, a silent drop or a wrong frame."""
+
+import os
+import shutil
+import socket
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+import dali_lifecycle as dl
+
+from .. import clips
+from ..clips import ids, samples, stamps
+
+
+def halved(path, **settings):
+    clips.write(path, frames=60, **settings)
+    os.truncate(path, path.stat().st_size * 2 // 3)
+
+
+def sound(path):
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream("aac", 8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 1024), np.float32), "fltp", "mono")
+        frame.sample_rate = 8000
+        file.mux(stream.encode(frame) + stream.encode())
+
+
+UNREADABLE = {
+    "missing.mp4": (lambda path: None, "does not exist"),
+    "empty.mp4": (Path.touch, "is empty"),
+    "page.mp4": (lambda path: path.write_text("<html>404</html>"), "is not a video"),
+    "folder.mp4": (Path.mkdir, "not a regular file"),
+    "pipe.mp4": (os.mkfifo, "not a regular file"),
+    "sound.mp4": (sound, "has no video stream"),
+    "no_index.mp4": (halved, "cut off"),
+    "half.mp4": (lambda path: halved(path, muxing={"movflags": "faststart"}), "cut off"),
+    "half.mkv": (halved, "cut off"),
+    "half.avi": (lambda path: halved(path, codec="mpeg4"), "cut off"),
+    "huge.y4m": (
+        lambda path: path.write_bytes(b"YUV4MPEG2 W20000 H16 F30:1 C420\nFRAME\n" + bytes(480000)),
+        "past the limit",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNREADABLE)
+def test_an_unreadable_video_is_refused_or_skipped_with_its_cause(videos, tmp_path, name):
+    make, cause = UNREADABLE[name]
+    make(tmp_path / name)
+    rows = [videos[0], str(tmp_path / name), videos[2]]
+    with pytest.raises(dl.VideoError, match=rf"(?s)1 of 3 videos.*{name}.*{cause}.*skip_bad"):
+        dl.VideoSource(rows, frames=2, batch_size=2)
+    source = dl.VideoSource(rows, frames=2, batch_size=2, skip_bad=True)
+    (entry,) = source.skipped
+    assert (entry.path, entry.row, source.files) == (rows[1], 1, rows) and cause in entry.cause
+    assert [sample["index"] for sample in samples(rows, frames=2, skip_bad=True)] == [0, 2]
+
+
+def test_one_error_counts_all_and_names_a_few(tmp_path):
+    with pytest.raises(dl.VideoError, match=r"(?s)40 of 40.*0\.mp4.*and 35 more.*root=") as caught:
+        dl.VideoSource([f"{n}.mp4" for n in range(40)], frames=2, batch_size=2, skip_bad=True)
+    assert "39.mp4" not in str(caught.value)
+
+
+def test_urls_and_playlists_fetch_nothing(videos, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/a.mp4"
+        shutil.copy(videos[0], tmp_path / "a.mp4")
+        playlists = {
+            "hls.mp4": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{url}\n#EXT-X-ENDLIST\n",
+            "concat.mp4": "ffconcat version 1.0\nfile a.mp4\n",
+        }
+        for name, text in playlists.items():
+            (tmp_path / name).write_text(text)
+        rows = [url, *playlists, "concat:a.mp4|a.mp4", "a.mp4"]
+        source = dl.VideoSource(rows, root=tmp_path, frames=2, batch_size=2, skip_bad=True)
+        with pytest.raises(dl.VideoError, match="URL"):
+            dl.VideoSource(url, frames=2, batch_size=2)
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    causes = [entry.cause.split(",")[0] for entry in source.skipped]
+    assert causes == ["is a URL", "is a playlist", "is a playlist", "does not exist"]
+
+
+def test_damage_in_mid_epoch_names_the_file(manager, damaged):
+    loader = manager.add("data", dl.VideoSource([damaged], frames=5, clip_step=5, batch_size=2))
+    with pytest.raises(dl.VideoError, match=r"damaged\.mp4.*damaged.*skip_bad"):
+        list(loader)
+    assert loader.position == 2 and manager.live == []
+
+
+def test_with_skip_bad_a_damaged_clip_is_marked(damaged, caplog):
+    found = samples([damaged], frames=5, clip_step=5, skip_bad=True)
+    assert [bool(sample["valid"]) for sample in found] == [*[True] * 4, False, False, True, True]
+    for start, sample in zip(range(0, 40, 5), found, strict=True):
+        right = stamps(sample["video"]) == [(1, start + n) for n in range(5)]
+        assert right if sample["valid"] else not sample["video"].any()
+    assert caplog.text.count("damaged.mp4") == 1
+
+
+@pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 900)])
+def test_a_file_that_goes_after_indexing_loses_nothing_once_it_is_back(
+    manager, videos, tmp_path, harm
+):
+    copies = [shutil.copy(path, tmp_path) for path in videos[:8]]
+    loader = manager.add("data", dl.VideoSource(copies, frames=2, batch_size=2))
+    harm(copies[5])
+    batches, found = iter(loader), []
+    with pytest.raises(dl.VideoError, match=r"05\.mp4"):
+        for batch in batches:
+            found += ids(batch)
+    shutil.copy(videos[5], tmp_path)
+    assert found + [number for batch in batches for number in ids(batch)] == list(range(8))
+
+
+def test_a_file_replaced_by_another_video_is_not_read_as_the_first(manager, videos, tmp_path):
+    copy = shutil.copy(videos[0], tmp_path)
+    loader = manager.add("data", dl.VideoSource([copy], frames=2, batch_size=2))
+    clips.write(Path(copy), frames=5)
+    with pytest.raises(dl.VideoError, match="has changed since it was indexed"):
+        loader.run()
