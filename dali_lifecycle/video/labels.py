@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..errors import ConfigurationError, ListError
-from .row import Row, as_number
+from .row import Row, as_number, plain_name
 from .text import read_lines
 
 NO_LABEL = -1
@@ -23,7 +23,7 @@ def assign_labels(
         return _from_rows(rows)
     numbered = _read_classes(classes)
     names = list(numbered.values())
-    by_name = {name: label for label, name in enumerate(names)}
+    by_name = {plain_name(name): label for label, name in enumerate(names)}
     by_number = {number: label for label, number in enumerate(numbered)}
     if len(by_name) < len(names) or not names:
         raise ListError("classes must name at least one class, and each only once.")
@@ -49,14 +49,13 @@ def assign_labels(
 
 
 def _parent(row: Row) -> str:
-    return os.path.basename(os.path.dirname(row.path))
+    return plain_name(os.path.basename(os.path.dirname(row.path)))
 
 
 def _whole(row: Row) -> int | None:
     """The label as a number, or None if it is a name."""
     assert row.label is not None
-    # A spreadsheet with a decimal comma writes 3.0 as 3,0.
-    number = as_number(re.sub(r"^(-?\d+),00?$", r"\1", row.label))
+    number = as_number(row.label)
     if number is None:
         if re.fullmatch(r"[\d\s,;.]+", row.label):
             raise ListError(

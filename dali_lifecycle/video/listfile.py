@@ -19,6 +19,7 @@ _PATH_FIRST = re.compile(
     rf"""\s*(?:"([^"]+)"|'([^']+)'|(.*(?:{"|".join(map(re.escape, EXTENSIONS))})))(?:\s+(.*))?""",
     re.IGNORECASE,
 )
+_OPEN_CELL = re.compile(r'(?:^|[\t,;|]) *"(?:[^"]|"")*$')
 
 
 def read_list(path: str, root: str, segments: str | None) -> list[Row]:
@@ -32,6 +33,7 @@ def read_list(path: str, root: str, segments: str | None) -> list[Row]:
         return looks_like_video(cell) + 2 * (bool(cell) and os.path.isfile(resolve(root, cell)))
 
     split = _choose_split([line for _, line in lines[:SAMPLE_LINES]], root, likeness)
+    lines = _join_quoted(name, lines, split)
     head = [split(line) for _, line in lines[:SAMPLE_LINES]]
     first = next((i for i, cells in enumerate(head) if any(map(likeness, cells))), None)
     header = next((i for i, cells in enumerate(head[:first]) if is_header(cells)), None)
@@ -53,6 +55,20 @@ def read_list(path: str, root: str, segments: str | None) -> list[Row]:
         if header is None or cells != head[header]:  # Joined files repeat their header.
             rows.append(_row(f"{name} line {number}", cells, columns, root, segments))
     return rows
+
+
+def _join_quoted(name: str, lines: list[tuple[int, str]], split: Split) -> list[tuple[int, str]]:
+    """A quoted cell may run over several lines, but must not swallow another video's row."""
+    joined = []
+    rest = iter(lines)
+    for number, line in rest:
+        while line.count('"') % 2 and _OPEN_CELL.search(line):
+            _, more = next(rest, (0, None))
+            if more is None or any(map(looks_like_video, split(more))):
+                raise ListError(f"{name} line {number}: a quote is not closed. Close or remove it.")
+            line += " " + more
+        joined.append((number, line))
+    return joined
 
 
 def _row(where: str, cells: list[str], columns: Columns, root: str, segments: str | None) -> Row:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -36,8 +37,9 @@ class Row(NamedTuple):
         """Check a list's cells. `unit` is the `segments` argument."""
         if not path:
             raise ListError(f"{where}: the path is empty. Fill it in, or remove the row.")
+        label = plain_name(label or "") or None
         if not any(bound not in ("", None) for bound in bounds):
-            return cls(resolve(root, path), label or None, None, where)
+            return cls(resolve(root, path), label, None, where)
         if unit is None:
             raise ListError(
                 f"{where}: the row ends in {bounds[0]} and {bounds[1]}, which could be more labels "
@@ -50,14 +52,22 @@ class Row(NamedTuple):
             )
         if 0 < end <= start:
             raise ListError(f"{where}: the end, {end:g}, must come after the start, {start:g}.")
-        return cls(resolve(root, path), label or None, (start, end), where)
+        return cls(resolve(root, path), label, (start, end), where)
 
 
 def looks_like_video(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
+def plain_name(name: str) -> str:
+    """One spelling for names that look the same, so that they are one class."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
 def as_number(value: Any) -> float | None:
+    if isinstance(value, str) and "," in value:
+        # A decimal comma. With three digits after it, it could as well mark thousands.
+        value = re.sub(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", value)
     try:
         number = float(value)
     except (TypeError, ValueError):

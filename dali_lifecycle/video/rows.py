@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import ConfigurationError, ListError, VideoError
 from .container import is_url
 from .listfile import read_list
-from .row import MAX_ROWS, Row, looks_like_video, too_many_rows
+from .row import MAX_ROWS, Row, looks_like_video, plain_name, too_many_rows
 
 
 def read_rows(videos: Any, root: Any, segments: str | None) -> list[Row]:
@@ -66,7 +66,7 @@ def _from_folder(top: str) -> list[Row]:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
                 continue
             if entry.is_dir():
-                walk(entry.path, label or entry.name, above | {real})
+                walk(entry.path, label or plain_name(entry.name), above | {real})
             elif looks_like_video(entry.name):
                 rows.append(Row(entry.path, label, named=True))
                 if len(rows) > MAX_ROWS:

@@ -37,7 +37,7 @@ def read_lines(path: str) -> list[tuple[int, str]]:
         if len(line) > MAX_LINE:
             raise ListError(f"{name} line {number} is longer than {MAX_LINE} characters.")
         line = line.replace("\ufeff", "").rstrip("\x1a")
-        if line.strip(' \t,;|"\xa0') and not line.lstrip().startswith(("#", '"#')):
+        if line.replace('""', "").strip(" \t,;|\xa0") and not line.lstrip().startswith(("#", '"#')):
             lines.append((number, line))
     return lines
 

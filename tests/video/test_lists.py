@@ -51,6 +51,7 @@ NUMBERED = {
     "label first": f'label,video\n1,{A}\n0,{B}\n1,"{C}"\n',
     "extra columns": f"id;file;split;label;x\n7;{A};train;1;y\n8;{B};val;0;\n9;{C};val;1;z\n",
     "row numbers": f',path,label\n0,{A},1\n1,{B},0\n2,"{C}",1\n',
+    "cells of several lines": f'path,notes,label\n{A},"x\ny\n",1\n{B},5" tall,0\n"{C}",,1\n',
     "title": "Videos for training\n\npath,label\n" + TABLE,
     "title alone": "My clips\n" + CLEAN,
     "comments": f"# made by hand\n\n{A} 1\n  \n#{A} 0\n{B} 0\n{C} 1\n\n",
@@ -75,7 +76,7 @@ def test_each_form_reads_as_the_clean_list(folder, form):
 
 @pytest.mark.parametrize("separator", [" ", "\t", ";"])
 def test_names_as_labels(folder, separator):
-    text = f"{A}|run on\n{B}|jump\n{C}|run on\n".replace("|", separator)
+    text = f"{A}|run on\n{B}|jump\n{C}|run\xa0on\n".replace("|", separator)
     assert read(saved(folder, text))[1:] == ([1, 0, 1], ["jump", "run on"])
     given = ["run on", "sit", "jump"]
     assert read(saved(folder, text), classes=given)[1:] == ([0, 2, 0], given)
@@ -95,7 +96,7 @@ def test_ucf101(folder):
     assert read(train, classes=classes) == read(test, classes=classes) == expected
 
 
-@pytest.mark.parametrize("text", [f"{B} 3 4 6\n", f"end,video,start,label\n6,{B},4,3\n"])
+@pytest.mark.parametrize("text", [f"{B} 3 4 6\n", f"end;video;start;label\n6,0;{B};4,0;3\n"])
 def test_segments(manager, folder, text):
     source = dl.VideoSource(saved(folder, text), segments="frames", frames=2, batch_size=1)
     batch = manager.add("data", source).run()
@@ -113,6 +114,7 @@ def test_segments(manager, folder, text):
         (f"{A} 1\n{B} jump\n", {}, "line 2.*is a name"),
         (f"{A} 7\n", {"classes": ["a", "b"]}, "line 1.*not among"),
         (f"path,label\n{A},1\n{C},1\n", {}, "line 3.*quotes"),
+        (f'{A},"run\n{B},jump\n{A},"run"\n', {}, "line 1.*not closed"),
         (f"path,label\n{A},1\n,1\n", {}, "line 3.*empty"),
         (f"path,label,label\n{A},1,0\n", {}, "line 1.*two columns"),
         (f"path,id,verb\n{A},1,0\n", {}, "line 1.*not clear"),
