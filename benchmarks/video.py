@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
-from harness import Peak, collection, frames_per_second, host_mib, main
+from harness import SIZES, Peak, collection, frames_per_second, host_mib, main
 from nvidia.dali import fn, pipeline_def
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
@@ -78,7 +78,14 @@ def pynvvideocodec(size, count, seconds=3.0):
 
     def work(seed):
         draw = random.Random(seed)
-        decoder = nvc.SimpleDecoder(files[0], output_color_type=nvc.OutputColorType.RGBP)
+        height, width = SIZES[size]
+        decoder = nvc.SimpleDecoder(
+            files[0],
+            max_width=-(-width // 16) * 16,
+            max_height=height,
+            output_color_type=nvc.OutputColorType.RGBP,
+        )
+        decoder.get_batch_frames_by_index([0])
         started, frames = time.perf_counter(), 0
         while time.perf_counter() - started < seconds:
             decoder.reconfigure_decoder(draw.choice(files))
@@ -161,8 +168,10 @@ CASES = {
     "shuffled 256p, managed": partial(every_clip, "256p", 224, True),
     "in order 720p, raw": partial(raw, "720p", 128, False),
     "in order 720p, managed": partial(every_clip, "720p", 128, False),
-    "one clip each, raw": partial(raw, "256p", 2000, True, crop=True),
-    "one clip each, managed": lambda: managed(collection("256p", 2000), **ONE_CLIP),
+    "one clip each 256p, raw": partial(raw, "256p", 2000, True, crop=True),
+    "one clip each 256p, managed": lambda: managed(collection("256p", 2000), **ONE_CLIP),
+    "one clip each 720p, raw": partial(raw, "720p", 2000, True, crop=True),
+    "one clip each 720p, managed": lambda: managed(collection("720p", 2000), 1, **ONE_CLIP),
     "16 frame sizes, managed": mixed_sizes,
     "switch to 20,000, raw": partial(raw_switch, 20_000),
     "switch to 20,000, managed": partial(switch, 20_000),
