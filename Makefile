@@ -20,24 +20,26 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The oldest DALI goes in a folder of its own, ahead of the environment's on the path.
-OLDEST_DALI = $(shell sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg)
-OLDEST = $(abspath $(VENV))/dali-$(OLDEST_DALI)
+# The core tests, on the oldest DALI that setup.cfg allows.
+OLDEST = $(VENV)-oldest-dali
 
-test-oldest-dali: $(VENV)/.test
-	test -d $(OLDEST) || $(BIN)/pip install -q --no-deps --target $(OLDEST) nvidia-dali-cuda120==$(OLDEST_DALI)
-	PYTHONPATH=$(OLDEST) $(BIN)/python -c "import nvidia.dali as d; assert d.__file__.startswith('$(OLDEST)')"
-	PYTHONPATH=$(OLDEST) $(BIN)/pytest -n auto --maxprocesses 4 -m "not slow" --ignore tests/trainers --ignore tests/cli
+test-oldest-dali: $(OLDEST)/.core
+	$(OLDEST)/bin/pytest -n auto --maxprocesses 4 -m "not slow" --ignore tests/trainers
 
-# Without a GPU, torch's CPU build saves gigabytes. Where pip has none, the usual one is taken.
-CPU_TORCH = $(BIN)/pip install -q --retries 0 --timeout 10 --no-deps
+# Without a GPU, torch's CPU build saves gigabytes. Where pip finds none, the usual one is taken.
+TRY = $(@D)/bin/pip install -q --retries 0 --timeout 10 --no-deps
 
-$(VENV)/.made:
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/.made $(OLDEST)/.made:
+	$(PYTHON) -m venv $(@D)
 	nvidia-smi -L >/dev/null 2>&1 \
-		|| $(CPU_TORCH) torch==2.13.0+cpu 2>/dev/null \
-		|| $(CPU_TORCH) torch --index-url https://download.pytorch.org/whl/cpu 2>/dev/null \
+		|| $(TRY) torch==2.13.0+cpu 2>/dev/null \
+		|| $(TRY) torch --index-url https://download.pytorch.org/whl/cpu 2>/dev/null \
 		|| echo "No CPU build of torch was found."
+	touch $@
+
+$(OLDEST)/.core: $(OLDEST)/.made setup.cfg
+	$(@D)/bin/pip install -q -e '.[plot]' hypothesis pytest pytest-timeout pytest-xdist \
+		nvidia-dali-cuda120==$$(sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg)
 	touch $@
 
 $(VENV)/.demo: $(VENV)/.made setup.cfg
