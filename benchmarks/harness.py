@@ -67,9 +67,17 @@ def collection(size, count, bt709=False):
     return paths
 
 
-def gpu_mib():
-    """The card's used memory. The benchmarks assume that nothing else runs on it."""
+def card_mib():
+    """The card's used memory, which is quick to ask for. Nothing else may run on the card."""
     return pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used / MIB
+
+
+def gpu_mib():
+    """This process's memory as nvidia-smi lists it, or the card's where a container hides it."""
+    for entry in pynvml.nvmlDeviceGetComputeRunningProcesses(pynvml.nvmlDeviceGetHandleByIndex(0)):
+        if entry.pid == os.getpid() and entry.usedGpuMemory:
+            return entry.usedGpuMemory / MIB
+    return card_mib()
 
 
 def host_mib():
@@ -79,7 +87,7 @@ def host_mib():
 class Peak:
     """The highest rise of `measure` during a `with` block, sampled every 5 ms."""
 
-    def __init__(self, measure=gpu_mib):
+    def __init__(self, measure=card_mib):
         self._measure = measure
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._sample)
