@@ -4,6 +4,7 @@ import gc
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from inspect import CO_OPTIMIZED
 from itertools import chain
 from types import (
     CellType,
@@ -22,6 +23,7 @@ Trail = tuple["Trail | None", str, Any]
 """The way to the parent, a pattern for the last step, and the key that fills the pattern."""
 
 _LEAVES = frozenset({str, bytes, int, float, complex, bool, type(None)})
+_FRAME_SCOPE_AND_ARGUMENT = 3
 
 
 def walk(wanted: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
@@ -62,8 +64,7 @@ def _roots() -> Iterator[list[tuple[Trail, Any]]]:
     yield [
         ((None, f"{{}} (local to {frame.f_code.co_name}())", name), value)
         for frame in frames
-        if frame.f_locals is not frame.f_globals
-        for name, value in list(frame.f_locals.items())
+        for name, value in _variables(frame)
     ]
     named = [(frame.f_globals.get("__name__"), frame.f_globals) for frame in frames]
     named += [
@@ -120,10 +121,23 @@ _SPECIAL: dict[type, tuple[str, ...]] = {
 
 
 def _locals(frame: FrameType, way: str) -> Iterator[tuple[str, Any, Any]]:
-    own = frame.f_globals.get("__name__", "").startswith(f"{__package__}.")
-    if frame.f_locals is not frame.f_globals and not own:
-        for name, child in list(frame.f_locals.items()):
+    if not frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        for name, child in _variables(frame):
             yield way + ".f_locals[{!r}]", name, child
+
+
+def _variables(frame: FrameType) -> list[tuple[str, Any]]:
+    """A frame's locals, read so that a later `del` still frees them."""
+    scope = frame.f_locals
+    if scope is frame.f_globals:
+        return []
+    variables = list(scope.items())
+    # Before Python 3.13 a function's frame keeps this copy. It may be emptied unless a debugger
+    # would write it back, or the script has it from locals().
+    copied = type(scope) is dict and frame.f_code.co_flags & CO_OPTIMIZED
+    if copied and frame.f_trace is None and sys.getrefcount(scope) <= _FRAME_SCOPE_AND_ARGUMENT:
+        scope.clear()
+    return variables
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any, Any]]:

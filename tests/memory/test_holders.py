@@ -67,5 +67,20 @@ def test_locals_come_largest_first_and_are_not_kept_alive(cupy):
     assert dl.release_memory().cupy == 3 and arrays() == []
 
 
+def test_del_frees_a_local_that_a_search_has_named(cupy):
+    array = cupy.ndarray(8)
+    steps = paused(cupy.ndarray(16))
+    assert len(arrays()) == 2
+    del array, steps
+    assert dl.release_memory().cupy == 24
+
+
+def test_a_search_leaves_the_scripts_copy_of_its_locals_whole(cupy):
+    rate = 0.1
+    settings = locals()
+    dl.find_holders()
+    assert settings["rate"] == rate
+
+
 def arrays():
     return [holder for holder in dl.find_holders() if holder.kind == "CuPy array"]
