@@ -40,9 +40,10 @@ def video(size, bt709=False):
     with av.open(str(path.with_suffix(".part")), "w", format="mp4") as file:
         options = {"preset": "veryfast", "crf": "30", "g": "60", "sc_threshold": "0"}
         stream = file.add_stream("libx264", 30, options)
-        stream.height, stream.width, stream.thread_type = height, width, "FRAME"
+        context = stream.codec_context
+        context.height, context.width, context.thread_type = height, width, "FRAME"
         if bt709:
-            stream.codec_context.colorspace = 1
+            context.colorspace = 1
         for number in range(300):
             picture = planes.copy()
             picture[:height] = np.roll(planes[:height], 3 * number, 1) // 2

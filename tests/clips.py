@@ -50,10 +50,11 @@ def encode(
     with av.open(f"file:{path}", "w", format=container, options=dict(muxing)) as file:
         chosen = {"g": "10", **OPTIONS.get(codec, {"qmax": "2"}), **dict(options)}
         stream = file.add_stream(codec, rate, chosen)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pixels
+        context = stream.codec_context
+        context.height, context.width = pictures[0].shape[:2]
+        context.pix_fmt = pixels
         if bt709:
-            stream.codec_context.colorspace = 1
+            context.colorspace = 1
         for tick, array in zip(ticks or range(len(pictures)), pictures, strict=True):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(array), "rgb24").reformat(
                 format=pixels,

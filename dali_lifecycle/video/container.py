@@ -1,5 +1,6 @@
 """Opening a local video with PyAV, and nothing that is not one."""
 
+import math
 import os
 import re
 import stat
@@ -98,14 +99,18 @@ def moving_streams(container: av.container.InputContainer) -> list[av.video.Vide
     streams = [stream for stream in streams if stream.codec_context is not None]
     if not streams:
         raise Unreadable("has a codec that FFmpeg cannot decode")
-    streams.sort(key=lambda s: (not s.disposition & flags.default, -s.width * s.height))
-    width, height = streams[0].width, streams[0].height
+    streams.sort(key=lambda s: (not s.disposition & flags.default, -math.prod(_size(s))))
+    width, height = _size(streams[0])
     if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
         raise Unreadable(
             f"has frames of {width}x{height}, past the limit of {MAX_SIDE} a side and "
             f"{MAX_PIXELS:,} pixels"
         )
     return streams
+
+
+def _size(stream: av.video.VideoStream) -> tuple[int, int]:
+    return stream.codec_context.width, stream.codec_context.height
 
 
 def make_strict(stream: av.video.VideoStream) -> None:

@@ -1,6 +1,7 @@
 """Frames by number from FFmpeg's decoders."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import av
 import av.container
@@ -9,6 +10,11 @@ import numpy as np
 
 from .container import Unreadable, make_strict, open_container
 from .info import VideoInfo
+
+_RUN_UPS = (8, 64, 512)
+"""Frames by which to back off, in turn, when a seek misses its key frame."""
+_GUESSED_TIMES = ("mpeg", "mpegts", "wtv", "mpegvideo", "m4v", "vc1")
+_STAMPS_TO_SETTLE = 4
 
 
 class FrameReader:
@@ -30,10 +36,10 @@ class FrameReader:
                 self._start_at(key)
             found = self._advance(key, number)
             start = key
-            for tries_left in (1, 0):
+            for run_up in (*_RUN_UPS, key):
                 # Some containers seek past the place that was asked for.
-                if found is None and start > 0:
-                    start = self._info.key_before(start - 1) if tries_left else 0
+                if found is None and start > max(0, key - run_up):
+                    start = self._info.key_before(max(0, key - run_up))
                     self._start_at(start)
                     found = self._advance(key, number)
             if found is None:
@@ -62,12 +68,19 @@ class FrameReader:
         assert isinstance(stream, av.video.VideoStream)
         if opened:
             make_strict(stream)
+        self._position = -1
         if key > 0:
             assert stream.time_base is not None
             jitter = 0 if self._info.packed_times else 0.46 / self._info.rate
-            container.seek(round((self._times[key] + jitter) / stream.time_base), stream=stream)
-        self._frames = container.decode(stream)
-        self._position = -1
+            try:
+                container.seek(round((self._times[key] + jitter) / stream.time_base), stream=stream)
+            except av.FFmpegError:  # A miss like any other: the file may read well from its start.
+                self._frames = iter(())
+                return
+        packets = container.demux(stream)
+        if key > 0 and container.format.name in _GUESSED_TIMES:
+            packets = _settled(packets)
+        self._frames = (frame for packet in packets for frame in stream.decode(packet))
 
     def _advance(self, key: int, number: int) -> av.VideoFrame | None:
         """Decode up to a frame. None if it, or a frame between it and its key frame, never came."""
@@ -92,3 +105,17 @@ class FrameReader:
             later and frame.time - self._times[later - 1] < self._times[later] - frame.time
         )
         return later - 1 if nearer_before else later
+
+
+def _settled(packets: Iterator["av.Packet[Any]"]) -> Iterator["av.Packet[Any]"]:
+    """The packets from the first key frame whose time is sure after a seek.
+
+    MPEG streams stamp only some frames. FFmpeg counts on from those, and after a seek it gives
+    the first stamp to the tail of an earlier frame, so that the next frames pass for later ones.
+    """
+    stamps = 0
+    for packet in packets:
+        stamps += packet.pos is not None
+        if stamps >= _STAMPS_TO_SETTLE and packet.is_keyframe:
+            yield packet
+            yield from packets

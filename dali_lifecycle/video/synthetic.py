@@ -25,7 +25,8 @@ def make_clips(
             with av.open(f"file:{Path(folder, name, f'{number:03}.mp4').absolute()}", "w") as file:
                 stream = file.add_stream("libx264", 30, {"preset": "veryfast", "g": "24"})
                 assert isinstance(stream, av.VideoStream)
-                stream.height, stream.width, stream.pix_fmt = *size, "yuv420p"
+                context = stream.codec_context
+                context.height, context.width, context.pix_fmt = *size, "yuv420p"
                 for frame in range(frames):
                     moved = np.roll(picture, corner + speed * frame * np.array(direction), (0, 1))
                     file.mux(stream.encode(av.VideoFrame.from_ndarray(moved, "rgb24")))

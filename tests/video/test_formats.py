@@ -94,6 +94,26 @@ def test_whole_frames_read_backwards(files, name):
     assert max(colour_error(sample["video"]) for sample in found) <= 4
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "b_frames"),
+    [
+        *((f"mpeg2.{kind}", "mpeg2video", "2") for kind in ("mpg", "vob", "ts", "m2v", "avi")),
+        *((f"mpeg4.{kind}", "mpeg4", "2") for kind in ("mpg", "avi", "asf")),
+        *((f"h264.{kind}", "libx264", "2") for kind in ("mpg", "ts", "flv", "mkv")),
+        ("mpeg1.mpg", "mpeg1video", "0"),
+        ("real.rm", "rv20", "0"),
+    ],
+)
+@pytest.mark.parametrize("frames", [25, 70])
+def test_a_seek_to_any_frame_finds_that_frame(tmp_path, name, codec, b_frames, frames):
+    path = clips.write(tmp_path / name, 31, frames, codec=codec, options={"bf": b_frames})
+    order = list(reversed(range(frames)))
+    found = samples(
+        [(path, 0, n, n + 1) for n in order], segments="frames", frames=1, decoders=1, device="cpu"
+    )
+    assert [clips.numbers(sample["video"])[0] for sample in found] == order
+
+
 def test_routes_on_a_card_like_the_h100(files):
     limits = {key: value for key, value in ASSUMED_CARD.limits.items() if key[0] != "hevc"}
     limits |= {("hevc", depth): Limits((144, 144), (8192, 8192), 2**18) for depth in (8, 10)}
@@ -128,11 +148,12 @@ def test_frames_that_an_edit_list_hides_are_not_counted(long_video, tmp_path):
 def test_of_two_streams_the_one_that_players_show(tmp_path):
     with av.open(str(tmp_path / "two.mkv"), "w") as file:
         streams = [file.add_stream("libx264", 30) for _ in range(2)]
-        for stream, size in zip(streams, [(48, 64), (96, 128)], strict=True):
-            stream.height, stream.width = size
+        sizes = [(48, 64), (96, 128)]
+        for stream, size in zip(streams, sizes, strict=True):
+            stream.codec_context.height, stream.codec_context.width = size
         for number in range(6):
             for video, stream in enumerate(streams):
-                picture = clips.picture(video, number, (stream.height, stream.width))
+                picture = clips.picture(video, number, sizes[video])
                 file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
         for stream in streams:
             file.mux(stream.encode())
