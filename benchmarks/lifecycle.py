@@ -6,7 +6,6 @@ python benchmarks/lifecycle.py [part of a case's name ...]
 import gc
 import statistics
 import time
-import warnings
 from functools import partial
 
 import torch
@@ -15,8 +14,6 @@ from nvidia.dali import Pipeline, backend, fn, ops, pipeline_def, types
 from nvidia.dali.plugin.pytorch import DALIGenericIterator
 
 from dali_lifecycle import PipelineManager
-
-warnings.filterwarnings("ignore", category=DeprecationWarning)
 
 
 class ClipPipeline(Pipeline):

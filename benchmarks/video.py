@@ -3,6 +3,7 @@
 python benchmarks/video.py [part of a case's name ...]
 """
 
+import ctypes
 import itertools
 import random
 import time
@@ -75,17 +76,14 @@ def pynvvideocodec(size, count, seconds=3.0):
     import PyNvVideoCodec as nvc
 
     files = collection(size, count)
+    height, width = SIZES[size]
+    streams, context = [torch.cuda.Stream() for _ in range(14)], ctypes.c_void_p()
+    ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
 
-    def work(seed):
+    def work(seed, decoder, stream):
+        torch.cuda.set_stream(stream)
+        stream.synchronize()  # Makes the context current on this thread.
         draw = random.Random(seed)
-        height, width = SIZES[size]
-        decoder = nvc.SimpleDecoder(
-            files[0],
-            max_width=-(-width // 16) * 16,
-            max_height=height,
-            output_color_type=nvc.OutputColorType.RGBP,
-        )
-        decoder.get_batch_frames_by_index([0])
         started, frames = time.perf_counter(), 0
         while time.perf_counter() - started < seconds:
             decoder.reconfigure_decoder(draw.choice(files))
@@ -97,7 +95,20 @@ def pynvvideocodec(size, count, seconds=3.0):
         return frames / (time.perf_counter() - started)
 
     with Peak() as peak, ThreadPoolExecutor(14) as threads:
-        rate = sum(threads.map(work, range(14)))
+        decoders = [
+            nvc.SimpleDecoder(
+                files[0],
+                cuda_context=context.value,
+                cuda_stream=stream.cuda_stream,
+                max_width=-(-width // 16) * 16,
+                max_height=-(-height // 16) * 16,
+                output_color_type=nvc.OutputColorType.RGBP,
+            )
+            for stream in streams
+        ]
+        for decoder in decoders:
+            decoder.get_batch_frames_by_index([0])
+        rate = sum(threads.map(work, range(14), decoders, streams))
     return {"frames/s": round(rate), "MiB": peak.mib}
 
 

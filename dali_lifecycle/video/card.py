@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -12,6 +13,7 @@ from .info import VideoInfo
 
 _CODECS = {"mpeg4": 2, "h264": 4, "hevc": 8, "vp8": 9, "vp9": 10}
 _CHROMA_420 = 1
+ALL_FORMATS = tuple((codec, depth) for codec in _CODECS for depth in (8, 10))
 
 
 class _Capabilities(ctypes.Structure):
@@ -74,23 +76,27 @@ ASSUMED_CARD = Card(
 """For estimates where there is no GPU: as many engines as an H100."""
 
 
+def query_card(device: torch.device, formats: Iterable[tuple[str, int]] = ALL_FORMATS) -> Card:
+    """`formats` are codecs with bit depths. Asking about one takes as long as making a decoder."""
+    engines, limits = 1, {}
+    for codec, depth in formats:
+        if codec in _CODECS and (found := _capabilities(device, codec, depth)).supported:
+            engines = max(engines, found.engines)
+            limits[codec, depth] = Limits(
+                (found.min_height, found.min_width),
+                (found.max_height, found.max_width),
+                found.max_blocks,
+            )
+    return Card(engines, limits)
+
+
 @functools.cache
-def query_card(device: torch.device) -> Card:
+def _capabilities(device: torch.device, codec: str, depth: int) -> _Capabilities:
     try:
         library = ctypes.CDLL("libnvcuvid.so.1")
     except OSError as error:
         raise DeviceError(f'{NVCUVID_FIX} Or decode on the CPU, with device="cpu".') from error
-    engines, limits = 1, {}
+    found = _Capabilities(_CODECS[codec], _CHROMA_420, depth - 8)
     with torch.cuda.device(device):
         torch.cuda.synchronize()  # The query needs a current context.
-        for codec, number in _CODECS.items():
-            for depth in (8, 10):
-                found = _Capabilities(number, _CHROMA_420, depth - 8)
-                if library.cuvidGetDecoderCaps(ctypes.byref(found)) == 0 and found.supported:
-                    engines = max(engines, found.engines)
-                    limits[codec, depth] = Limits(
-                        (found.min_height, found.min_width),
-                        (found.max_height, found.max_width),
-                        found.max_blocks,
-                    )
-    return Card(engines, limits)
+        return found if library.cuvidGetDecoderCaps(ctypes.byref(found)) == 0 else _Capabilities()

@@ -25,6 +25,10 @@ SOFTWARE_DEPTH = 2
 log = logging.getLogger("dali_lifecycle")
 
 
+class Dismissed(Exception):
+    """The stream is closing, so the batch in hand is not wanted."""
+
+
 class Crew:
     """Starts each lane when it first has work, and replaces one that hangs."""
 
@@ -38,6 +42,7 @@ class Crew:
         self._lanes: dict[tuple[bool, int], Lane] = {}
         self._borrowed: list[Read] = []
         self._windows = 0
+        self._dismissed = False
 
     @property
     def lanes(self) -> int:
@@ -69,6 +74,8 @@ class Crew:
 
         Reads must be taken in the order in which they were submitted.
         """
+        if self._dismissed:
+            raise Dismissed
         if not self._lanes[read.hardware, read.lane].is_ready:
             # Otherwise lanes are left asleep, so that they do not slow a batch that is all there.
             self.give_back()
@@ -85,6 +92,10 @@ class Crew:
         for read in self._borrowed:
             self._lanes[read.hardware, read.lane].give_back(copied if read.hardware else None)
         self._borrowed.clear()
+
+    def dismiss(self) -> None:
+        """Have the next `take` raise, on whichever thread it is."""
+        self._dismissed = True
 
     def close(self) -> None:
         # All are told first, so that they wind down side by side.

@@ -1,6 +1,7 @@
 """A `VideoSource` as one loader's source: routes, layout and streams for a placement."""
 
 import logging
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -68,18 +69,11 @@ class VideoFeed:
         )  # fmt: skip
 
     def estimate(self, placement: Placement) -> Estimate:
-        source, fit = self._source, self._fit(placement.device)
-        framing, layout = source._framing, fit.layout
-        sizes = {
-            size for kind in self._kinds for size in framing.resized_sizes(kind.info.upright_size)
-        }
-        height, width = framing.crop or max(sizes, key=lambda size: size[0] * size[1])
-        clip = source._sampling.frames * height * width * 3 * source._pixels.dtype.itemsize
+        fit = self._fit(placement.device)
+        demand, layout = fit.demand, fit.layout
         card = "a card like the H100" if placement.device.type == "cpu" else str(placement.device)
         basis = f"decoders: {layout.lanes}, frames a read: {layout.length}, on {card}"
-        return Estimate(
-            fit.demand.parts(layout), source.batch_size * clip, fit.demand.ceiling(layout), basis
-        )
+        return Estimate(demand.parts(layout), demand.batch_bytes, demand.ceiling(layout), basis)
 
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor:
         """Go back to the step that holds the first unseen clip; its seen ones are not valid."""
@@ -105,22 +99,35 @@ class VideoFeed:
             Crew(placement, fit.layout, software_lanes, self._findings),
             self._findings,
             lambda video: on_gpu and not fit.routes.slow_reason(video.info),
+            fit.layout.ahead,
         )
 
     def _fit(self, device: torch.device) -> _Fit:
         if device not in self._fits:
-            card = query_card(device) if device.type == "cuda" else ASSUMED_CARD
+            formats = {
+                (k.info.codec, k.info.bit_depth) for k in self._kinds if not k.info.slow_reason
+            }
+            card = query_card(device, formats) if device.type == "cuda" else ASSUMED_CARD
             routes = Routes.of(self._kinds, card, reads_densely(self._source))
             reasons: Counter[str] = Counter()
             for kind in self._kinds:
                 reasons[routes.slow_reason(kind.info)] += kind.videos
             del reasons[""]
             fast = [kind for kind in self._kinds if not routes.slow_reason(kind.info)]
-            demand = demand_of(self._source, fast)
+            demand = demand_of(self._source, fast, self._batch_bytes())
             decoders = self._source.decoders
             layout = choose_layout(self._name, demand, card.engines, decoders, self._budget)
             self._fits[device] = _Fit(routes, demand, layout, reasons)
         return self._fits[device]
+
+    def _batch_bytes(self) -> int:
+        source, framing = self._source, self._source._framing
+        sizes = {
+            size for kind in self._kinds for size in framing.resized_sizes(kind.info.upright_size)
+        }
+        pixels = math.prod(framing.crop) if framing.crop else max(map(math.prod, sizes))
+        frames = source.batch_size * source._sampling.frames
+        return frames * pixels * 3 * source._pixels.dtype.itemsize
 
     def _log_routes(self, reasons: Counter[str] | None) -> None:
         total = len(self._source._videos)

@@ -1,13 +1,15 @@
 """How much GPU memory a layout of decoders takes, and the fastest layout that fits a budget."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..errors import BudgetError
 from ..memory.sizes import MIB, format_size
 from .catalog import Kind
 from .colour import reader_converts
+from .framing import Size
 from .source import VideoSource
 
 LONGEST_READ_BYTES = 768 * MIB
@@ -15,6 +17,8 @@ LONGEST_READ_BYTES = 768 * MIB
 SMALL_READ_BYTES = 8 * MIB
 """Reads up to this size are quick, and cheap to prefetch deeper."""
 DEEP = 2
+RESIZE_BYTES = 12 * MIB
+"""A resize takes as many frames at a time as this much scratch allows."""
 
 # Measured on an H200; benchmarks/memory.py compares the result with real peaks.
 DECODER_BYTES = 6 * MIB
@@ -34,12 +38,15 @@ class Layout:
     step: int
     depth: int
     """Reads that a decoder may be ahead, besides the one that it has handed over."""
+    ahead: bool
+    """The next batch is assembled before it is asked for."""
 
 
 @dataclass(frozen=True)
 class Demand:
     """The most that any of a source's videos asks of a hardware decoder. Sizes are a frame's."""
 
+    batch_bytes: int
     decoder_bytes: int = 0
     decoded_bytes: int = 0
     resampled_bytes: int = 0
@@ -61,15 +68,20 @@ class Demand:
         frames = layout.depth * self.decoded_bytes + self.stages * self.resampled_bytes
         frames *= lanes * length
         resizes = lanes if worst else min(lanes, RESIZES_AT_ONCE)
-        scratch = int(resizes * length * self.scratch_bytes)
+        scratch = int(
+            resizes * min(length * self.scratch_bytes, max(RESIZE_BYTES, self.scratch_bytes))
+        )
         kept = 0
         if self.shared_frames is not None:
             kept = (1 + math.ceil(self.shared_frames / length)) * length * self.resampled_bytes
         spare = -(frames + scratch) % DALI_BLOCK_BYTES + -kept % TORCH_BLOCK_BYTES
         spare += SMALL_THINGS_BYTES + self.uploads * TORCH_BLOCK_BYTES
+        batch = layout.ahead * self.batch_bytes
+        if 0 < batch < TORCH_BLOCK_BYTES // 2:
+            spare += TORCH_BLOCK_BYTES - batch
         return {
             "decoder surfaces": lanes * self.decoder_bytes,
-            "prefetched frames": frames + kept,
+            "prefetched frames": frames + kept + batch,
             "working space": scratch + spare,
         }
 
@@ -77,7 +89,7 @@ class Demand:
         return sum(self.parts(layout, worst=True).values())
 
 
-def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
+def demand_of(source: VideoSource, kinds: Sequence[Kind], batch_bytes: int) -> Demand:
     """`kinds` are those that go to the hardware."""
     sampling = source._sampling
     dense = reads_densely(source)
@@ -89,7 +101,7 @@ def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
         step = math.gcd(step, sampling.clip_step or step)
 
     if not kinds:
-        return Demand(length=sampling.frames, step=step, uploads=uploads)
+        return Demand(batch_bytes, length=sampling.frames, step=step, uploads=uploads)
 
     decoder = decoded = resampled = scratch = 0
     for info in (kind.info for kind in kinds):
@@ -101,8 +113,7 @@ def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
         decoded = max(decoded, height * width * 3)
         resampled = max(resampled, small_height * small_width * 3)
         if not source._framing.is_identity(info):
-            # The resize keeps floats of each frame, resized along one axis.
-            scratch = max(scratch, max(height * small_width, small_height * width) * 3 * 4)
+            scratch = max(scratch, scratch_bytes((height, width), (small_height, small_width)))
 
     interval = max(kind.interval for kind in kinds)
     span = sampling.span
@@ -116,7 +127,7 @@ def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
         overlaps = dense and (sampling.clip_step or 0) < sampling.span
         shared = clip_length if overlaps or source._framing.views > 1 else 0
     return Demand(
-        decoder, decoded, resampled, scratch,
+        batch_bytes, decoder, decoded, resampled, scratch,
         stages=1 + (not all(reader_converts(kind.info) for kind in kinds)),
         interval=interval,
         length=max(1, min(length, LONGEST_READ_BYTES // decoded)),
@@ -124,6 +135,16 @@ def demand_of(source: VideoSource, kinds: Sequence[Kind]) -> Demand:
         shared_frames=shared,
         uploads=uploads,
     )  # fmt: skip
+
+
+def scratch_bytes(size: Size, resized: Size) -> int:
+    """The resize keeps floats of a frame, resized along one axis."""
+    return max(size[0] * resized[1], resized[0] * size[1]) * 3 * 4
+
+
+def resized_at_once(scratch: int) -> int:
+    """How many frames a resize takes at a time, if each needs so much scratch."""
+    return max(1, RESIZE_BYTES // max(scratch, 1))
 
 
 def reads_densely(source: VideoSource) -> bool:
@@ -143,21 +164,25 @@ def choose_layout(
 ) -> Layout:
     """Two lanes keep an engine busy, one decoding while the other converts."""
     if not demand.decoded_bytes:
-        return Layout(0, demand.length, demand.step, 1)
+        ahead = Layout(0, demand.length, demand.step, 1, True)
+        return replace(ahead, ahead=budget is None or demand.ceiling(ahead) <= budget)
     long_reads = (
         demand.length >= demand.interval // demand.step and demand.shared_frames is not None
     )
     lanes = decoders or engines * (1 if long_reads and engines > 1 else 2)
     depth = DEEP if demand.length * demand.decoded_bytes <= SMALL_READ_BYTES else 1
-    best = Layout(lanes, demand.length, demand.step, depth)
+    best = Layout(lanes, demand.length, demand.step, depth, True)
     if budget is None or demand.ceiling(best) <= budget:
         return best
 
     lengths = {-(-demand.length // pieces) for pieces in range(1, demand.length + 1)}
-    layouts = [Layout(n, length, demand.step, 1) for n in range(1, lanes + 1) for length in lengths]
+    layouts = [
+        Layout(count, length, demand.step, 1, ahead)
+        for count, length, ahead in itertools.product(range(1, lanes + 1), lengths, (False, True))
+    ]
     fitting = [layout for layout in layouts if demand.ceiling(layout) <= budget]
     if not fitting:
-        parts = demand.parts(Layout(1, 1, demand.step, 1), worst=True)
+        parts = demand.parts(Layout(1, 1, demand.step, 1, False), worst=True)
         arithmetic = " + ".join(f"{format_size(size)} of {part}" for part, size in parts.items())
         needed = math.ceil(sum(parts.values()) / MIB)
         raise BudgetError(
@@ -169,6 +194,7 @@ def choose_layout(
     def speed(layout: Layout) -> float:
         """Every read decodes from a key frame, on average half an interval before it."""
         busy = min(layout.lanes, engines) + 0.25 * max(0, layout.lanes - engines)
+        busy *= 1.1 if layout.ahead else 1
         reads = -(-demand.length // layout.length)
         return busy / (demand.length * demand.step + reads * demand.interval / 2)
 

@@ -5,11 +5,12 @@ import pickle
 import signal
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from .cache import IndexCache
 from .container import Unreadable, stamp_of
@@ -47,6 +48,11 @@ def build_index(paths: Iterable[str]) -> Index:
     missing = [path for path in index.stamps if path not in index.infos]
     if not missing:
         return index
+
+    with warnings.catch_warnings():
+        # In a notebook without widgets it says so, and falls back to text.
+        warnings.simplefilter("ignore", TqdmWarning)
+        from tqdm.auto import tqdm
 
     workers = min(usable_cores(), MOST_WORKERS)
     # Going through packets is Python's work, so threads alone would wait for one another.

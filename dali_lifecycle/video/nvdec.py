@@ -12,9 +12,12 @@ from nvidia.dali import Pipeline, fn, types
 
 from ..pipelines import private
 from .colour import reader_converts, to_rgb_matrix
-from .footprint import Layout
-from .piece import region_arguments
+from .footprint import Layout, resized_at_once, scratch_bytes
+from .framing import Region
+from .info import VideoInfo
 from .reads import Read
+
+EXECUTOR = {"exec_dynamic": True}
 
 
 class ReaderMismatch(Exception):
@@ -29,10 +32,9 @@ class NvdecPipeline:
         self._layout = layout
         self._device = device
         self._folder: tempfile.TemporaryDirectory[str] | None = None
-        # Synchronous, since a lane's thread drives it: that takes one buffer for each operator.
-        self.pipeline = Pipeline(
-            1, 1, device.index, exec_async=False, exec_pipelined=False, prefetch_queue_depth=1
-        )
+        # The dynamic executor hands the reader's output over without a copy. At a depth of one
+        # it runs only when the lane asks.
+        self.pipeline = Pipeline(1, 1, device.index, prefetch_queue_depth=1, **EXECUTOR)
         private.check_compatible(self.pipeline)
 
     def __iter__(self) -> Generator[torch.Tensor, None, None]:
@@ -43,15 +45,8 @@ class NvdecPipeline:
             self.pipeline.set_outputs(*self._graph(self._write_list(self._folder.name)))
         self.pipeline.build()
         for number, read in enumerate(self._reads):
-            frames, times = self.pipeline.run()
-            rows = len(self._reads) + self._layout.depth
-            if number == 0 and self.pipeline.epoch_size("reader") != rows:
-                raise ReaderMismatch("the reader passed over a file")
-            info = read.video.info
-            last = np.asarray(times.as_cpu()[0])[len(read.frames) - 1] * info.rate
-            if round(last) != read.frames[-1] + info.reader_offset:
-                raise ReaderMismatch("the reader numbers its frames differently")
-            yield torch.as_tensor(frames[0], device=self._device)[: len(read.frames)]
+            # No local may keep an output, or the next would be allocated beside it.
+            yield self._decode(read, first=number == 0)
 
     def close(self) -> None:
         try:
@@ -59,6 +54,16 @@ class NvdecPipeline:
         finally:
             if self._folder is not None:
                 self._folder.cleanup()
+
+    def _decode(self, read: Read, first: bool) -> torch.Tensor:
+        frames, times = self.pipeline.run()
+        if first and self.pipeline.epoch_size("reader") != len(self._reads) + self._layout.depth:
+            raise ReaderMismatch("the reader passed over a file")
+        info = read.video.info
+        last = np.asarray(times.as_cpu()[0])[len(read.frames) - 1] * info.rate
+        if round(last) != read.frames[-1] + info.reader_offset:
+            raise ReaderMismatch("the reader numbers its frames differently")
+        return torch.as_tensor(frames[0], device=self._device)[: len(read.frames)]
 
     def _write_list(self, folder: str) -> str:
         """DALI's list has no quoting, so a path that is not plain goes by a link."""
@@ -81,11 +86,10 @@ class NvdecPipeline:
         info = self._reads[0].video.info
         length = max(len(read.frames) for read in self._reads)
         reader = fn.readers.video
-        if not all(read.region.is_whole(info) for read in self._reads):
+        regions = [read.region for read in self._reads]
+        if not all(region.is_whole(info) for region in regions):
             # Resizing inside the reader saves a copy of the full-sized frames.
-            regions = (region_arguments(read.region) for read in self._reads)
-            start, end, size = fn.external_source(regions, num_outputs=3)
-            reader = partial(fn.readers.video_resize, roi_start=start, roi_end=end, size=size)
+            reader = partial(fn.readers.video_resize, **resize_arguments(info, regions))
         frames, _, times = reader(
             name="reader",
             device="gpu",
@@ -111,7 +115,20 @@ class NvdecPipeline:
         if not reader_converts(info):
             matrix = to_rgb_matrix(info).flatten().tolist()
             frames = fn.coord_transform(frames, MT=matrix, dtype=types.DALIDataType.UINT8)
-        return frames, times
+        # Fetched from Python, the times would be waited for with the interpreter locked.
+        return frames, times.cpu() if self.pipeline.exec_dynamic else times
+
+
+def resize_arguments(info: VideoInfo, regions: Sequence[Region]) -> dict[str, Any]:
+    """One region for each run. Feeding them holds the interpreter's lock, so it is kept rare."""
+    if len(set(regions)) == 1:
+        start, end, size = ([float(value) for value in pair] for pair in regions[0])
+    else:
+        fed = fn.external_source(np.array([region], np.float32) for region in regions)
+        start, end, size = fed[0], fed[1], fed[2]
+    scratch = max(scratch_bytes((info.height, info.width), region.size) for region in regions)
+    at_once = resized_at_once(scratch)
+    return {"roi_start": start, "roi_end": end, "size": size, "minibatch_size": at_once}
 
 
 def _is_plain(path: str) -> bool:

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from .catalog import Video
 from .container import Unreadable, stamp_of
-from .framing import Region
 from .info import Stamp
 from .probe import probe
 
@@ -45,8 +42,3 @@ class Findings:
                     found if isinstance(found, str) else "has changed since it was indexed"
                 )
             self.restamped[video.path] = stamp
-
-
-def region_arguments(region: Region) -> list[NDArray[np.float32]]:
-    """`roi_start`, `roi_end` and `size` for DALI's resize, each as a batch of one."""
-    return [np.array([values], np.float32) for values in region]

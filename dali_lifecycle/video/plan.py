@@ -45,6 +45,15 @@ def plan_epoch(
         ]
 
 
+def plan_endlessly(
+    source: VideoSource, placement: Placement, extent: Extent, cursor: Cursor
+) -> Iterator[list[Clip]]:
+    """As `plan_epoch`, and then every later epoch."""
+    while extent.batches:
+        yield from plan_epoch(source, placement, extent, cursor)
+        cursor = Cursor(cursor.epoch + 1)
+
+
 class _Clips:
     """One epoch's samples by number. A window of them is planned before the first batch."""
 

@@ -38,6 +38,7 @@ class Use(NamedTuple):
 class BatchPlan:
     number: int
     clips: list[Clip]
+    epoch: int = 0
     uses: dict[Read, list[Use]] = field(default_factory=dict)
     """In the order in which the reads are decoded."""
 
@@ -101,7 +102,8 @@ def plan_reads(
 
     def sharing(entry: tuple[BatchPlan, int, Clip]) -> object:
         batch, _, clip = entry
-        return clip.video.row, clip.view.region, cutting.across_batches or batch.number
+        within = batch.epoch if cutting.across_batches else batch.number
+        return clip.video.row, clip.view.region, within
 
     for _, group in itertools.groupby(slots, sharing):
         run = list(group)

@@ -14,7 +14,7 @@ from .container import Unreadable
 from .frames import FrameReader
 from .framing import Region
 from .info import VideoInfo
-from .piece import Findings, Piece, region_arguments
+from .piece import Findings, Piece
 from .reads import Read
 
 _EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -74,7 +74,7 @@ class SoftwareDecoder:
     def _resample(self, frames: NDArray[np.uint8], region: Region) -> torch.Tensor:
         if self._pipeline is None:
             self._pipeline = _resampling_pipeline()
-        start, end, size = region_arguments(region)
+        start, end, size = (np.array([pair], np.float32) for pair in region)
         (output,) = self._pipeline.run(frames=[frames], start=start, end=end, size=size)
         return torch.from_numpy(np.array(output[0]))
 

@@ -3,20 +3,21 @@
 import itertools
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import torch
 
 from ..cursor import Bookmark, Cursor
 from ..errors import VideoError
+from ..interrupts import uninterrupted
 from ..shards import Extent
 from ..source import Placement
+from .ahead import Ahead, Batch
 from .assembly import place
 from .catalog import Video
 from .crew import Crew
 from .piece import Findings, Piece
-from .plan import Clip, plan_epoch, seen_before
+from .plan import plan_endlessly, plan_epoch, seen_before
 from .reads import BatchPlan, Cutting, Read, plan_reads
 from .source import VideoSource
 
@@ -24,6 +25,8 @@ WINDOW_CLIPS = 4096
 """Readers are built on a window of the plan, so a start costs the same for any size of data."""
 WINDOW_OPENINGS = 2048
 """Each reader opens each of its files once, and keeps some 35 kB for it."""
+WINDOW_EPOCHS = 8
+"""A small collection that stays live keeps its decoders for this many passes."""
 PLAN_AHEAD_CLIPS = 256
 
 log = logging.getLogger("dali_lifecycle")
@@ -42,6 +45,7 @@ class VideoStream:
         crew: Crew,
         findings: Findings,
         on_hardware: Callable[[Video], bool],
+        works_ahead: bool,
     ) -> None:
         self.extent = extent
         # Under a budget the loader may stay live, and then its next pass should start warm.
@@ -53,17 +57,47 @@ class VideoStream:
         self._crew = crew
         self._findings = findings
         self._on_hardware = on_hardware
-        self._unplanned: Iterator[list[Clip]] = plan_epoch(source, placement, extent, cursor)
-        self._planning_epoch = cursor.epoch
+        self._unplanned = (plan_endlessly if self.spans_epochs else plan_epoch)(
+            source, placement, extent, cursor
+        )
+        self._window_batches = min(WINDOW_CLIPS / extent.batch_size, WINDOW_EPOCHS * extent.batches)
+        self._plan_ahead = min(PLAN_AHEAD_CLIPS / extent.batch_size, self._window_batches / 2)
         self._numbers = itertools.count()
         self._planned: deque[BatchPlan] = deque()
         self._kept: dict[Read, Piece] = {}
+        self._left = extent.batches - cursor.position
+        """Batches to deliver in the epoch in which the stream was opened."""
+        self._works_ahead = works_ahead
+        self._ahead: Ahead | None = None
 
     def start(self) -> None:
         self._plan_window()
+        if self._works_ahead and self._planned:
+            turns = itertools.count() if self.spans_epochs else range(self._left)
+            with uninterrupted():
+                self._ahead = Ahead(self._assemble, turns, self._placement.device)
 
-    def read(self) -> tuple[dict[str, Any], Bookmark | None]:
-        if len(self._planned) * self.extent.batch_size <= PLAN_AHEAD_CLIPS:
+    def read(self) -> tuple[Batch, Bookmark | None]:
+        batch = self._ahead.take() if self._ahead else self._assemble()
+        seen = seen_before(self._cursor) if self._left > 0 else 0
+        self._left -= 1
+        return batch, {"seen": seen} if seen else None
+
+    def close(self) -> None:
+        try:
+            self._crew.dismiss()
+            if self._ahead is not None:
+                self._ahead.close()
+            if self._placement.device.type == "cuda":
+                # Copies from the lanes' buffers may still be queued.
+                torch.cuda.synchronize(self._placement.device)
+        finally:
+            self._kept.clear()
+            self._planned.clear()
+            self._crew.close()
+
+    def _assemble(self) -> Batch:
+        if len(self._planned) <= self._plan_ahead:
             self._plan_window()
         plan = self._planned.popleft()
         clips, pixels, device = plan.clips, self._source._pixels, self._placement.device
@@ -90,30 +124,10 @@ class VideoStream:
         }
         batch = {key: torch.tensor(row).to(device, non_blocking=True) for key, row in facts.items()}
         self._crew.give_back()
-        seen = seen_before(self._cursor) if plan.number < self._batches_left() else 0
-        return {"video": video, **batch}, {"seen": seen} if seen else None
-
-    def close(self) -> None:
-        try:
-            if self._placement.device.type == "cuda":
-                # Copies from the lanes' buffers may still be queued.
-                torch.cuda.synchronize(self._placement.device)
-        finally:
-            self._kept.clear()
-            self._planned.clear()
-            self._crew.close()
-
-    def _batches_left(self) -> int:
-        """In the epoch in which the stream was opened."""
-        return self.extent.batches - self._cursor.position
+        return {"video": video, **batch}
 
     def _plan_window(self) -> None:
         window = self._next_window()
-        if not window and self.spans_epochs and len(self._planned) <= self.extent.batches // 2 + 1:
-            self._planning_epoch += 1
-            cursor = Cursor(self._planning_epoch)
-            self._unplanned = plan_epoch(self._source, self._placement, self.extent, cursor)
-            window = self._next_window()
         self._crew.submit(plan_reads(window, self._cutting, self._on_hardware))
         self._planned += window
 
@@ -122,11 +136,13 @@ class VideoStream:
         clips_of_file: Counter[str] = Counter()
         openings = 0
         for clips in self._unplanned:
-            window.append(BatchPlan(next(self._numbers), clips))
+            number = next(self._numbers)
+            epoch = self._cursor.epoch + (self._cursor.position + number) // self.extent.batches
+            window.append(BatchPlan(number, clips, epoch))
             for clip in clips:
                 clips_of_file[clip.video.path] += 1
                 openings += clips_of_file[clip.video.path] <= self._crew.lanes
-            if openings >= WINDOW_OPENINGS or len(window) * len(clips) >= WINDOW_CLIPS:
+            if openings >= WINDOW_OPENINGS or len(window) >= self._window_batches:
                 break
         return window
 

@@ -81,11 +81,11 @@ def test_a_pipeline_on_another_device(manager, videos):
 
 
 def test_a_missing_libnvcuvid(manager, videos, monkeypatch):
-    from dali_lifecycle.video.card import query_card
+    from dali_lifecycle.video.card import _capabilities
 
     load = ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda name: load(name.replace("nvcuvid", "nothing")))
-    query_card.cache_clear()
+    _capabilities.cache_clear()
     with pytest.raises(dl.DeviceError, match="libnvcuvid"):
         manager.add("data", dl.VideoSource(videos, frames=1, batch_size=1)).run()
 
