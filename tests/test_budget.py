@@ -51,7 +51,7 @@ def test_an_impossible_budget_is_refused_with_one_that_works(source):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_neither_budget_nor_decoders_change_a_batch(source, shuffle):
     runs, layouts = [], set()
-    for budget, decoders in ((None, None), (None, 3), ("120MiB", None), ("400MiB", None)):
+    for budget, decoders in ((None, None), (None, 3), ("120MiB", None), ("200MiB", None)):
         made = source(shuffle=shuffle, crop=48, crop_mode="random", hflip=0.5, decoders=decoders)
         with dl.PipelineManager(memory_budget=budget) as manager:
             loader = manager.add("data", made)
@@ -88,3 +88,16 @@ def test_a_factory_over_the_budget_gets_one_warning_and_runs_alone(arrays, monke
         with pytest.warns(dl.LifecycleWarning, match="holds 300 MiB.*budget of 100 MiB") as caught:
             a.run(), b.run(), a.run(), b.run()
         assert len(caught) == 2 and manager.live == ["b"]
+
+
+def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_frames(long_video):
+    source = dl.VideoSource([long_video], frames=8, clip_step=8, batch_size=2, decoders=2)
+    with dl.PipelineManager(memory_budget="1GiB") as manager:
+        loader = manager.add("data", source)
+        for _ in range(10):
+            found = []
+            for batch in loader:
+                found += [number for clip in batch["video"] for number in clips.numbers(clip)]
+                assert len(manager._residency.session("data")._stream._kept) <= 1
+            assert found == list(range(96))
+        assert manager.reports == []

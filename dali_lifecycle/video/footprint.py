@@ -16,7 +16,9 @@ LONGEST_READ_BYTES = 768 * MIB
 """Holds x264's default key-frame interval, 250 frames, at 720p."""
 SMALL_READ_BYTES = 8 * MIB
 """Reads up to this size are quick, and cheap to prefetch deeper."""
-DEEP = 2
+SMALL_READS = 1, 4
+LARGE_READS = 1, 2
+"""Lanes for each engine, and their depth."""
 RESIZE_BYTES = 12 * MIB
 """A resize takes as many frames at a time as this much scratch allows."""
 
@@ -169,12 +171,15 @@ def choose_layout(
     long_reads = (
         demand.length >= demand.interval // demand.step and demand.shared_frames is not None
     )
-    lanes = decoders or engines * (1 if long_reads and engines > 1 else 2)
-    depth = DEEP if demand.length * demand.decoded_bytes <= SMALL_READ_BYTES else 1
-    best = Layout(lanes, demand.length, demand.step, depth, True)
+    small = demand.length * demand.decoded_bytes <= SMALL_READ_BYTES
+    each, depth = SMALL_READS if small else LARGE_READS
+    if long_reads and not small:
+        each, depth = (1 if engines > 1 else 2), 1
+    best = Layout(decoders or engines * each, demand.length, demand.step, depth, True)
     if budget is None or demand.ceiling(best) <= budget:
         return best
 
+    lanes = best.lanes
     lengths = {-(-demand.length // pieces) for pieces in range(1, demand.length + 1)}
     layouts = [
         Layout(count, length, demand.step, 1, ahead)

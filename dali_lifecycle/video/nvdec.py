@@ -17,8 +17,6 @@ from .framing import Region
 from .info import VideoInfo
 from .reads import Read
 
-EXECUTOR = {"exec_dynamic": True}
-
 
 class ReaderMismatch(Exception):
     """DALI's reader sees a file differently from the index."""
@@ -34,7 +32,7 @@ class NvdecPipeline:
         self._folder: tempfile.TemporaryDirectory[str] | None = None
         # The dynamic executor hands the reader's output over without a copy. At a depth of one
         # it runs only when the lane asks.
-        self.pipeline = Pipeline(1, 1, device.index, prefetch_queue_depth=1, **EXECUTOR)
+        self.pipeline = Pipeline(1, 1, device.index, prefetch_queue_depth=1, exec_dynamic=True)
         private.check_compatible(self.pipeline)
 
     def __iter__(self) -> Generator[torch.Tensor, None, None]:
@@ -60,7 +58,7 @@ class NvdecPipeline:
         if first and self.pipeline.epoch_size("reader") != len(self._reads) + self._layout.depth:
             raise ReaderMismatch("the reader passed over a file")
         info = read.video.info
-        last = np.asarray(times.as_cpu()[0])[len(read.frames) - 1] * info.rate
+        last = np.asarray(times[0])[len(read.frames) - 1] * info.rate
         if round(last) != read.frames[-1] + info.reader_offset:
             raise ReaderMismatch("the reader numbers its frames differently")
         return torch.as_tensor(frames[0], device=self._device)[: len(read.frames)]
@@ -116,7 +114,7 @@ class NvdecPipeline:
             matrix = to_rgb_matrix(info).flatten().tolist()
             frames = fn.coord_transform(frames, MT=matrix, dtype=types.DALIDataType.UINT8)
         # Fetched from Python, the times would be waited for with the interpreter locked.
-        return frames, times.cpu() if self.pipeline.exec_dynamic else times
+        return frames, times.cpu()
 
 
 def resize_arguments(info: VideoInfo, regions: Sequence[Region]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video import crew, nvdec
@@ -39,3 +40,12 @@ def test_the_cpu_stands_in_where_the_gpu_fails(manager, videos, monkeypatch, cap
     finally:
         over.set()
     assert caplog.text.count("The GPU could not decode") == 1 and "03.mp4" in caplog.text
+
+
+def test_a_dropped_batch_is_not_reused_while_the_model_still_reads_it(manager, videos):
+    loader = manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2, decoders=2))
+    copies = []
+    for batch in loader:
+        torch.cuda._sleep(100_000_000)
+        copies.append({"video": batch["video"].clone()})
+    assert [number for copy in copies for number in ids(copy)] == list(range(26))
