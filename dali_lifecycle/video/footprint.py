@@ -16,16 +16,15 @@ LONGEST_READ_BYTES = 768 * MIB
 """Holds x264's default key-frame interval, 250 frames, at 720p."""
 SMALL_READ_BYTES = 8 * MIB
 """Reads up to this size are quick, and cheap to prefetch deeper."""
-SMALL_READS = 1, 4
-LARGE_READS = 1, 2
-"""Lanes for each engine, and their depth."""
+DEEP = 2
 RESIZE_BYTES = 12 * MIB
 """A resize takes as many frames at a time as this much scratch allows."""
 
 # Measured on an H200; benchmarks/memory.py compares the result with real peaks.
-DECODER_BYTES = 6 * MIB
+DECODER_BYTES = 3 * MIB
+DECODER_MARGIN_BYTES = 3 * MIB
 SURFACES_BESIDE_REFERENCES = 7
-RESIZES_AT_ONCE = 1.5
+BUSY_AT_ONCE = 1.5
 SMALL_THINGS_BYTES = 8 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
 TORCH_BLOCK_BYTES = 20 * MIB
@@ -53,7 +52,8 @@ class Demand:
     decoded_bytes: int = 0
     resampled_bytes: int = 0
     scratch_bytes: int = 0
-    stages: int = 1
+    converts: bool = False
+    """Some colours are converted after the reader, into a buffer of their own."""
     interval: int = 1
     """Frames between key frames."""
     length: int = 1
@@ -65,14 +65,12 @@ class Demand:
     """Some videos are decoded on the CPU."""
 
     def parts(self, layout: Layout, *, worst: bool = False) -> dict[str, int]:
-        """The usual peak or, at `worst`, the one if every lane resizes at the same moment."""
+        """The usual peak or, at `worst`, the one if all lanes resize and convert at once."""
         lanes, length = layout.lanes, layout.length
-        frames = layout.depth * self.decoded_bytes + self.stages * self.resampled_bytes
-        frames *= lanes * length
-        resizes = lanes if worst else min(lanes, RESIZES_AT_ONCE)
-        scratch = int(
-            resizes * min(length * self.scratch_bytes, max(RESIZE_BYTES, self.scratch_bytes))
-        )
+        frames = lanes * length * (layout.depth * self.decoded_bytes + self.resampled_bytes)
+        resizing = min(length * self.scratch_bytes, max(RESIZE_BYTES, self.scratch_bytes))
+        converting = self.converts * length * self.resampled_bytes
+        scratch = int((lanes if worst else min(lanes, BUSY_AT_ONCE)) * (resizing + converting))
         kept = 0
         if self.shared_frames is not None:
             kept = (1 + math.ceil(self.shared_frames / length)) * length * self.resampled_bytes
@@ -82,7 +80,7 @@ class Demand:
         if 0 < batch < TORCH_BLOCK_BYTES // 2:
             spare += TORCH_BLOCK_BYTES - batch
         return {
-            "decoder surfaces": lanes * self.decoder_bytes,
+            "decoder surfaces": lanes * (self.decoder_bytes + worst * DECODER_MARGIN_BYTES),
             "prefetched frames": frames + kept + batch,
             "working space": scratch + spare,
         }
@@ -130,7 +128,7 @@ def demand_of(source: VideoSource, kinds: Sequence[Kind], batch_bytes: int) -> D
         shared = clip_length if overlaps or source._framing.views > 1 else 0
     return Demand(
         batch_bytes, decoder, decoded, resampled, scratch,
-        stages=1 + (not all(reader_converts(kind.info) for kind in kinds)),
+        converts=not all(reader_converts(kind.info) for kind in kinds),
         interval=interval,
         length=max(1, min(length, LONGEST_READ_BYTES // decoded)),
         step=step,
@@ -172,14 +170,11 @@ def choose_layout(
         demand.length >= demand.interval // demand.step and demand.shared_frames is not None
     )
     small = demand.length * demand.decoded_bytes <= SMALL_READ_BYTES
-    each, depth = SMALL_READS if small else LARGE_READS
-    if long_reads and not small:
-        each, depth = (1 if engines > 1 else 2), 1
-    best = Layout(decoders or engines * each, demand.length, demand.step, depth, True)
+    lanes = decoders or engines * (1 if long_reads and not small and engines > 1 else 2)
+    best = Layout(lanes, demand.length, demand.step, DEEP if small else 1, True)
     if budget is None or demand.ceiling(best) <= budget:
         return best
 
-    lanes = best.lanes
     lengths = {-(-demand.length // pieces) for pieces in range(1, demand.length + 1)}
     layouts = [
         Layout(count, length, demand.step, 1, ahead)
