@@ -142,7 +142,8 @@ def main(cases, gpu=True, timeout=90):
         process.start()
         process.join(timeout)
         if process.exitcode != 0:
+            cause = "timed out" if process.exitcode is None else f"exit code {process.exitcode}"
             process.kill()
             failed = True
-            print(f"{name}: FAILED", flush=True)
+            print(f"{name}: FAILED, {cause}", flush=True)
     sys.exit(failed)
