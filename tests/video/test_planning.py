@@ -17,7 +17,7 @@ from dali_lifecycle.video.routes import RARE, Routes
 from dali_lifecycle.video.schedule import hardware_lanes
 
 MIB = 2**20
-DEMAND = Demand(19 * MIB, 30 * MIB, 3 * MIB, MIB // 7, 3 * MIB, interval=60, length=16)
+DEMAND = Demand(19 * MIB, 27 * MIB, 3 * MIB, MIB // 7, 3 * MIB, interval=60, length=16)
 
 
 def info(keys=(0,), width=1280):
