@@ -20,7 +20,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The core tests, on the oldest DALI that setup.cfg allows.
+# The core tests, on the oldest DALI and PyAV that setup.cfg allows.
 OLDEST = $(VENV)-oldest-dali
 
 test-oldest-dali: $(OLDEST)/.core
@@ -39,7 +39,8 @@ $(VENV)/.made $(OLDEST)/.made:
 
 $(OLDEST)/.core: $(OLDEST)/.made setup.cfg
 	$(@D)/bin/pip install -q -e '.[plot]' hypothesis pytest pytest-timeout pytest-xdist \
-		nvidia-dali-cuda120==$$(sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg)
+		nvidia-dali-cuda120==$$(sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg) \
+		"av==$$(sed -n 's/^ *av>=//p' setup.cfg).*"
 	touch $@
 
 $(VENV)/.demo: $(VENV)/.made setup.cfg

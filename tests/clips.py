@@ -19,7 +19,7 @@ OPTIONS = {
     "libx265": {"preset": "ultrafast", "crf": "14", "x265-params": "log-level=none"},
     "libvpx-vp9": {"deadline": "realtime", "cpu-used": "8", "crf": "10", "b": "0"},
     "libvpx": {"deadline": "realtime", "qmax": "8", "b": "2M"},
-    "libsvtav1": {"preset": "11", "crf": "10"},
+    "libsvtav1": {"preset": "8", "crf": "10"},
 }
 
 

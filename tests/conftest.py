@@ -74,7 +74,9 @@ def damaged(request, tmp_path):
     pictures = [clips.picture(1, number, (160, 192)) for number in range(40)]
     for picture, strip in zip(pictures, noise, strict=True):
         picture[-16:] = strip
-    options = {"bf": "0", "x265-params": "log-level=none:bframes=0:scenecut=0:open-gop=0"}
+    options = {"bf": "0"}
+    if request.param == "libx265":
+        options["x265-params"] = "log-level=none:bframes=0:scenecut=0:open-gop=0"
     clips.encode(path, pictures, request.param, options=options)
     with av.open(str(path)) as file:
         start, size = [(packet.pos, packet.size) for packet in file.demux()][23]

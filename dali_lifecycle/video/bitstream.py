@@ -32,6 +32,11 @@ class PacketCheck:
         return self._codec not in ("h264", "hevc") or self._prefix > 0
 
     @property
+    def level(self) -> int:
+        """Of H.264, as its configuration record states it; otherwise 0."""
+        return self._extradata[3] if self._codec == "h264" and self._prefix else 0
+
+    @property
     def changes_format(self) -> bool:
         return len(self._headers) > 1
 

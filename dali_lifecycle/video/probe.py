@@ -122,7 +122,7 @@ def _describe(path: str, container: av.container.InputContainer) -> VideoInfo:
         slow_reason=next((reason for reason, found in faults.items() if found), ""),
         reader_offset=offset,
         signature=check.signature,
-        references=reference_frames(codec, context.level or 0, first.width, first.height),
+        references=reference_frames(codec, check.level, first.width, first.height),
         packed_keys=array.array("I", keys).tobytes(),
         packed_times=b"" if regular else zlib.compress((seconds - origin).tobytes()),
     )

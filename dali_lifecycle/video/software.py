@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 import av
 import numpy as np
 import torch
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from nvidia.dali import Pipeline, fn
 
@@ -17,7 +17,9 @@ from .info import VideoInfo
 from .piece import Findings, Piece
 from .reads import Read
 
-_EXACT = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+# FFmpeg's scaler flags, of which PyAV 17 names only the first.
+_BILINEAR, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x2, 0x2000, 0x40000
+_EXACT = _BILINEAR | _FULL_CHROMA | _ACCURATE_ROUNDING
 
 
 class SoftwareDecoder:
