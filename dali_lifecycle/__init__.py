@@ -91,7 +91,12 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = getattr(import_module(f".{_MODULES.get(name, 'errors')}", __name__), name)
+    try:
+        module = import_module(f".{_MODULES.get(name, 'errors')}", __name__)
+    except AttributeError as error:
+        # Python would take this to mean that the name does not exist, and drop the cause.
+        raise ImportError(f"{name} could not be imported: {error}") from error
+    value = getattr(module, name)
     globals()[name] = value
     return value
 

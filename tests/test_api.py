@@ -57,3 +57,14 @@ def test_importing_starts_no_cuda_and_loads_no_trainer():
         print({"lightning", "pytorch_lightning", "transformers", "matplotlib"} & set(sys.modules))
     """
     assert script(code).stdout.split() == ["set()", "False", "False", "set()"]
+
+
+def test_a_fault_in_a_dependency_is_not_taken_for_a_missing_name():
+    code = """
+        import sys, types
+
+        sys.modules["torch"] = types.ModuleType("torch")
+        from dali_lifecycle import PipelineManager
+    """
+    last_line = script(code, status=1).stderr.splitlines()[-1]
+    assert "could not be imported: module 'torch' has no attribute" in last_line
