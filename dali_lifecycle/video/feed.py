@@ -37,7 +37,7 @@ log = logging.getLogger("dali_lifecycle")
 
 @dataclass(frozen=True)
 class _Fit:
-    """A source on one card. Making it goes through every video, so it is kept."""
+    """A source on one card."""
 
     routes: Routes
     demand: Demand

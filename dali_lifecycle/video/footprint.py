@@ -45,11 +45,12 @@ class Layout:
 
 @dataclass(frozen=True)
 class Demand:
-    """The most that any of a source's videos asks of a hardware decoder. Sizes are a frame's."""
+    """A source's batch, and the most that any of its videos asks of a hardware decoder."""
 
     batch_bytes: int
     decoder_bytes: int = 0
     decoded_bytes: int = 0
+    """Of one frame, as are the next two."""
     resampled_bytes: int = 0
     scratch_bytes: int = 0
     converts: bool = False

@@ -51,7 +51,7 @@ def plan_endlessly(
     """As `plan_epoch`, and then every later epoch."""
     while extent.batches:
         yield from plan_epoch(source, placement, extent, cursor)
-        cursor = Cursor(cursor.epoch + 1)
+        cursor = cursor.next_epoch()
 
 
 class _Clips:
