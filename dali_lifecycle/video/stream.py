@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 
 import torch
@@ -20,13 +20,8 @@ from .piece import Findings, Piece
 from .plan import plan_endlessly, plan_epoch, seen_before
 from .reads import BatchPlan, Cutting, Read, plan_reads
 from .source import VideoSource
+from .windows import next_window, window_batches
 
-WINDOW_CLIPS = 4096
-"""Readers are built on a window of the plan, so a start costs the same for any size of data."""
-WINDOW_OPENINGS = 2048
-"""Each reader opens each of its files once, and keeps some 35 kB for it."""
-WINDOW_EPOCHS = 8
-"""A small collection that stays live keeps its decoders for this many passes."""
 PLAN_AHEAD_CLIPS = 256
 
 log = logging.getLogger("dali_lifecycle")
@@ -57,12 +52,13 @@ class VideoStream:
         self._crew = crew
         self._findings = findings
         self._on_hardware = on_hardware
-        self._unplanned = (plan_endlessly if self.spans_epochs else plan_epoch)(
-            source, placement, extent, cursor
+        plan = plan_endlessly if self.spans_epochs else plan_epoch
+        self._unplanned = (
+            BatchPlan(number, clips, cursor.epoch + (cursor.position + number) // extent.batches)
+            for number, clips in enumerate(plan(source, placement, extent, cursor))
         )
-        self._window_batches = min(WINDOW_CLIPS / extent.batch_size, WINDOW_EPOCHS * extent.batches)
+        self._window_batches = window_batches(extent.batch_size, extent.batches)
         self._plan_ahead = min(PLAN_AHEAD_CLIPS / extent.batch_size, self._window_batches / 2)
-        self._numbers = itertools.count()
         self._planned: deque[BatchPlan] = deque()
         self._kept: dict[Read, Piece] = {}
         self._left = extent.batches - cursor.position
@@ -127,24 +123,9 @@ class VideoStream:
         return {"video": video, **batch}
 
     def _plan_window(self) -> None:
-        window = self._next_window()
+        window = next_window(self._unplanned, self._window_batches, self._crew.lanes)
         self._crew.submit(plan_reads(window, self._cutting, self._on_hardware))
         self._planned += window
-
-    def _next_window(self) -> list[BatchPlan]:
-        window: list[BatchPlan] = []
-        clips_of_file: Counter[str] = Counter()
-        openings = 0
-        for clips in self._unplanned:
-            number = next(self._numbers)
-            epoch = self._cursor.epoch + (self._cursor.position + number) // self.extent.batches
-            window.append(BatchPlan(number, clips, epoch))
-            for clip in clips:
-                clips_of_file[clip.video.path] += 1
-                openings += clips_of_file[clip.video.path] <= self._crew.lanes
-            if openings >= WINDOW_OPENINGS or len(window) >= self._window_batches:
-                break
-        return window
 
     def _report(self, video: Video, fault: str) -> None:
         if not self._source.skip_bad:

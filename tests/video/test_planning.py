@@ -1,7 +1,9 @@
 """The decisions behind a stream, which are pure functions."""
 
 import array
+import itertools
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -12,9 +14,11 @@ from dali_lifecycle.video.catalog import Kind, Video
 from dali_lifecycle.video.footprint import Demand, choose_layout
 from dali_lifecycle.video.info import VideoInfo
 from dali_lifecycle.video.order import Permutation
-from dali_lifecycle.video.reads import Read, cut
+from dali_lifecycle.video.plan import Clip
+from dali_lifecycle.video.reads import BatchPlan, Read, cut
 from dali_lifecycle.video.routes import RARE, Routes
 from dali_lifecycle.video.schedule import hardware_lanes
+from dali_lifecycle.video.windows import next_window
 
 MIB = 2**20
 DEMAND = Demand(19 * MIB, 27 * MIB, 3 * MIB, MIB // 7, 3 * MIB, interval=60, length=16)
@@ -85,6 +89,19 @@ def test_much_work_is_shared_evenly_and_little_gets_few_decoders():
     lanes = hardware_lanes([read] * 2000, 14)
     assert all(120 < lanes.count(lane) < 165 for lane in range(14))
     assert len(set(hardware_lanes([read] * 4, 14))) <= 2
+
+
+@pytest.mark.parametrize(
+    ("files", "frames", "batches"), [(9000, 300, 512), (9000, 9000, 256), (20, 100_000, 512)]
+)
+def test_only_many_long_files_end_a_window_early(files, frames, batches):
+    long = info()._replace(frames=frames)
+    videos = itertools.cycle(Video(n, str(n), 0, long, None, 0, frames) for n in range(files))
+    plans = (
+        BatchPlan(number, [Clip(next(videos), (0,), None, True) for _ in range(8)])
+        for number in itertools.count()
+    )
+    assert len(next_window(plans, 512, 14)) == batches == next(plans).number
 
 
 def test_rare_sizes_go_to_the_cpu_when_there_are_more_than_engines():

@@ -101,7 +101,7 @@ def test_epochs_are_full_permutations_with_their_facts(manager, videos):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_an_epoch_may_be_longer_than_a_window_of_the_plan(videos, monkeypatch, shuffle):
-    monkeypatch.setattr("dali_lifecycle.video.stream.WINDOW_CLIPS", 12)
+    monkeypatch.setattr("dali_lifecycle.video.windows.WINDOW_CLIPS", 12)
     monkeypatch.setattr("dali_lifecycle.video.stream.PLAN_AHEAD_CLIPS", 4)
     found = samples(videos[:10], frames=4, clip_step=2, shuffle=shuffle)
     assert sorted(clips.stamps(sample["video"]) for sample in found) == [
