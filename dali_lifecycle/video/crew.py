@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 
-from ..errors import LifecycleError
 from ..interrupts import uninterrupted
-from ..pipelines.failures import GOES_ON, translate
+from ..pipelines.failures import GOES_ON, translated
 from ..source import Placement
 from .footprint import Layout
 from .hardware import HardwareDecoder, refuse
@@ -110,20 +110,15 @@ class Crew:
     def _wait_for(self, read: Read) -> Piece:
         lane = self._lanes[read.hardware, read.lane]
         watched = read.hardware and read.video.path not in self._findings.refused
-        try:
+        failure = f'could not decode "{read.video.path}"'
+        with translated(self._placement.name, failure, GOES_ON), suppress(Stalled):
             return lane.take(STALL_SECONDS if watched else None)
-        except Stalled:
-            refuse(self._findings, read.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
-            lane.stop()
-            _abandon(lane)
-            self._start_lane(True, read.lane)
-            self._lanes[True, read.lane].submit(list(lane.pending))
-            return self._wait_for(read)
-        except (LifecycleError, torch.cuda.OutOfMemoryError):
-            raise
-        except Exception as error:
-            failure = f'could not decode "{read.video.path}"'
-            raise translate(self._placement.name, error, failure, GOES_ON) from error
+        refuse(self._findings, read.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
+        lane.stop()
+        _abandon(lane)
+        self._start_lane(True, read.lane)
+        self._lanes[True, read.lane].submit(list(lane.pending))
+        return self._wait_for(read)
 
     def _start_lane(self, hardware: bool, number: int, delay: float = 0) -> None:
         # A lane that has started but is not listed would never be stopped.
