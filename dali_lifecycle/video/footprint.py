@@ -16,7 +16,7 @@ LONGEST_READ_BYTES = 768 * MIB
 """Holds x264's default key-frame interval, 250 frames, at 720p."""
 SMALL_READ_BYTES = 8 * MIB
 """Reads up to this size are quick, and cheap to prefetch deeper."""
-DEEP = 2
+DEEP = 4
 RESIZE_BYTES = 12 * MIB
 """A resize takes as many frames at a time as this much scratch allows."""
 
@@ -165,8 +165,11 @@ def choose_layout(
 ) -> Layout:
     """Two lanes keep an engine busy, one decoding while the other converts."""
     if not demand.decoded_bytes:
-        ahead = Layout(0, demand.length, demand.step, 1, True)
-        return replace(ahead, ahead=budget is None or demand.ceiling(ahead) <= budget)
+        plain = Layout(0, demand.length, demand.step, 1, False)
+        if budget is not None and demand.ceiling(plain) > budget:
+            raise _refusal(name, demand, plain, budget)
+        ahead = replace(plain, ahead=True)
+        return ahead if budget is None or demand.ceiling(ahead) <= budget else plain
     long_reads = (
         demand.length >= demand.interval // demand.step and demand.shared_frames is not None
     )
@@ -178,25 +181,34 @@ def choose_layout(
 
     lengths = {-(-demand.length // pieces) for pieces in range(1, demand.length + 1)}
     layouts = [
-        Layout(count, length, demand.step, 1, ahead)
-        for count, length, ahead in itertools.product(range(1, lanes + 1), lengths, (False, True))
+        Layout(count, length, demand.step, depth, ahead)
+        for count, length, depth, ahead in itertools.product(
+            range(1, lanes + 1), lengths, range(1, best.depth + 1), (False, True)
+        )
     ]
     fitting = [layout for layout in layouts if demand.ceiling(layout) <= budget]
     if not fitting:
-        parts = demand.parts(Layout(1, 1, demand.step, 1, False), worst=True)
-        arithmetic = " + ".join(f"{format_size(size)} of {part}" for part, size in parts.items())
-        needed = math.ceil(sum(parts.values()) / MIB)
-        raise BudgetError(
-            f'Loader "{name}" cannot run in a memory_budget of {format_size(budget)}. One decoder '
-            f"that reads one frame at a time needs {arithmetic} = {needed} MiB. Raise the budget "
-            f'to "{needed}MiB" or more, or use videos with smaller frames.'
-        )
+        raise _refusal(name, demand, Layout(1, 1, demand.step, 1, False), budget)
 
     def speed(layout: Layout) -> float:
         """Every read decodes from a key frame, on average half an interval before it."""
         busy = min(layout.lanes, engines) + 0.25 * max(0, layout.lanes - engines)
-        busy *= 1.1 if layout.ahead else 1
+        busy *= (1.1 if layout.ahead else 1) * 1.02**layout.depth
         reads = -(-demand.length // layout.length)
         return busy / (demand.length * demand.step + reads * demand.interval / 2)
 
     return max(fitting, key=speed)
+
+
+def _refusal(name: str, demand: Demand, least: Layout, budget: int) -> BudgetError:
+    parts = demand.parts(least, worst=True)
+    arithmetic = " + ".join(f"{format_size(size)} of {key}" for key, size in parts.items() if size)
+    needed = math.ceil(sum(parts.values()) / MIB)
+    work, other_fix = "Uploading frames from the CPU", ""
+    if least.lanes:
+        work = "One decoder that reads one frame at a time"
+        other_fix = ", or use videos with smaller frames"
+    return BudgetError(
+        f'Loader "{name}" cannot run in a memory_budget of {format_size(budget)}. {work} needs '
+        f'{arithmetic} = {needed} MiB. Raise the budget to "{needed}MiB" or more{other_fix}.'
+    )

@@ -84,6 +84,20 @@ def test_a_layout_fits_its_budget_or_no_layout_does(mib):
         assert sum(DEMAND.parts(layout).values()) <= DEMAND.ceiling(layout) <= mib * MIB
 
 
+def test_videos_for_the_cpu_alone_need_room_for_their_uploads():
+    demand = Demand(19 * MIB, length=16, uploads=True)
+    with pytest.raises(BudgetError, match=r'Uploading .* "28MiB" or more\.$'):
+        choose_layout("a", demand, 7, None, 27 * MIB)
+    layouts = [choose_layout("a", demand, 7, None, mib * MIB) for mib in (28, 47)]
+    assert [layout.ahead for layout in layouts] == [False, True]
+
+
+def test_small_reads_are_prefetched_as_deep_as_the_budget_allows():
+    demand = Demand(19 * MIB, 5 * MIB, MIB // 4, MIB // 7, MIB, interval=60, length=16)
+    layouts = [choose_layout("a", demand, 7, None, mib * MIB) for mib in (430, 500, 2000)]
+    assert [(layout.lanes, layout.depth) for layout in layouts] == [(14, 1), (14, 2), (14, 4)]
+
+
 def test_much_work_is_shared_evenly_and_little_gets_few_decoders():
     read = Read(Video(0, "a", 0, info(), None, 0, 300), None, range(30, 46), True)
     lanes = hardware_lanes([read] * 2000, 14)
