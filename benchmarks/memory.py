@@ -18,7 +18,6 @@ from dali_lifecycle import (
     PipelineManager,
     VideoSource,
     find_holders,
-    memory_usage,
     release_memory,
 )
 
@@ -146,15 +145,15 @@ def situation_5(name):
         for height, width in np.random.default_rng(0).integers(200, 1100, (600, 2)).tolist():
             views = [image[: height * width * 3].view(height, width, 3) for image in images]
             cvcuda.stack([cvcuda.as_tensor(view, "HWC") for view in views])
+            idle = max(idle, cvcuda.current_cache_size_inbytes())
             step()
-        idle = memory_usage().cvcuda.idle
     seconds = time.perf_counter() - started
     release_memory()
     return {
         "CV-CUDA": cvcuda.__version__,
         "seconds": round(seconds, 2),
         "peak MiB": peak.mib,
-        "cache MiB": idle // MIB,
+        "most idle MiB": idle // MIB,
         "MiB after release": round(gpu_mib() - before),
     }
 

@@ -47,6 +47,14 @@ def raw(size, count, shuffle, crop=False):
     return {"frames/s": rate, "MiB": peak.mib}
 
 
+def raw_epoch(size, count):
+    """As many clips as a managed epoch of one clip each, with the build and the teardown."""
+    collection(size, count)
+    started = time.perf_counter()
+    batches = sum(1 for _ in itertools.islice(raw_batches(size, count, True, True), count // 8))
+    return {"frames/s": round(8 * 16 * batches / (time.perf_counter() - started))}
+
+
 def managed(files, epochs=2, **settings):
     """Whole epochs, each with its build and its teardown."""
     source = VideoSource(files, **settings)
@@ -181,6 +189,8 @@ CASES = {
     "in order 720p, managed": partial(every_clip, "720p", 128, False),
     "one clip each 256p, raw": partial(raw, "256p", 2000, True, crop=True),
     "one clip each 256p, managed": lambda: managed(collection("256p", 2000), **ONE_CLIP),
+    "one clip each 256p, raw epoch": partial(raw_epoch, "256p", 2000),
+    "one clip each of 12,000, managed": lambda: managed(collection("256p", 12_000), 1, **ONE_CLIP),
     "one clip each 720p, raw": partial(raw, "720p", 2000, True, crop=True),
     "one clip each 720p, managed": lambda: managed(collection("720p", 2000), 1, **ONE_CLIP),
     "16 frame sizes, managed": mixed_sizes,
