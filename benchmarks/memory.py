@@ -33,6 +33,11 @@ SETTINGS = [
     ("1080p", 8, "150MiB", {"crop": 256}),
     ("1080p", 8, None, {"bt709": True}),
     ("1080p", 64, "2GiB", {"resize": 256, "crop": 224, **FLOAT}),
+    # The estimate was not fitted to these.
+    ("256p", 16, None, {"resize": (224, 224)}),
+    ("360p", 8, None, {"crop": 224, **FLOAT}),
+    ("480p", 16, "400MiB", {"resize": 256, "crop": 224}),
+    ("720p", 8, None, {"resize": 256, "crop": 224, "stride": 8}),
 ]
 
 
