@@ -20,6 +20,8 @@ from dali_lifecycle import PipelineManager, VideoSource
 EVERY_CLIP = {"frames": 16, "batch_size": 8, "clip_step": 16, "resize": (224, 224)}
 ONE_CLIP = {"frames": 16, "batch_size": 8, "shuffle": True, "resize": 256, "crop": 224}
 STEP_SECONDS = 0.05
+RAW_SECONDS = 20
+"""At 720p that is 80 batches. Over a dozen, the rate varies by 15% from run to run."""
 
 
 @pipeline_def(batch_size=8, num_threads=4, device_id=0)
@@ -43,7 +45,8 @@ def raw_batches(size, count, shuffle, crop=False):
 def raw(size, count, shuffle, crop=False):
     """Its start is left out, which favours it."""
     with Peak() as peak:
-        rate = frames_per_second(raw_batches(size, count, shuffle, crop), lambda batch: 8 * 16)
+        batches = raw_batches(size, count, shuffle, crop)
+        rate = frames_per_second(batches, lambda batch: 8 * 16, RAW_SECONDS)
     return {"frames/s": rate, "MiB": peak.mib}
 
 
