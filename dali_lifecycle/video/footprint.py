@@ -17,6 +17,8 @@ LONGEST_READ_BYTES = 768 * MIB
 SMALL_READ_BYTES = 8 * MIB
 """Reads up to this size are quick, and cheap to prefetch deeper."""
 DEEP = 4
+LANES_FOR_LARGE_READS = 1.7
+"""For each engine. Large frames keep it busy longer, and each lane costs more memory."""
 RESIZE_BYTES = 12 * MIB
 """A resize takes as many frames at a time as this much scratch allows."""
 
@@ -163,7 +165,7 @@ def shares_across_batches(source: VideoSource) -> bool:
 def choose_layout(
     name: str, demand: Demand, engines: int, decoders: int | None, budget: int | None
 ) -> Layout:
-    """Two lanes keep an engine busy, one decoding while the other converts."""
+    """Up to two lanes keep an engine busy, one decoding while the other converts."""
     if not demand.decoded_bytes:
         plain = Layout(0, demand.length, demand.step, 1, False)
         if budget is not None and demand.ceiling(plain) > budget:
@@ -174,7 +176,12 @@ def choose_layout(
         demand.length >= demand.interval // demand.step and demand.shared_frames is not None
     )
     small = demand.length * demand.decoded_bytes <= SMALL_READ_BYTES
-    lanes = decoders or engines * (1 if long_reads and not small and engines > 1 else 2)
+    if small:
+        lanes = decoders or 2 * engines
+    elif long_reads and engines > 1:
+        lanes = decoders or engines
+    else:
+        lanes = decoders or round(LANES_FOR_LARGE_READS * engines)
     best = Layout(lanes, demand.length, demand.step, DEEP if small else 1, True)
     if budget is None or demand.ceiling(best) <= budget:
         return best

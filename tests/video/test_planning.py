@@ -70,7 +70,7 @@ def test_runs_spell_their_places(places):
 
 
 def test_the_number_of_decoders_follows_the_card_unless_it_is_set():
-    assert [choose_layout("a", DEMAND, n, None, None).lanes for n in (1, 3, 7)] == [2, 6, 14]
+    assert [choose_layout("a", DEMAND, n, None, None).lanes for n in (1, 3, 7)] == [2, 5, 12]
     assert choose_layout("a", DEMAND, 7, 3, None).lanes == 3
 
 
