@@ -19,6 +19,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 # The core tests, on the oldest DALI and PyAV that setup.cfg allows.
 OLDEST = $(VENV)-oldest-dali

@@ -18,9 +18,9 @@ import numpy as np  # noqa: E402
 import pynvml  # noqa: E402
 import torch  # noqa: E402
 
-from dali_lifecycle.video.cache import IndexCache  # noqa: E402
-from dali_lifecycle.video.container import stamp_of  # noqa: E402
-from dali_lifecycle.video.probe import probe  # noqa: E402
+from dali_lifecycle.video.index.cache import IndexCache  # noqa: E402
+from dali_lifecycle.video.index.container import stamp_of  # noqa: E402
+from dali_lifecycle.video.index.probe import probe  # noqa: E402
 
 MIB = 2**20
 SIZES = {"256p": (256, 340), "360p": (360, 640), "480p": (480, 854), "720p": (720, 1280)}

@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._core.estimate import Estimate
+    from ._core.report import SessionReport
     from .callbacks import Callback
     from .errors import (
         BudgetError,
@@ -23,16 +25,14 @@ if TYPE_CHECKING:
         UsageError,
         VideoError,
     )
-    from .figures import contact_sheet
     from .loader import Loader
     from .manager import PipelineManager
-    from .memory.estimate import Estimate
     from .memory.guard import MemoryGuard
     from .memory.holders import Holder, find_holders
     from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
     from .pipelines.factory import BuildContext
-    from .report import SessionReport
-    from .timeline import MemoryTimeline
+    from .plots.figures import contact_sheet
+    from .plots.timeline import MemoryTimeline
     from .video.source import VideoSource
 
 __version__ = "0.1.0"
@@ -70,10 +70,10 @@ __all__ = [
 
 _MODULES = {
     "Callback": "callbacks",
-    "contact_sheet": "figures",
+    "contact_sheet": "plots.figures",
     "Loader": "loader",
     "PipelineManager": "manager",
-    "Estimate": "memory.estimate",
+    "Estimate": "_core.estimate",
     "MemoryGuard": "memory.guard",
     "Holder": "memory.holders",
     "find_holders": "memory.holders",
@@ -82,8 +82,8 @@ _MODULES = {
     "memory_usage": "memory.usage",
     "release_memory": "memory.usage",
     "BuildContext": "pipelines.factory",
-    "SessionReport": "report",
-    "MemoryTimeline": "timeline",
+    "SessionReport": "_core.report",
+    "MemoryTimeline": "plots.timeline",
     "VideoSource": "video.source",
 }
 

@@ -1,24 +1,20 @@
 """Hooks into a loader's life."""
 
-from typing import TYPE_CHECKING
-
-from .report import SessionReport
-
-if TYPE_CHECKING:
-    from .loader import Loader
+from ._core.report import SessionReport
+from .loader import Loader
 
 
 class Callback:
     """Override the hooks that you need, and pass an instance to `PipelineManager`."""
 
-    def on_build(self, loader: "Loader") -> None:
+    def on_build(self, loader: Loader) -> None:
         """The loader has gone live."""
 
-    def on_epoch_start(self, loader: "Loader") -> None:
+    def on_epoch_start(self, loader: Loader) -> None:
         """The loader is about to deliver an epoch's first batch."""
 
-    def on_epoch_end(self, loader: "Loader") -> None:
+    def on_epoch_end(self, loader: Loader) -> None:
         """The loader is handing over an epoch's last batch; the loop has yet to work on it."""
 
-    def on_teardown(self, loader: "Loader", report: SessionReport) -> None:
+    def on_teardown(self, loader: Loader, report: SessionReport) -> None:
         """The loader has given everything back."""

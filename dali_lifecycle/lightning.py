@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from ._core.devices import process_group
+from ._core.report import SessionReport
+from ._core.state import VERSION, check_version
 from .callbacks import Callback
-from .devices import process_group
 from .loader import Loader
 from .manager import PipelineManager
 from .memory.usage import explain_out_of_memory
-from .report import SessionReport
-from .state import VERSION, check_version
 
 __all__ = ["LifecycleCallback", "LifecycleDataModule"]
 
@@ -116,7 +116,7 @@ class LifecycleCallback(_Callback):
                     setattr(progress, counter, max(0, value + shift))
 
     def _pause(self, trainer: "Trainer") -> None:
-        if self.manager._residency.budget is None:
+        if self.manager.memory_budget is None:
             self.manager.teardown()
         self._log(trainer)
 

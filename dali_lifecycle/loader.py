@@ -4,24 +4,25 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from .arguments import whole_number
-from .batches import Transform, first_sample
-from .cursor import Bookmark, Cursor
-from .devices import process_group, resolve_device
+from ._core.arguments import whole_number
+from ._core.cursor import Bookmark, Cursor
+from ._core.devices import process_group, resolve_device
+from ._core.estimate import Estimate, from_trial
+from ._core.interrupts import unpin
+from ._core.seeds import derive
+from ._core.shards import EpochSize
+from ._core.sizes import format_size
+from ._core.source import Placement, Source
+from ._core.state import LoaderState
+from ._runtime.batches import Transform, first_sample
+from ._runtime.passes import Pass, Sampler
+from ._runtime.residency import Residency
+from ._runtime.session import Session
 from .errors import LifecycleWarning, UsageError
-from .interrupts import unpin
-from .memory.estimate import Estimate, from_trial
-from .memory.sizes import format_size
 from .memory.usage import explain_out_of_memory
-from .passes import Pass, Sampler
-from .residency import Residency
-from .seeds import derive
-from .session import Session
-from .shards import Extent
-from .source import Placement, Source
-from .state import LoaderState
 
 TRIAL_BATCHES = 5
 """Enough to fill DALI's queues at their usual depths."""
@@ -46,7 +47,7 @@ class Loader:
         self._placed = False
         self._transform = transform
         self._cursor = Cursor()
-        self._extent: Extent | None = None
+        self._size: EpochSize | None = None
         self._estimate: Estimate | None = None
         self._warned_of_budget = False
         self._pass = 0
@@ -77,7 +78,18 @@ class Loader:
     @property
     def sampler(self) -> Sampler:
         """Where trainers look for `set_epoch`."""
-        return Sampler(self)
+        return Sampler(self.set_epoch)
+
+    @property
+    def placement(self) -> Placement:
+        """Internal: the device, rank and settings that the trainer glue must agree with."""
+        return self._placement
+
+    @property
+    def live_since(self) -> float | None:
+        """Internal: the `time.perf_counter()` at which the loader went live, if it is live."""
+        session = self._residency.session(self.name)
+        return session.began if session else None
 
     def __len__(self) -> int:
         return self._measure().batches
@@ -94,7 +106,7 @@ class Loader:
         with self._residency.gate:
             self._cursor = self._cursor.for_new_pass()
             self._pass += 1
-            return Pass(self, self._pass)
+            return Pass(partial(self._next, self._pass))
 
     def run(self) -> Any:
         """The next batch. Raises `StopIteration` once at an epoch's end, then starts the next."""
@@ -154,14 +166,14 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The cursor as small plain data. It builds nothing, and works after `close()` too."""
-        cursor, extent = self._cursor, self._extent
+        cursor, size = self._cursor, self._size
         return LoaderState(
             kind=self._source.kind,
             seed=self._placement.seed,
-            data_size=extent.data_size if extent else None,
-            batch_size=extent.batch_size if extent else None,
-            batches=extent.batches if extent else None,
-            ranks=self._placement.ranks if extent else None,
+            data_size=size.data_size if size else None,
+            batch_size=size.batch_size if size else None,
+            batches=size.batches if size else None,
+            ranks=self._placement.ranks if size else None,
             epoch=cursor.epoch,
             position=cursor.position,
             ended=cursor.ended,
@@ -172,6 +184,11 @@ class Loader:
         """Move the cursor to a saved place. A state that does not fit changes nothing."""
         with self._residency.gate:
             self._cursor = self._cursor_from(state)
+
+    def check_state(self, state: Mapping[str, Any]) -> None:
+        """Internal: raise the `StateError` that `load_state_dict` would, and load nothing."""
+        with self._residency.gate:
+            self._cursor_from(state)
 
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
         saved = LoaderState.parse(self.name, state)
@@ -185,11 +202,11 @@ class Loader:
             if cursor is None:
                 saved.require(self.name, ranks=self._placement.ranks)
         assert cursor is not None
-        extent = self._measure()
-        saved.require(self.name, data_size=extent.data_size, batch_size=extent.batch_size)
-        if cursor.ended or cursor.position > extent.batches:
+        size = self._measure()
+        saved.require(self.name, data_size=size.data_size, batch_size=size.batch_size)
+        if cursor.ended or cursor.position > size.batches:
             # With pad_shards=False, the rank that saved may have had a batch more or fewer.
-            return replace(cursor, position=extent.batches, bookmark=None)
+            return replace(cursor, position=size.batches, bookmark=None)
         return cursor
 
     def _place(self) -> None:
@@ -202,24 +219,24 @@ class Loader:
         self._residency.clear([self.name])
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
-        extent, estimate = self._source.extent(placement), self._source.estimate(placement)
+        size, estimate = self._source.size(placement), self._source.estimate(placement)
         if regrouped and self.position:
             moved = self._source.reshard(placement, self._cursor, old.ranks)
             self._cursor = moved or Cursor(self.epoch)
-        if regrouped or extent is not None:
-            self._extent = extent
+        if regrouped or size is not None:
+            self._size = size
         self._placement, self._estimate, self._placed = placement, estimate, True
 
-    def _measure(self) -> Extent:
-        if self._extent is not None and self._residency.gate.closed:
-            return self._extent
+    def _measure(self) -> EpochSize:
+        if self._size is not None and self._residency.gate.closed:
+            return self._size
         with self._residency.gate:
             self._place()
-            if self._extent is None:
+            if self._size is None:
                 with self._residency.visit(self.name, report=False), self._cleaning_up():
                     self._residency.make_room(None)
-                    self._extent = self._admit(None).seek(Cursor(self.epoch), prefetch=False)
-            return self._extent
+                    self._size = self._admit(None).seek(Cursor(self.epoch), prefetch=False)
+            return self._size
 
     def _next(self, number: int) -> Any:
         """The next batch of pass `number`."""
@@ -230,7 +247,7 @@ class Loader:
                     "loader has one cursor: use the newest iterator, or add the source twice."
                 )
             self._place()
-            if self._extent is None or self.position < self._extent.batches:
+            if self._size is None or self.position < self._size.batches:
                 self._go_live()
                 if self.position == 0 < len(self) and self._announced is not self._cursor:
                     self._announced = self._cursor
@@ -284,8 +301,8 @@ class Loader:
         with self._cleaning_up():
             # Another loader's on_teardown hook may have built this one.
             session = self._residency.session(self.name) or self._admit(footprint)
-            known = self._extent.batches if self._extent else 0
-            self._extent = session.seek(self._cursor.upcoming(known) if known else self._cursor)
+            known = self._size.batches if self._size else 0
+            self._size = session.seek(self._cursor.upcoming(known) if known else self._cursor)
         return session
 
     def _admit(self, footprint: int | None) -> Session:
@@ -298,16 +315,16 @@ class Loader:
         self._residency.make_room(None)
         with self._cleaning_up():
             session = self._admit(None)
-            self._extent = session.seek(Cursor(self.epoch))
+            self._size = session.seek(Cursor(self.epoch))
             batch = None
-            for position in range(min(TRIAL_BATCHES, self._extent.batches)):
+            for position in range(min(TRIAL_BATCHES, self._size.batches)):
                 batch = session.read(Cursor(self.epoch, position))[0]
         self._residency.teardown(self.name, report=False)
         self._estimate = from_trial(batch)
-        self._record_footprint(session.meter.freed_outside_torch)
+        self.record_footprint(session.meter.freed_outside_torch)
 
-    def _record_footprint(self, measured: int) -> None:
-        """Raise a factory's footprint to what a teardown has just freed."""
+    def record_footprint(self, measured: int) -> None:
+        """Internal: raise a factory's footprint to what a teardown has just freed."""
         if self._estimate is None or not self._estimate.measured:
             return
         self._estimate = self._estimate.at_least(measured)

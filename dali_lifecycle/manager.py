@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from .arguments import whole_number
-from .batches import Transform
+from ._core.arguments import whole_number
+from ._core.devices import parse_device
+from ._core.report import Reports
+from ._core.sizes import parse_size
+from ._core.source import Placement, Source
+from ._core.state import VERSION, check_version
+from ._runtime.batches import Transform
+from ._runtime.residency import Residency
 from .callbacks import Callback
-from .devices import parse_device
 from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
-from .memory.sizes import parse_size
 from .memory.usage import explain_out_of_memory
 from .pipelines.factory import FactorySource
-from .report import Reports
-from .residency import Residency
-from .source import Placement, Source
-from .state import VERSION, check_version
-from .video.feed import VideoFeed
+from .video.engine import VideoEngine
 from .video.source import VideoSource
 
 
@@ -100,7 +100,7 @@ class PipelineManager:
                         "outputs, ragged, reader_name and epoch_size describe a factory. A "
                         "VideoSource needs none of them; rename its keys with transform=."
                     )
-                feed = VideoFeed(name, source, residency.budget)
+                feed = VideoEngine(name, source.recipe, residency.budget)
             else:
                 feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             # Device and rank are filled in at the first use: trainers choose them late.
@@ -126,6 +126,16 @@ class PipelineManager:
     def __iter__(self) -> Iterator[str]:
         """The loaders' names."""
         return iter(self._loaders)
+
+    @property
+    def device(self) -> torch.device | None:
+        """The device that was asked for. None means the current one at a loader's first use."""
+        return self._residency.device
+
+    @property
+    def memory_budget(self) -> int | None:
+        """The budget in bytes, or None."""
+        return self._residency.budget
 
     @property
     def live(self) -> list[str]:
@@ -199,9 +209,10 @@ class PipelineManager:
                     f"The state has loaders {unknown}, but the manager has {list(self._loaders)}. "
                     "Add every loader before loading."
                 )
-            cursors = {name: self[name]._cursor_from(entry) for name, entry in saved.items()}
-            for name, cursor in cursors.items():
-                self[name]._cursor = cursor
+            for name, entry in saved.items():
+                self[name].check_state(entry)
+            for name, entry in saved.items():
+                self[name].load_state_dict(entry)
 
     def close(self) -> None:
         """Tear everything down for good. Repeatable."""

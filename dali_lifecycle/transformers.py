@@ -39,7 +39,7 @@ class _Batches:
     """A loader in the shape that Trainer expects of a DataLoader."""
 
     def __init__(self, loader: Loader, prepare: Callable[[Any], Any], ranks: int) -> None:
-        if ranks > 1 and not loader._placement.pad_shards:
+        if ranks > 1 and not loader.placement.pad_shards:
             raise ConfigurationError(
                 f'Loader "{loader.name}" has pad_shards=False, but Trainer would hang on ranks of '
                 "different lengths. Remove it: a VideoSource's padding is left out of the metrics."
@@ -122,7 +122,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         if not isinstance(dataloader, _Batches):
             return super().evaluation_loop(dataloader, *args, **kwargs)
         loader = dataloader.loader
-        stays = self.is_in_train and loader._placement.budget is not None
+        stays = self.is_in_train and loader.placement.budget is not None
         with (
             _releasing([] if stays else [loader]),
             patch.object(self, "gather_function", self._gather),
@@ -209,7 +209,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
                     f"its place on {self.args.world_size}. Restore the number of ranks, or pass "
                     "ignore_data_skip=True to start from the top of an epoch."
                 )
-            batches.loader._cursor_from(state)  # Refuses a state that does not fit.
+            batches.loader.check_state(state)
             batches.saved = state
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.residency import must_leave
+from dali_lifecycle._runtime.residency import must_leave
 
 from . import clips
 from .factories import shuffled

@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 from tqdm import tqdm
 
-from ..video.catalog import Skipped, Video, describe_skipped, open_videos
-from ..video.container import Unreadable
-from ..video.frames import FrameReader
-from ..video.index import usable_cores
-from ..video.labels import NO_LABEL, assign_labels
-from ..video.rows import read_rows
+from ..video.decoding.inspection import cpu_only_reason, find_damage
+from ..video.index.build import usable_cores
+from ..video.index.catalog import Skipped, Video, describe_skipped, open_videos
+from ..video.manifest.labels import NO_LABEL, assign_labels
+from ..video.manifest.rows import read_rows
 
 VALUES_SHOWN = 6
 
@@ -36,9 +34,9 @@ def run(collection: str, decode: bool, root: str | None, segments: str | None) -
         _tally("classes", (classes[video.label] for video in videos if video.label != NO_LABEL))
         _tally("codecs", (info.codec for info in infos))
         _tally("sizes", ("{1}x{0}".format(*info.upright_size) for info in infos))
-        _tally("rates", ("variable" if i.packed_times else f"{i.rate:.4g} fps" for i in infos))
+        _tally("rates", ("variable" if i.variable_rate else f"{i.rate:.4g} fps" for i in infos))
         _tally("rotated", ("yes" for info in infos if info.orientation))
-        _tally("CPU only", (info.slow_reason for info in infos if info.slow_reason))
+        _tally("CPU only", filter(None, map(cpu_only_reason, infos)))
     if skipped:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
@@ -63,19 +61,11 @@ def _printable(text: str) -> str:
 def _damaged(videos: Sequence[Video]) -> list[Skipped]:
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        faults = tqdm(pool.map(_fault, videos), "Decoding", len(videos), unit="file", disable=None)
+        faults = tqdm(
+            pool.map(find_damage, videos), "Decoding", len(videos), unit="file", disable=None
+        )
         return [
             Skipped(v.path, fault, v.row) for v, fault in zip(videos, faults, strict=True) if fault
         ]
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _fault(video: Video) -> str:
-    with closing(FrameReader(video.path, video.info)) as reader:
-        try:
-            for number in range(video.first, video.end):
-                reader.get(number)
-        except Unreadable as error:
-            return str(error)
-    return ""

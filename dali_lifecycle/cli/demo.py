@@ -1,6 +1,7 @@
 """`dali-lifecycle demo`."""
 
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,11 @@ from torch import nn
 from tqdm import tqdm
 
 from ..errors import ConfigurationError
-from ..figures import new_figure
 from ..loader import Loader
 from ..manager import PipelineManager
-from ..timeline import MemoryTimeline
-from ..video.catalog import Video
+from ..plots.figures import new_figure
+from ..plots.timeline import MemoryTimeline
+from ..video.index.catalog import Video
 from ..video.source import VideoSource
 from ..video.synthetic import make_clips
 
@@ -37,7 +38,7 @@ def run(
         found = VideoSource(videos, root=root, segments=segments, skip_bad=True, **CLIPS)  # type: ignore[arg-type]
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         manager = stack.enter_context(PipelineManager(device))
-        classes = _add_loaders(manager, found._videos)
+        classes = _add_loaders(manager, found.recipe.videos)
         if device.type == "cuda":
             print(f"Decoding and training on {torch.cuda.get_device_name()}.")
         else:
@@ -70,7 +71,7 @@ def _check_plot_file(file: Path) -> None:
         )
 
 
-def _add_loaders(manager: PipelineManager, videos: list[Video]) -> int:
+def _add_loaders(manager: PipelineManager, videos: Sequence[Video]) -> int:
     """Split the videos, or with few of them each video's time. Returns the number of classes."""
     labels = {video.label for video in videos}
     labelled = len(labels) > 1 and min(labels) >= 0

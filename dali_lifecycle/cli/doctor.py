@@ -1,6 +1,7 @@
 """`dali-lifecycle doctor`. Each check imports what it examines, since that may be broken."""
 
 import ctypes
+import logging.handlers
 import os
 import platform
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from importlib import metadata
 
 from .. import __version__
-from ..memory.sizes import MIB, format_size
+from .._core.sizes import MIB, format_size
 
 LEFT_AT_MOST = 32 * MIB
 
@@ -56,7 +57,7 @@ def _torch() -> str:
 def _dali() -> str:
     import nvidia.dali
 
-    from ..pipelines import private
+    from .._dali import private
 
     private.check_compatible(nvidia.dali.Pipeline(1, 1, None))
     names = {(d.metadata["Name"] or "").replace("_", "-") for d in metadata.distributions()}
@@ -110,7 +111,7 @@ def _nvcuvid() -> str:
         raise Absent("not needed without a GPU.")
     import torch
 
-    from ..video.card import query_card
+    from ..video.decoding.capabilities import query_card
 
     card = query_card(torch.device("cuda", torch.cuda.current_device()))
     codecs = sorted({codec for codec, _ in card.limits})
@@ -120,7 +121,7 @@ def _nvcuvid() -> str:
 
 
 def _cache() -> str:
-    from ..video.cache import cache_file
+    from ..video.index.cache import cache_file
 
     folder = cache_file().parent
     try:
@@ -138,6 +139,8 @@ def _trial() -> str:
     from .. import PipelineManager, VideoSource, memory_usage
     from ..video.synthetic import make_clips
 
+    log = logging.handlers.BufferingHandler(100)
+    logging.getLogger("dali_lifecycle").addHandler(log)
     with tempfile.TemporaryDirectory() as folder, PipelineManager() as manager:
         source = VideoSource(make_clips(folder, 1, 16), frames=8, batch_size=2, resize=64)
         loader = manager.add("trial", source)
@@ -149,7 +152,7 @@ def _trial() -> str:
             totals.append(memory_usage().total or 0)
         if lit != len(source):
             raise Wrong(f"only {lit} of {len(source)} clips showed their picture")
-        if _on_gpu() and loader._source._findings.refused:  # type: ignore[attr-defined]
+        if _on_gpu() and any("GPU could not" in entry.getMessage() for entry in log.buffer):
             raise Wrong("the GPU's decoder failed, and the CPU stood in")
     if totals[1] - totals[0] > LEFT_AT_MOST:
         raise Wrong(f"{format_size(totals[1] - totals[0])} stayed in use after the teardown")

@@ -1,7 +1,7 @@
 """A cap on the memory that libraries keep idle."""
 
+from .._core.sizes import parse_size
 from .pools import loaded_pools
-from .sizes import parse_size
 
 
 class MemoryGuard:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from .._core.sizes import format_size
 from .references import walk
-from .sizes import format_size
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def _describers() -> list[tuple[type, Describe]]:
 
 
 def _pipeline(pipeline: Any) -> tuple[str, int | None] | None:
-    from ..pipelines.private import holds_gpu
+    from .._dali.private import holds_gpu
 
     if not holds_gpu(pipeline):
         return None
@@ -73,7 +73,7 @@ def _pipeline(pipeline: Any) -> tuple[str, int | None] | None:
 
 
 def _output(output: Any, shapes: list[Any]) -> tuple[str, int] | None:
-    from ..pipelines.tensors import DTYPES
+    from .._dali.tensors import DTYPES
 
     dtype = DTYPES.get(output.dtype)
     size = sum(map(math.prod, shapes)) * (dtype.itemsize if dtype else 0)

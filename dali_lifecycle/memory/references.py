@@ -51,7 +51,7 @@ def walk(wanted: Callable[[Any], bool]) -> Iterator[tuple[str, Any]]:
 def _roots() -> Iterator[list[tuple[Trail, Any]]]:
     modules = {name: module for name, module in list(sys.modules.items()) if _is_module(module)}
     frames = []
-    for frame in sys._current_frames().values():
+    for frame in sys._current_frames().values():  # noqa: SLF001  # Documented, despite its name.
         current: FrameType | None = frame
         while current is not None:
             if not current.f_globals.get("__name__", "").startswith(f"{__package__}."):

@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+from .._core.sizes import format_size
 from ..errors import OutOfMemoryError
 from . import nvml
 from .pools import Usage, loaded_pools, release_dali, running_torch
-from .sizes import format_size
 
 DLPACK_DELAY_SECONDS = 0.05
 """DALI frees what it lent by DLPack on a background thread, about 10 ms after the last use."""

@@ -8,19 +8,19 @@ from typing import Any
 
 from nvidia.dali import Pipeline
 
-from ..arguments import call_with, required_parameters, whole_number
-from ..cursor import Cursor
+from .._core.arguments import call_with, required_parameters, whole_number
+from .._core.cursor import Cursor
+from .._core.interrupts import uninterrupted, unpin
+from .._core.seeds import derive
+from .._core.shards import EpochSize, epoch_size_of
+from .._core.source import Placement
+from .._dali import private
+from .._dali.failures import translated
 from ..errors import ConfigurationError, DeviceError, LifecycleWarning, PipelineError
-from ..interrupts import uninterrupted, unpin
-from ..seeds import derive
-from ..shards import Extent, extent_of
-from ..source import Placement
-from . import private
-from .failures import translated
-from .feeds import bound
+from .batch_format import BatchFormat
+from .external_sources import bound
 from .readers import choose_reader
 from .stream import FactoryStream, checkpoint_in
-from .tensors import BatchFormat
 
 _returned: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
 
@@ -73,7 +73,7 @@ class FactorySource:
         self._iterators: list[Any] = []
         self._warned: set[str] = set()
 
-    def extent(self, placement: Placement) -> None:
+    def size(self, placement: Placement) -> None:
         return None
 
     def estimate(self, placement: Placement) -> None:
@@ -165,25 +165,25 @@ class FactorySource:
                 f'The pipeline of loader "{self._name}" needs a batch_size and num_threads: '
                 "partial(my_pipeline, batch_size=8, num_threads=4)."
             )
-        extent = None
+        size = None
         if self._epoch_size is not None:
-            extent = extent_of(
+            size = epoch_size_of(
                 self._epoch_size, pipeline.max_batch_size, 0, 1,
                 drop_last=placement.drop_last, pad=False,
             )  # fmt: skip
-            for feed in graph.feeds():
-                bound(feed, extent)
+            for external in graph.external_sources():
+                bound(external, size)
         checkpoints = graph.supports_checkpoints
         checkpoint = checkpoint_in(cursor.bookmark, placement.rank) if checkpoints else None
         graph.set_checkpoint(checkpoints, checkpoint)
         graph.avoid_fork_after_cuda()
         pipeline.build()
-        if extent is None:
-            extent = self._extent_from_reader(pipeline, placement, context)
+        if size is None:
+            size = self._size_from_reader(pipeline, placement, context)
         elif placement.ranks > 1 and not self._takes_context:
             self._warn_of_sharding("takes no BuildContext")
         return FactoryStream(
-            pipeline, placement, extent, self._format, cursor,
+            pipeline, placement, size, self._format, cursor,
             restored=checkpoint is not None, checkpoints=checkpoints,
         )  # fmt: skip
 
@@ -203,9 +203,9 @@ class FactorySource:
                 f"the manager is on {device}. Take a BuildContext and pass on its device_id."
             )
 
-    def _extent_from_reader(
+    def _size_from_reader(
         self, pipeline: Pipeline, placement: Placement, context: BuildContext
-    ) -> Extent:
+    ) -> EpochSize:
         reader = choose_reader(self._name, pipeline.reader_meta(), self._reader_name)
         if self._data_size not in (None, reader.size):
             raise PipelineError(
@@ -218,11 +218,11 @@ class FactorySource:
             # More ranks than samples: the first ranks have one each, and the others repeat them.
             spare = placement.rank >= shards and not placement.pad_shards
             dropped = placement.drop_last and pipeline.max_batch_size > 1
-            return Extent(reader.size, pipeline.max_batch_size, 0 if spare or dropped else 1)
+            return EpochSize(reader.size, pipeline.max_batch_size, 0 if spare or dropped else 1)
         if shards == 1 < context.num_shards:
             self._warn_of_sharding("does not shard its reader")
         pad = placement.pad_shards and placement.ranks > 1
-        return extent_of(
+        return epoch_size_of(
             reader.size, pipeline.max_batch_size, shard, shards,
             drop_last=placement.drop_last, pad=pad,
         )  # fmt: skip
@@ -235,8 +235,10 @@ class FactorySource:
         )
 
     def _warn_of_hidden_state(self, graph: private.Graph, reseeded: list[Any]) -> None:
-        feeds = graph.feeds()
-        iterators = [feed.source for feed in feeds if isinstance(feed.source, Iterator)]
+        externals = graph.external_sources()
+        iterators = [
+            external.source for external in externals if isinstance(external.source, Iterator)
+        ]
         if any(new is old for new in iterators for old in self._iterators):
             self._warn(
                 "state",
@@ -244,7 +246,7 @@ class FactorySource:
                 "and interruptions show (promises 3 and 4). Make the iterator inside the factory.",
             )
         self._iterators = iterators
-        if any(feed.is_function and not feed.takes_argument for feed in feeds):
+        if any(external.is_function and not external.takes_argument for external in externals):
             self._warn(
                 "state",
                 "has an external_source callback without arguments, whose state cannot be "

@@ -7,13 +7,13 @@ import nvidia.dali
 import torch
 from nvidia.dali import Pipeline
 
-from ..cursor import Bookmark, Cursor
+from .._core.cursor import Bookmark, Cursor
+from .._core.shards import EpochSize
+from .._core.source import Placement
+from .._dali import private
+from .._dali.failures import GOES_ON, translated
 from ..errors import PipelineError
-from ..shards import Extent
-from ..source import Placement
-from . import private
-from .failures import GOES_ON, translated
-from .tensors import BatchFormat
+from .batch_format import BatchFormat
 
 
 def checkpoint_in(bookmark: Bookmark | None, rank: int) -> bytes | None:
@@ -35,14 +35,14 @@ class FactoryStream:
         self,
         pipeline: Pipeline,
         placement: Placement,
-        extent: Extent,
+        size: EpochSize,
         batch_format: BatchFormat,
         cursor: Cursor,
         *,
         restored: bool,
         checkpoints: bool,
     ) -> None:
-        self.extent = extent
+        self.size = size
         self._pipeline = pipeline
         self._placement = placement
         self._format = batch_format
@@ -59,12 +59,12 @@ class FactoryStream:
             while self._position < self._first:
                 self._take()
                 self._finish()
-            if self._pipeline.exec_async and self._position < self.extent.batches:
+            if self._pipeline.exec_async and self._position < self.size.batches:
                 self._schedule()
 
     def read(self) -> tuple[Any, Bookmark | None]:
         with self._translated():
-            batch = self._format.copy(self._take(), self.extent.size_of_batch(self._position))
+            batch = self._format.copy(self._take(), self.size.size_of_batch(self._position))
             if self._placement.device.type == "cuda":
                 self._copied = torch.cuda.current_stream(self._placement.device).record_event()
             bookmark = self._bookmark()
@@ -89,7 +89,7 @@ class FactoryStream:
         if self._deferred is not None and self._pipeline.empty():
             raise self._deferred
         self._schedule()
-        wanted = self.extent.size_of_batch(self._position)
+        wanted = self.size.size_of_batch(self._position)
         try:
             outputs = self._pipeline.share_outputs()
             found = min(len(output) for output in outputs)
@@ -98,7 +98,7 @@ class FactoryStream:
         if found < wanted:
             raise PipelineError(
                 f'The pipeline of loader "{self._placement.name}" gave {found} samples for batch '
-                f"{self._position}, where an epoch of {self.extent.samples} needs {wanted}. Check "
+                f"{self._position}, where an epoch of {self.size.samples} needs {wanted}. Check "
                 "epoch_size=, and that only the source's last batch is short."
             )
         return outputs
@@ -109,7 +109,7 @@ class FactoryStream:
         if self._deferred is not None:
             return
         self._scheduled = False
-        if self._pipeline.exec_async and self._position < self.extent.batches:
+        if self._pipeline.exec_async and self._position < self.size.batches:
             try:
                 self._schedule()
             except Exception as error:
@@ -117,7 +117,7 @@ class FactoryStream:
                 self._deferred = error
 
     def _bookmark(self) -> Bookmark | None:
-        if not self._checkpoints or self._position + 1 == self.extent.batches:
+        if not self._checkpoints or self._position + 1 == self.size.batches:
             return None
         return {
             "rank": self._placement.rank,

@@ -1,6 +1,5 @@
 """`VideoSource`: a collection of videos, and how to cut batches from it."""
 
-import itertools
 import logging
 import os
 from collections.abc import Iterable, Sequence
@@ -8,14 +7,15 @@ from typing import Any, Literal
 
 import torch
 
-from ..arguments import whole_number
+from .._core.arguments import whole_number
 from ..errors import ConfigurationError
-from .catalog import Skipped, open_videos, refusal
-from .framing import Framing
-from .labels import assign_labels
-from .pixels import Pixels
-from .rows import read_rows
-from .sampling import Sampling
+from .index.catalog import Skipped, open_videos, refusal
+from .manifest.labels import assign_labels
+from .manifest.rows import read_rows
+from .sampling.framing import Framing
+from .sampling.pixels import Pixels
+from .sampling.recipe import Recipe
+from .sampling.timing import Sampling
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -75,33 +75,37 @@ class VideoSource:
         self.skip_bad = bool(skip_bad)
         self.decoders = None if decoders is None else whole_number("decoders", decoders, 1)
         drawn = self.shuffle if random_start is None else bool(random_start)
-        self._sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
-        self._framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
-        self._pixels = Pixels.of(dtype, layout, mean, std)
+        sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
+        framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
+        pixels = Pixels.of(dtype, layout, mean, std)
 
         rows = read_rows(videos, root, segments)
         numbers, names = assign_labels(rows, classes, labels)
-        self._videos, skipped = open_videos(rows, numbers, segments)
-        if skipped and not (skip_bad and self._videos):
+        readable, skipped = open_videos(rows, numbers, segments)
+        if skipped and not (skip_bad and readable):
             raise refusal(rows, skipped)
         if skipped:
             log.warning("Skipping %d of %d videos; .skipped lists them.", len(skipped), len(rows))
         self.files: list[str] = [row.path for row in rows]
         self.classes: list[str] = names
         self.skipped: list[Skipped] = skipped
+        self.recipe = Recipe(
+            readable, sampling, framing, pixels,
+            self.batch_size, self.shuffle, self.skip_bad, self.decoders,
+        )  # fmt: skip
+        """Internal: what a loader is made from."""
         self._check_sizes()
-        self._clips_before = [0, *itertools.accumulate(map(self._sampling.count, self._videos))]
 
     def __len__(self) -> int:
         """Samples in an epoch, over all ranks."""
-        return self._clips_before[-1] * self._framing.views
+        return len(self.recipe)
 
     def __repr__(self) -> str:
-        return f"<VideoSource of {len(self._videos)} videos, {len(self)} samples an epoch>"
+        return f"<VideoSource of {len(self.recipe.videos)} videos, {len(self)} samples an epoch>"
 
     def _check_sizes(self) -> None:
-        framing = self._framing
-        examples = {video.info.upright_size: video.path for video in reversed(self._videos)}
+        framing = self.recipe.framing
+        examples = {video.info.upright_size: video.path for video in reversed(self.recipe.videos)}
         sizes = {
             size: path
             for upright, path in examples.items()

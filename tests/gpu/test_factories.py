@@ -81,7 +81,7 @@ def test_a_pipeline_on_another_device(manager, videos):
 
 
 def test_a_missing_libnvcuvid(manager, videos, monkeypatch):
-    from dali_lifecycle.video.card import _capabilities
+    from dali_lifecycle.video.decoding.capabilities import _capabilities
 
     load = ctypes.CDLL
     monkeypatch.setattr(ctypes, "CDLL", lambda name: load(name.replace("nvcuvid", "nothing")))

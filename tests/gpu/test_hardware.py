@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video import crew, nvdec
+from dali_lifecycle.video.decoding import nvdec, pool
 
 from ..clips import ids, samples
 
@@ -33,7 +33,7 @@ def test_the_cpu_stands_in_where_the_gpu_fails(manager, videos, monkeypatch, cap
             yield frames
 
     monkeypatch.setattr(nvdec.NvdecPipeline, "__iter__", failing)
-    monkeypatch.setattr(crew, "STALL_SECONDS", 4 if fault == "hangs" else 60)
+    monkeypatch.setattr(pool, "STALL_SECONDS", 4 if fault == "hangs" else 60)
     loader = manager.add("data", dl.VideoSource(videos[:8], frames=2, batch_size=2, decoders=2))
     try:
         assert [number for batch in loader for number in ids(batch)] == list(range(8))

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
+from dali_lifecycle._core.sizes import parse_size
 from dali_lifecycle.memory import nvml
-from dali_lifecycle.memory.sizes import parse_size
 
 from ..factories import shuffled
 

@@ -8,7 +8,7 @@ import pytest
 from nvidia.dali import Pipeline, fn, pipeline_def
 
 import dali_lifecycle as dl
-from dali_lifecycle.pipelines import failures
+from dali_lifecycle._dali import failures
 
 from .. import factories
 from ..factories import numbers, reading, small

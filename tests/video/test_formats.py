@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from dali_lifecycle import VideoSource
-from dali_lifecycle.video.card import ASSUMED_CARD, Card, Limits
-from dali_lifecycle.video.probe import probe
+from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, Limits, NvdecCapabilities
+from dali_lifecycle.video.index.probe import probe
 
 from .. import clips
 from ..clips import colour_error, samples, stamps
@@ -117,7 +117,7 @@ def test_a_seek_to_any_frame_finds_that_frame(tmp_path, name, codec, b_frames, f
 def test_routes_on_a_card_like_the_h100(files):
     limits = {key: value for key, value in ASSUMED_CARD.limits.items() if key[0] != "hevc"}
     limits |= {("hevc", depth): Limits((144, 144), (8192, 8192), 2**18) for depth in (8, 10)}
-    slow = [Card(7, limits).slow_reason(probe(path)) != "" for path in files]
+    slow = [NvdecCapabilities(7, limits).slow_reason(probe(path)) != "" for path in files]
     assert [name for name, is_slow in zip(FORMATS, slow, strict=True) if is_slow] == list(SLOW)
 
 

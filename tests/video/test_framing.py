@@ -5,9 +5,9 @@ import pytest
 import torch
 from nvidia.dali import fn, pipeline_def
 
-from dali_lifecycle.video.framing import Region
-from dali_lifecycle.video.nvdec import resize_arguments
-from dali_lifecycle.video.probe import probe
+from dali_lifecycle.video.decoding.nvdec import resize_arguments
+from dali_lifecycle.video.index.probe import probe
+from dali_lifecycle.video.sampling.framing import Region
 
 from .. import clips
 from ..clips import samples

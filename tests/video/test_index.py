@@ -8,10 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from dali_lifecycle.video import index
-from dali_lifecycle.video.cache import IndexCache, cache_file
-from dali_lifecycle.video.index import build_index
-from dali_lifecycle.video.info import TRANSPOSE, Stamp
+from dali_lifecycle.video.index import build as index
+from dali_lifecycle.video.index.build import build_index
+from dali_lifecycle.video.index.cache import IndexCache, cache_file
+from dali_lifecycle.video.index.info import TRANSPOSE, Stamp
 
 from .. import clips
 from ..support import ROOT, script
@@ -74,7 +74,7 @@ def test_processes_share_the_cache_and_index_with_workers(videos, tmp_path, prob
         os.symlink(videos[number % 26], link)
     code = """
         import sys
-        from dali_lifecycle.video.index import build_index
+        from dali_lifecycle.video.index.build import build_index
         print(sum(info.frames for info in build_index(sys.argv[1:]).infos.values()))
     """
     with ThreadPoolExecutor() as threads:

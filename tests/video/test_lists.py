@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.row import MAX_ROWS
+from dali_lifecycle.video.manifest.row import MAX_ROWS
 
 from ..clips import ids
 

@@ -8,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dali_lifecycle.errors import BudgetError
-from dali_lifecycle.video.assembly import even_runs
-from dali_lifecycle.video.card import ASSUMED_CARD
-from dali_lifecycle.video.catalog import Kind, Video
-from dali_lifecycle.video.footprint import Demand, choose_layout
-from dali_lifecycle.video.info import VideoInfo
-from dali_lifecycle.video.order import Permutation
-from dali_lifecycle.video.plan import Clip
-from dali_lifecycle.video.reads import BatchPlan, Read, cut
-from dali_lifecycle.video.routes import RARE, Routes
-from dali_lifecycle.video.schedule import hardware_lanes
-from dali_lifecycle.video.windows import next_window
+from dali_lifecycle.video.batching.assembly import even_runs
+from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD
+from dali_lifecycle.video.decoding.footprint import Demand, choose_layout
+from dali_lifecycle.video.decoding.kinds import Kind
+from dali_lifecycle.video.decoding.routes import RARE, Routes
+from dali_lifecycle.video.index.catalog import Video
+from dali_lifecycle.video.index.info import VideoInfo
+from dali_lifecycle.video.planning.epoch import Clip
+from dali_lifecycle.video.planning.order import Permutation
+from dali_lifecycle.video.planning.reads import BatchPlan, DecodeRequest, cut
+from dali_lifecycle.video.planning.schedule import hardware_lanes
+from dali_lifecycle.video.planning.windows import next_window
 
 MIB = 2**20
 DEMAND = Demand(19 * MIB, 27 * MIB, 3 * MIB, MIB // 7, 3 * MIB, interval=60, length=16)
@@ -99,7 +100,7 @@ def test_small_reads_are_prefetched_as_deep_as_the_budget_allows():
 
 
 def test_much_work_is_shared_evenly_and_little_gets_few_decoders():
-    read = Read(Video(0, "a", 0, info(), None, 0, 300), None, range(30, 46), True)
+    read = DecodeRequest(Video(0, "a", 0, info(), None, 0, 300), None, range(30, 46), True)
     lanes = hardware_lanes([read] * 2000, 14)
     assert all(120 < lanes.count(lane) < 165 for lane in range(14))
     assert len(set(hardware_lanes([read] * 4, 14))) <= 2

@@ -101,8 +101,8 @@ def test_epochs_are_full_permutations_with_their_facts(manager, videos):
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_an_epoch_may_be_longer_than_a_window_of_the_plan(videos, monkeypatch, shuffle):
-    monkeypatch.setattr("dali_lifecycle.video.windows.WINDOW_CLIPS", 12)
-    monkeypatch.setattr("dali_lifecycle.video.stream.PLAN_AHEAD_CLIPS", 4)
+    monkeypatch.setattr("dali_lifecycle.video.planning.windows.WINDOW_CLIPS", 12)
+    monkeypatch.setattr("dali_lifecycle.video.batching.stream.PLAN_AHEAD_CLIPS", 4)
     found = samples(videos[:10], frames=4, clip_step=2, shuffle=shuffle)
     assert sorted(clips.stamps(sample["video"]) for sample in found) == [
         [(video, start + n) for n in range(4)] for video in range(10) for start in range(0, 9, 2)
@@ -111,7 +111,7 @@ def test_an_epoch_may_be_longer_than_a_window_of_the_plan(videos, monkeypatch, s
 
 @pytest.mark.cpu
 def test_reading_in_order_decodes_each_frame_once(long_video, monkeypatch):
-    from dali_lifecycle.video.frames import FrameReader
+    from dali_lifecycle.video.decoding.frames import FrameReader
 
     decoded, number_of = [], FrameReader._number_of
     monkeypatch.setattr(

@@ -1,0 +1,1 @@
+"""Plain data and pure functions: the cursor, saved state, seeds, shards, the Source protocol."""

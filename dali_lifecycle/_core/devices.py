@@ -1,0 +1,48 @@
+"""Which device and rank this process has."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from ..errors import ConfigurationError, DeviceError
+
+
+def parse_device(device: Any) -> torch.device | None:
+    """Check a user's `device` without starting CUDA."""
+    if device is None:
+        return None
+    try:
+        parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigurationError(
+            f'device={device!r} is not a device. Pass "cpu", "cuda", "cuda:1" or None.'
+        ) from error
+    if parsed.type not in ("cpu", "cuda"):
+        raise ConfigurationError(f'DALI does not run on {parsed}. Pass "cpu" or "cuda".')
+    if parsed.type == "cuda" and (parsed.index or 0) >= (count := torch.cuda.device_count()):
+        raise DeviceError(
+            f"device={device!r} asks for a GPU, but torch sees {count}. Check the driver and "
+            "CUDA_VISIBLE_DEVICES with `dali-lifecycle doctor`, or pass device=None."
+        )
+    return parsed
+
+
+def resolve_device(device: torch.device | None) -> torch.device:
+    """The CPU, or a CUDA device with its index."""
+    if device is None:
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def on_device(device: torch.device) -> AbstractContextManager[Any]:
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def process_group() -> tuple[int, int] | None:
+    """This process's rank and the number of ranks, once a process group has started."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None

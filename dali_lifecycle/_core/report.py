@@ -1,0 +1,50 @@
+"""What a teardown reports."""
+
+from dataclasses import dataclass
+from html import escape
+
+from .sizes import format_size
+
+
+@dataclass(frozen=True)
+class SessionReport:
+    """One stretch during which a loader was live."""
+
+    name: str
+    batches: int
+    build_seconds: float
+    """Spent building pipelines, at the start and at each new epoch."""
+    wait_seconds: float
+    """Spent by the consumer waiting for batches."""
+    teardown_seconds: float
+    peak_bytes: int | None
+    """The highest sampled rise of the process's GPU memory; None without a GPU or NVML."""
+    freed_bytes: int | None
+    """The fall of the process's GPU memory during the teardown; None without a GPU or NVML."""
+
+    def __str__(self) -> str:
+        memory = "no GPU memory to report"
+        if self.peak_bytes is not None:
+            memory = f"peak {format_size(self.peak_bytes)}, freed {format_size(self.freed_bytes)}"
+        return (
+            f"{self.name}: {self.batches} batch{'' if self.batches == 1 else 'es'}, "
+            f"build {self.build_seconds:.2f} s, wait {self.wait_seconds:.2f} s, "
+            f"teardown {self.teardown_seconds:.2f} s, {memory}"
+        )
+
+    def _repr_html_(self) -> str:
+        return Reports([self])._repr_html_()
+
+
+class Reports(list[SessionReport]):
+    """A list of reports that notebooks show as a table."""
+
+    def _repr_html_(self) -> str:
+        titles = ("loader", "batches", "build", "wait", "teardown", "peak", "freed")
+        rows = ["".join(f"<th>{title}</th>" for title in titles)]
+        for report in self:
+            times = (report.build_seconds, report.wait_seconds, report.teardown_seconds)
+            cells = [report.name, str(report.batches), *(f"{time:.2f} s" for time in times)]
+            cells += [format_size(report.peak_bytes), format_size(report.freed_bytes)]
+            rows.append("".join(f"<td>{escape(cell)}</td>" for cell in cells))
+        return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"

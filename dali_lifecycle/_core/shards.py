@@ -1,0 +1,50 @@
+"""How an epoch's samples are shared among ranks."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class EpochSize:
+    """The size of one rank's epoch."""
+
+    data_size: int
+    """Samples in the data set, over all ranks."""
+    batch_size: int
+    samples: int
+    """Samples that this rank delivers, repeats included."""
+
+    @property
+    def batches(self) -> int:
+        return -(-self.samples // self.batch_size)
+
+    def size_of_batch(self, position: int) -> int:
+        return min(self.batch_size, self.samples - position * self.batch_size)
+
+
+def even_share(size: int, rank: int, ranks: int) -> range:
+    """A rank's part of `size` samples, cut where DALI's readers cut their shards."""
+    return range(size * rank // ranks, size * (rank + 1) // ranks)
+
+
+def epoch_size_of(
+    size: int, batch_size: int, rank: int, ranks: int, *, drop_last: bool, pad: bool
+) -> EpochSize:
+    """A rank's epoch. With `pad`, all ranks take equally many steps, with the fewest repeats."""
+    samples = len(even_share(size, rank, ranks))
+    if drop_last:
+        samples = (size // ranks if pad else samples) // batch_size * batch_size
+    elif pad and size:
+        steps = -(-size // (batch_size * ranks))
+        samples = max(samples, (steps - 1) * batch_size + 1)
+    return EpochSize(size, batch_size, samples)
+
+
+def places_in_batch(size: int, batch_size: int, rank: int, ranks: int, position: int) -> range:
+    """The places in the epoch's order that make a rank's batch; empty where it needs padding.
+
+    Each step takes the next stretch of the order, so what all ranks have delivered is always a
+    prefix of it. That is what lets a run resume on another number of ranks.
+    """
+    first = position * batch_size * ranks
+    share = even_share(min(batch_size * ranks, size - first), rank, ranks)
+    return range(first + share.start, first + share.stop)

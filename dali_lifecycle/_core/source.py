@@ -1,0 +1,59 @@
+"""What a loader asks of a source. Factories and `VideoSource` both meet it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from .cursor import Bookmark, Cursor
+from .estimate import Estimate
+from .shards import EpochSize
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Everything outside a source on which its batches depend."""
+
+    name: str
+    device: torch.device
+    rank: int
+    ranks: int
+    seed: int
+    drop_last: bool
+    pad_shards: bool
+    budget: int | None
+
+
+class Stream(Protocol):
+    """Built pipelines that deliver batches from one position on."""
+
+    size: EpochSize
+    spans_epochs: bool
+    """After an epoch's last batch comes the next epoch's first."""
+
+    def start(self) -> None:
+        """Begin to prefetch. Called once, before any `read`."""
+
+    def read(self) -> tuple[Any, Bookmark | None]:
+        """The next batch, and the bookmark of the position after it."""
+
+    def close(self) -> None:
+        """Free everything, whatever still refers to the stream. Repeatable."""
+
+
+class Source(Protocol):
+    """A recipe for streams. It holds nothing that needs freeing."""
+
+    kind: str
+
+    def size(self, placement: Placement) -> EpochSize | None:
+        """The size of an epoch, or None if only a build can tell."""
+
+    def estimate(self, placement: Placement) -> Estimate | None:
+        """The GPU memory that a stream takes, or None if only a build can tell."""
+
+    def open(self, placement: Placement, cursor: Cursor) -> Stream:
+        """Build a stream whose first batch is the one at `cursor`."""
+
+    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
+        """Translate a cursor saved on another number of ranks; None if that cannot be done."""

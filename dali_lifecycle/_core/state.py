@@ -1,0 +1,89 @@
+"""The format of `state_dict`."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from ..errors import StateError
+from .cursor import Cursor
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class LoaderState:
+    """A cursor, and what must be equal for it to mean the same elsewhere.
+
+    The sizes and `ranks` are None if the loader had not needed them yet.
+    """
+
+    kind: str
+    seed: int
+    data_size: int | None
+    batch_size: int | None
+    batches: int | None
+    ranks: int | None
+    epoch: int
+    position: int
+    ended: bool
+    bookmark: dict | None  # type: ignore[type-arg]  # `parse` gives these types to isinstance
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **asdict(self)}
+
+    @classmethod
+    def parse(cls, name: str, state: Any) -> "LoaderState":
+        check_version(f'loader "{name}"', state)
+        for field in fields(cls):
+            value = state.get(field.name, ...)
+            negative = isinstance(value, int) and value < 0 and field.name != "seed"
+            if negative or not isinstance(value, field.type):  # type: ignore[arg-type]
+                found = "is missing" if value is ... else f"is {value!r}"
+                raise StateError(
+                    f'The state for loader "{name}" is not valid: "{field.name}" {found}. '
+                    "Pass what a loader's state_dict() returned; a manager's goes to the manager."
+                )
+        parsed = cls(**{field.name: deepcopy(state[field.name]) for field in fields(cls)})
+        if parsed.position > (parsed.batches or 0):
+            raise StateError(
+                f'The state for loader "{name}" is not valid: position {parsed.position} lies '
+                "past the end of its epoch. Pass what state_dict() returned, unchanged."
+            )
+        return parsed
+
+    def require(self, name: str, **actual: Any) -> None:
+        """Refuse the state if one of its fields differs from the loader's value."""
+        for key, value in actual.items():
+            saved = getattr(self, key)
+            if saved is not None and saved != value:
+                label = _LABELS.get(key, key)
+                raise StateError(
+                    f'Loader "{name}" cannot load this state: its {label} is {value}, but the '
+                    f"state was saved with {saved}. Restore that setting, or start at an epoch's "
+                    f"top with set_epoch({self.epoch})."
+                )
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.epoch, self.position, self.bookmark, self.ended, loaded=True)
+
+
+_LABELS = {
+    "kind": "kind of source",
+    "data_size": "data size",
+    "batch_size": "batch size (batch_size)",
+    "ranks": "number of ranks",
+}
+
+
+def check_version(owner: str, state: Any) -> None:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError(
+            f"The state for {owner} has no format version. Pass what state_dict() returned."
+        )
+    if state["version"] != VERSION:
+        raise StateError(
+            f"The state for {owner} has format version {state['version']!r}, but this release "
+            f"reads version {VERSION}. Upgrade dali-lifecycle."
+        )

@@ -1,0 +1,1 @@
+"""The thin layer over DALI itself: its private attributes, its errors and its tensors."""

@@ -1,0 +1,1 @@
+"""Which loaders are live, one stretch of being live, and who may call."""

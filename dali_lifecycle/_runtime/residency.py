@@ -1,0 +1,203 @@
+"""Which loaders are live. A manager and its loaders share one `Residency`."""
+
+import atexit
+import multiprocessing.util
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+
+from .._core.interrupts import uninterrupted
+from .._core.report import Reports
+from ..errors import UsageError
+from .gate import Gate
+from .session import Session
+
+REPORTS_KEPT = 1000
+EXIT_WAIT_SECONDS = 10
+
+
+class LiveLoader(Protocol):
+    """What `Residency` needs of a `Loader`."""
+
+    def build(self) -> None: ...
+
+    def record_footprint(self, measured: int) -> None: ...
+
+
+@dataclass
+class _Entry:
+    loader: "weakref.ref[LiveLoader]"
+    """Weak, so that dropping a manager and its loaders frees memory without the collector."""
+    session: Session
+    footprint: int | None
+
+
+def must_leave(live: Mapping[str, int | None], needed: int | None, budget: int | None) -> list[str]:
+    """The loaders that make way for `needed` bytes. `live` starts with the least recently used."""
+    if budget is None or needed is None:
+        return list(live)
+    leaving = [name for name, size in live.items() if size is None]
+    staying = {name: size for name, size in live.items() if size is not None}
+    while staying and sum(staying.values()) + needed > budget:
+        leaving.append(next(iter(staying)))
+        del staying[leaving[-1]]
+    return leaving
+
+
+class Residency:
+    """The manager's settings, its live sessions, and the hooks that hear of them."""
+
+    def __init__(
+        self,
+        device: torch.device | None,
+        seed: int,
+        budget: int | None,
+        callbacks: Iterable[Any],
+        empty_torch_cache: bool,
+    ) -> None:
+        self.device = device
+        self.seed = seed
+        self.budget = budget
+        self.callbacks = list(callbacks)
+        """`Callback` instances. Their hooks are called by name, since they take a `Loader`."""
+        self.empty_torch_cache = empty_torch_cache
+        self.gate = Gate()
+        self.reports = Reports()
+        self._entries: dict[str, _Entry] = {}
+        self._running_hooks: set[tuple[str, int]] = set()
+
+    @property
+    def live(self) -> list[str]:
+        return list(self._entries)
+
+    def session(self, name: str) -> Session | None:
+        """A loader's session, if it is live. Asking counts as a use."""
+        if name not in self._entries:
+            return None
+        self._entries[name] = self._entries.pop(name)
+        return self._entries[name].session
+
+    def make_room(self, footprint: int | None) -> None:
+        # The second round is for loaders that a hook of the first brought back.
+        for hooks in (True, False):
+            live = {name: entry.footprint for name, entry in self._entries.items()}
+            for name in must_leave(live, footprint, self.budget):
+                self.teardown(name, hooks=hooks)
+
+    def admit(self, name: str, loader: LiveLoader, session: Session, footprint: int | None) -> None:
+        self._entries[name] = _Entry(weakref.ref(loader), session, footprint)
+        _watch_for_exit(self)
+
+    def teardown(self, name: str, *, hooks: bool = True, report: bool = True) -> None:
+        if name not in self._entries:
+            return
+        with uninterrupted():
+            entry = self._entries.pop(name)
+            result = entry.session.end()
+            if report:
+                self.reports.append(result)
+                del self.reports[:-REPORTS_KEPT]
+        if (loader := entry.loader()) is not None and report:
+            loader.record_footprint(entry.session.meter.freed_outside_torch)
+            if hooks:
+                self.notify("on_teardown", loader, result)
+
+    def clear(self, names: Iterable[str] | None = None) -> None:
+        """Leave these loaders, or all, torn down, even if a hook raises or builds them again."""
+        with ExitStack() as steps:
+            steps.callback(self._clear_without_hooks, names)
+            for name in reversed(self.live if names is None else list(names)):
+                steps.callback(self.teardown, name)
+
+    def _clear_without_hooks(self, names: Iterable[str] | None = None) -> None:
+        for name in self.live if names is None else names:
+            self.teardown(name, hooks=False)
+
+    @contextmanager
+    def visit(self, name: str, *, report: bool) -> Iterator[None]:
+        """Afterwards, the loaders that were live are live, and no others."""
+        before = {other: entry.loader() for other, entry in self._entries.items()}
+        try:
+            yield
+        finally:
+            if name not in before:
+                self.teardown(name, report=report)
+        for other, loader in before.items():
+            if other not in self._entries and loader is not None:
+                loader.build()
+
+    def notify(self, hook: str, loader: LiveLoader, *arguments: Any) -> None:
+        """Call a hook, unless it is that very hook which caused the event."""
+        key = hook, id(loader)
+        if key in self._running_hooks:
+            return
+        self._running_hooks.add(key)
+        try:
+            for callback in list(self.callbacks):
+                getattr(callback, hook)(loader, *arguments)
+        finally:
+            self._running_hooks.discard(key)
+
+    def close(self) -> None:
+        if self.gate.closed or self.gate.forked:
+            return
+        with self.gate:
+            try:
+                self.clear()
+            finally:
+                self.gate.closed = True
+
+    def close_unattended(self) -> None:
+        """Close on collection or at exit, where hooks would find their objects half gone."""
+        if not self.gate.forked and self.gate.lock.acquire(timeout=EXIT_WAIT_SECONDS):
+            try:
+                self._clear_without_hooks()
+                self.gate.closed = True
+            finally:
+                self.gate.lock.release()
+
+    def __del__(self) -> None:
+        if not self._entries:
+            return
+        if threading.current_thread() is threading.main_thread():
+            self.close_unattended()
+        else:
+            # The collector may be running on one of the very threads that a teardown waits for.
+            threading.Thread(target=self.close_unattended, daemon=False).start()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._entries:
+            raise UsageError(
+                f"A PipelineManager cannot be pickled while {self.live} is live. "
+                "Call manager.teardown() first; positions are kept."
+            )
+        return {**self.__dict__, "_entries": {}, "_running_hooks": set()}
+
+
+_watched: "weakref.WeakSet[Residency]" = weakref.WeakSet()
+
+
+def _watch_for_exit(residency: Residency) -> None:
+    if residency in _watched:
+        return
+    _watched.add(residency)
+    # Exit handlers run last first, and ours must come before DALI's.
+    atexit.unregister(_close_all)
+    atexit.register(_close_all)
+    # multiprocessing waits for DALI's workers at exit, and in its own children skips atexit.
+    multiprocessing.util.Finalize(residency, _close_if_alive, (weakref.ref(residency),), None, 100)
+
+
+def _close_all() -> None:
+    for residency in list(_watched):
+        residency.close_unattended()
+
+
+def _close_if_alive(reference: "weakref.ref[Residency]") -> None:
+    if (residency := reference()) is not None:
+        residency.close_unattended()

@@ -1,0 +1,93 @@
+"""One stretch during which a loader is live: its stream, and the figures for its report."""
+
+import time
+from typing import Any
+
+import torch
+
+from .._core.cursor import Bookmark, Cursor
+from .._core.devices import on_device
+from .._core.report import SessionReport
+from .._core.shards import EpochSize
+from .._core.source import Placement, Source, Stream
+from ..memory.meter import Meter
+from ..memory.pools import release_dali
+
+
+class Session:
+    """Keeps a stream at whatever position is asked for, rebuilding it when that jumps."""
+
+    def __init__(self, source: Source, placement: Placement, empty_torch_cache: bool) -> None:
+        self._source = source
+        self._placement = placement
+        self._empty_torch_cache = empty_torch_cache
+        self._stream: Stream | None = None
+        self._at: tuple[int, int] | None = None
+        self._build_seconds = self._wait_seconds = 0.0
+        self.began = time.perf_counter()
+        self.batches = 0
+        self.peeked: tuple[Cursor, Any, Bookmark | None] | None = None
+        """A batch that was read for a peek and is still to be delivered."""
+        if placement.device.type == "cuda":
+            # The context stays for good, so it must not count as this session's memory.
+            torch.cuda.synchronize(placement.device)
+            if empty_torch_cache:
+                torch.cuda.empty_cache()
+        self.meter = Meter(placement.device)
+
+    def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
+        if self._stream is None or self._at != (cursor.epoch, cursor.position):
+            started = time.perf_counter()
+            self._close_stream()
+            with on_device(self._placement.device):
+                self._stream = self._source.open(self._placement, cursor)
+                if prefetch:
+                    self._stream.start()
+                    self._at = cursor.epoch, cursor.position
+            self._build_seconds += time.perf_counter() - started
+        return self._stream.size
+
+    def read(self, cursor: Cursor) -> tuple[Any, Bookmark | None]:
+        size = self.seek(cursor)
+        assert self._stream is not None
+        started = time.perf_counter()
+        self._at = None  # If the read is cut short, nobody knows where the stream stands.
+        result = self._stream.read()
+        self._at = cursor.epoch, cursor.position + 1
+        if self._stream.spans_epochs and cursor.position + 1 == size.batches:
+            self._at = cursor.epoch + 1, 0
+        self._wait_seconds += time.perf_counter() - started
+        self.meter.sample_if_due()
+        return result
+
+    def end(self) -> SessionReport:
+        """Give everything back."""
+        started = time.perf_counter()
+        device = self._placement.device
+        self.meter.begin_teardown()
+        try:
+            self._close_stream()
+        finally:
+            if device.type == "cuda":
+                # Frees are ordered on streams: a pool cannot return what they have yet to reach.
+                torch.cuda.synchronize(device)
+                # Only now are DALI's blocks wholly free, and it returns no others.
+                release_dali()
+                if self._empty_torch_cache:
+                    torch.cuda.empty_cache()
+        self.meter.end_teardown()
+        return SessionReport(
+            self._placement.name,
+            self.batches,
+            self._build_seconds,
+            self._wait_seconds,
+            time.perf_counter() - started,
+            self.meter.peak,
+            self.meter.freed,
+        )
+
+    def _close_stream(self) -> None:
+        self._at = self.peeked = None
+        if self._stream is not None:
+            self._stream.close()
+            self._stream = None

@@ -1,0 +1,133 @@
+"""Memory over time, with the manager's sessions marked."""
+
+import io
+import os
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._core.devices import resolve_device
+from .._core.sizes import MIB
+from ..callbacks import Callback
+from ..errors import ConfigurationError, UsageError
+from ..memory import nvml
+from .figures import new_figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from .._core.report import SessionReport
+    from ..loader import Loader
+    from ..manager import PipelineManager
+
+
+class Span(NamedTuple):
+    """A session, in seconds since the timeline began."""
+
+    name: str
+    start: float
+    end: float
+
+
+class MemoryTimeline(Callback):
+    """Samples GPU memory on a thread while its `with` block runs. Without a GPU: host memory.
+
+    Attributes:
+        samples: Pairs of seconds and bytes.
+        spans: The sessions of `manager`, if one was given.
+    """
+
+    def __init__(self, manager: "PipelineManager | None" = None, interval: float = 0.02) -> None:
+        if not isinstance(interval, int | float) or not interval > 0:
+            raise ConfigurationError(f"interval must be seconds above 0, not {interval!r}.")
+        self.samples: list[tuple[float, int]] = []
+        self.spans: list[Span] = []
+        self._manager = manager
+        self._interval = interval
+        self._card: str | None = None
+        self._began = 0.0
+        self._open: dict[str, float] = {}
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="memory timeline", daemon=True)
+
+    def __enter__(self) -> "MemoryTimeline":
+        if self._began:
+            raise UsageError("A MemoryTimeline records once. Make a new one.")
+        device = resolve_device(self._manager.device if self._manager else None)
+        card = nvml.card_id(device) if device.type == "cuda" else None
+        self._card = card if card and nvml.used_bytes(card) is not None else None
+        self._began = time.perf_counter()
+        if self._manager is not None:
+            self._manager.callbacks.append(self)
+            self._open = dict.fromkeys(self._manager.live, 0.0)
+        self._sample()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._sample()
+        self.spans += [Span(name, start, self._now()) for name, start in self._open.items()]
+        if self._manager is not None:
+            self._manager.callbacks.remove(self)
+
+    def on_build(self, loader: "Loader") -> None:
+        since = loader.live_since
+        self._open[loader.name] = self._now() if since is None else max(0, since - self._began)
+
+    def on_teardown(self, loader: "Loader", report: "SessionReport") -> None:
+        if loader.name in self._open:
+            self.spans.append(Span(loader.name, self._open.pop(loader.name), self._now()))
+
+    @property
+    def peak(self) -> int:
+        """The highest sample, in bytes."""
+        return max((size for _, size in self.samples), default=0)
+
+    def plot(self, file: str | Path | None = None, *, axes: "Axes | None" = None) -> "Figure":
+        """Draw the timeline, on a new figure or on `axes`, and save it if `file` is given."""
+        if axes is None:
+            axes = new_figure(9, 3.2).subplots()
+        samples = list(self.samples)
+        axes.plot([at for at, _ in samples], [size / MIB for _, size in samples], color="black")
+        names = list(dict.fromkeys(span.name for span in self.spans))
+        shades = {
+            name: axes.axvspan(start, end, color=f"C{names.index(name)}", alpha=0.25, linewidth=0)
+            for name, start, end in self.spans
+        }
+        if shades:
+            legend = axes.legend(shades.values(), shades, loc="upper left", bbox_to_anchor=(1, 1))
+            for text in legend.get_texts():
+                text.set_parse_math(False)
+        axes.set_xlabel("seconds")
+        axes.set_ylabel("GPU memory (MiB)" if self._card else "host memory (MiB); no GPU figures")
+        axes.set_ylim(bottom=0)
+        figure = axes.get_figure(root=True)
+        assert figure is not None
+        if file is not None:
+            figure.savefig(file)
+        return figure
+
+    def _repr_png_(self) -> bytes:
+        picture = io.BytesIO()
+        self.plot().savefig(picture, format="png")
+        return picture.getvalue()
+
+    def _now(self) -> float:
+        return time.perf_counter() - self._began
+
+    def _run(self) -> None:
+        while not self._stop.wait(self._interval):
+            self._sample()
+
+    def _sample(self) -> None:
+        size = nvml.used_bytes(self._card) if self._card else _resident_bytes()
+        if size is not None:
+            self.samples.append((self._now(), size))
+
+
+def _resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,1 @@
+"""From packets to frames, on NVDEC or the CPU."""

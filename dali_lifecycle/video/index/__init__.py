@@ -1,0 +1,1 @@
+"""From rows to facts about each video."""

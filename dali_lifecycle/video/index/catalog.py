@@ -1,0 +1,88 @@
+"""A collection's readable videos, with their labels and segments."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import VideoError
+from ..manifest.row import Row
+from .build import build_index
+from .info import Stamp, VideoInfo
+
+CAUSES_SHOWN = 5
+
+
+class Video(NamedTuple):
+    row: int
+    path: str
+    label: int
+    info: VideoInfo
+    stamp: Stamp
+    first: int
+    end: int
+    """Clips come from the frames `first` to `end`, the latter excluded."""
+
+
+class Skipped(NamedTuple):
+    """A video that was left out."""
+
+    path: str
+    cause: str
+    row: int
+    """Its place in `VideoSource.files`."""
+
+
+def open_videos(
+    rows: Sequence[Row], labels: Sequence[int], segments: str | None
+) -> tuple[list[Video], list[Skipped]]:
+    index = build_index(row.path for row in rows)
+    videos, skipped = [], []
+    for number, (row, label) in enumerate(zip(rows, labels, strict=True)):
+        if row.path in index.causes:
+            skipped.append(Skipped(row.path, index.causes[row.path], number))
+            continue
+        info = index.infos[row.path]
+        first, end = _frame_range(info, row.segment, segments)
+        if first < end:
+            videos.append(Video(number, row.path, label, info, index.stamps[row.path], first, end))
+        else:
+            cause = f"has {info.frames} frames, none of them in the segment {row.segment}"
+            skipped.append(Skipped(row.path, cause, number))
+    return videos, skipped
+
+
+def _frame_range(
+    info: VideoInfo, segment: tuple[float, float] | None, unit: str | None
+) -> tuple[int, int]:
+    """As in DALI's lists, a negative bound counts from the end, and an end of 0 is the end."""
+    if segment is None:
+        return 0, info.frames
+    start, end = segment[0], segment[1] or math.inf
+    if unit == "frames":
+        bounds = [bound + info.frames if bound < 0 else bound for bound in (start, end)]
+        return int(max(0, bounds[0])), int(min(info.frames, bounds[1]))
+    times = info.times()
+    duration = times[-1] + 1 / info.rate
+    # Containers and lists both round times to the millisecond.
+    bounds = [(bound + duration if bound < 0 else bound) - 0.00075 for bound in (start, end)]
+    first, last = np.searchsorted(times, bounds)
+    return int(first), int(last)
+
+
+def describe_skipped(rows: Sequence[Row], entry: Skipped) -> str:
+    where = rows[entry.row].where
+    return f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.'
+
+
+def refusal(rows: Sequence[Row], skipped: Sequence[Skipped]) -> VideoError:
+    lines = [f"{len(skipped)} of {len(rows)} videos cannot be read:"]
+    lines += [f"  {describe_skipped(rows, entry)}" for entry in skipped[:CAUSES_SHOWN]]
+    if len(skipped) > CAUSES_SHOWN:
+        lines.append(f"  and {len(skipped) - CAUSES_SHOWN} more; `dali-lifecycle check` lists all.")
+    if len(skipped) == len(rows):
+        lines.append("Check the paths; relative ones start at root=, or else at the list.")
+    else:
+        lines.append("Mend or remove them, or pass skip_bad=True.")
+    return VideoError("\n".join(lines))

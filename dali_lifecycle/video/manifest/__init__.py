@@ -1,0 +1,1 @@
+"""From lists, tables and folders to rows."""

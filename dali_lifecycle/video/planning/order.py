@@ -1,0 +1,30 @@
+"""A shuffle in which any place can be looked up without computing the others."""
+
+from ..._core.seeds import derive
+
+_MASK = 2**64 - 1
+_ROUNDS = 6
+
+
+class Permutation:
+    """A Feistel network over the next power of four, walked until it lands inside `size`.
+
+    Saved states depend on the result, so it never changes.
+    """
+
+    def __init__(self, size: int, seed: int) -> None:
+        self._size = size
+        self._half = max(3, ((size - 1).bit_length() + 1) // 2)
+        self._keys = [derive("order", seed, number) for number in range(_ROUNDS)]
+
+    def __getitem__(self, place: int) -> int:
+        half = self._half
+        while True:
+            left, right = place >> half, place & ((1 << half) - 1)
+            for key in self._keys:
+                mixed = (right + key) * 0x9E3779B97F4A7C15 & _MASK
+                mixed = (mixed ^ mixed >> 32) * 0xBF58476D1CE4E5B9 & _MASK
+                left, right = right, left ^ mixed >> (64 - half)
+            place = left << half | right
+            if place < self._size:
+                return place

@@ -1,0 +1,1 @@
+"""From facts to clips: which frames, and which part of them."""
