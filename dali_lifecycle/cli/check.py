@@ -10,6 +10,7 @@ from ..video.decoding.inspection import cpu_only_reason, find_damage
 from ..video.index.build import usable_cores
 from ..video.index.catalog import Skipped, Video, describe_skipped, open_videos
 from ..video.manifest.labels import NO_LABEL, assign_labels
+from ..video.manifest.messages import printable
 from ..video.manifest.rows import read_rows
 
 VALUES_SHOWN = 6
@@ -31,7 +32,7 @@ def run(collection: str, decode: bool, root: str | None, segments: str | None) -
         minutes = sum(n / info.rate for n, info in zip(lengths, infos, strict=True)) / 60
         each = f"{min(lengths)} to {max(lengths)} each"
         print(f"  frames     {sum(lengths)} ({minutes:.1f} min), {each}")
-        _tally("classes", (classes[video.label] for video in videos if video.label != NO_LABEL))
+        _tally("classes", (classes[labels[v.row]] for v in videos if v.label != NO_LABEL))
         _tally("codecs", (info.codec for info in infos))
         _tally("sizes", ("{1}x{0}".format(*info.upright_size) for info in infos))
         _tally("rates", ("variable" if i.variable_rate else f"{i.rate:.4g} fps" for i in infos))
@@ -40,7 +41,7 @@ def run(collection: str, decode: bool, root: str | None, segments: str | None) -
     if skipped:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
-        print(f"  {_printable(describe_skipped(rows, entry))}")
+        print(f"  {printable(describe_skipped(rows, entry))}")
     return not skipped
 
 
@@ -50,12 +51,7 @@ def _tally(title: str, values: Iterable[str]) -> None:
     if len(counts) > VALUES_SHOWN:
         shown.append(f"and {len(counts) - VALUES_SHOWN} more")
     if shown:
-        print(f"  {title:<11}{_printable(', '.join(shown))}")
-
-
-def _printable(text: str) -> str:
-    """A file's name must not steer the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+        print(f"  {title:<11}{printable(', '.join(shown))}")
 
 
 def _damaged(videos: Sequence[Video]) -> list[Skipped]:

@@ -73,7 +73,7 @@ def _check_plot_file(file: Path) -> None:
 
 def _add_loaders(manager: PipelineManager, videos: Sequence[Video]) -> int:
     """Split the videos, or with few of them each video's time. Returns the number of classes."""
-    labels = {video.label for video in videos}
+    labels = {video.label for video in videos if isinstance(video.label, int)}
     labelled = len(labels) > 1 and min(labels) >= 0
     rows = [(video.path, video.label, video.first, video.end) for video in videos]
     if len(rows) >= 8:

@@ -9,20 +9,10 @@ import numpy as np
 from ...errors import VideoError
 from ..manifest.row import Row
 from .build import build_index
-from .info import Stamp, VideoInfo
+from .info import VideoInfo
+from .video import Video as Video
 
 CAUSES_SHOWN = 5
-
-
-class Video(NamedTuple):
-    row: int
-    path: str
-    label: int
-    info: VideoInfo
-    stamp: Stamp
-    first: int
-    end: int
-    """Clips come from the frames `first` to `end`, the latter excluded."""
 
 
 class Skipped(NamedTuple):

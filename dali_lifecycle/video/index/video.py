@@ -1,0 +1,87 @@
+"""One readable video of a collection."""
+
+import copy
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .info import Stamp, VideoInfo
+
+
+class Schema(NamedTuple):
+    """What the videos of one collection have in common."""
+
+    classes: list[str]
+    multi_label: bool
+    column_types: dict[str, type]
+
+
+_PLAIN = Schema([], False, {})
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Video:
+    """One row of a `VideoSet`: a video, or a segment of one. It holds no pixels.
+
+    Attributes:
+        row: Its place in the set's `files`. A batch's `index` is this number.
+        path: The file's absolute path.
+        label: Its class number, or -1 if it has none. With `multi_label`, a tuple of numbers.
+    """
+
+    row: int
+    path: str
+    label: int | tuple[int, ...]
+    # The rest is for the package's own use.
+    info: VideoInfo = field(compare=False)
+    stamp: Stamp
+    first: int
+    end: int
+    """Clips come from the frames `first` to `end`, the latter excluded."""
+    cells: tuple[Any, ...] = field(default=(), hash=False)
+    """The carried values, in the order of the schema's `column_types`."""
+    schema: Schema = field(default=_PLAIN, compare=False)
+
+    @property
+    def frames(self) -> int:
+        """The number of frames in the whole file."""
+        return self.info.frames
+
+    @property
+    def fps(self) -> float:
+        """Frames a second; their average, if the rate varies."""
+        return self.info.rate
+
+    @property
+    def seconds(self) -> float:
+        """How long the whole file plays."""
+        if self.info.variable_rate:
+            return float(self.info.times()[-1]) + 1 / self.info.rate
+        return self.info.frames / self.info.rate
+
+    @property
+    def height(self) -> int:
+        """The height of the upright picture, in pixels."""
+        return self.info.upright_size[0]
+
+    @property
+    def width(self) -> int:
+        """The width of the upright picture, in pixels."""
+        return self.info.upright_size[1]
+
+    @property
+    def segment(self) -> range:
+        """The frames from the row's start to its end, or all frames if it gives none."""
+        return range(self.first, self.end)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The row's value for each carried key of `columns=`. Changing them changes nothing."""
+        return {
+            key: copy.deepcopy(cell) if isinstance(cell, list | dict) else cell
+            for key, cell in zip(self.schema.column_types, self.cells, strict=True)
+        }
+
+    def __repr__(self) -> str:
+        whole = len(self.segment) == self.frames
+        frames = f"{self.frames} frames" if whole else f"frames {self.first} to {self.end}"
+        return f"<Video {self.row}: {self.path!r}, {self.width}x{self.height}, {frames}>"
