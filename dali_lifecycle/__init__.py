@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .pipelines.factory import BuildContext
     from .plots.figures import contact_sheet
     from .plots.timeline import MemoryTimeline
+    from .video.index.video import Video
+    from .video.index.videoset import VideoSet
     from .video.source import VideoSource
 
 __version__ = "0.1.0"
@@ -60,7 +62,9 @@ __all__ = [
     "StateError",
     "UnknownLoaderError",
     "UsageError",
+    "Video",
     "VideoError",
+    "VideoSet",
     "VideoSource",
     "contact_sheet",
     "find_holders",
@@ -84,6 +88,8 @@ _MODULES = {
     "BuildContext": "pipelines.factory",
     "SessionReport": "_core.report",
     "MemoryTimeline": "plots.timeline",
+    "Video": "video.index.video",
+    "VideoSet": "video.index.videoset",
     "VideoSource": "video.source",
 }
 

@@ -14,8 +14,8 @@ def test_exported_names():
         BudgetError BuildContext Callback ConfigurationError DeviceError Estimate Holder
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
-        UnknownLoaderError UsageError VideoError VideoSource contact_sheet find_holders
-        memory_usage release_memory
+        UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
+        find_holders memory_usage release_memory
     """.split()
     assert dl.__all__ == names
     for name in names:
@@ -32,6 +32,7 @@ def test_exported_names():
         (dl.BuildContext, "device_id seed shard_id num_shards"),
         (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
             freed_bytes"""),
+        (dl.VideoSet, "videos root classes labels segments columns multi_label encoding skip_bad"),
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders"""),
