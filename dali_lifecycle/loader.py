@@ -9,9 +9,10 @@ from typing import Any
 
 from ._core.arguments import whole_number
 from ._core.cursor import Bookmark, Cursor
-from ._core.devices import process_group, resolve_device
+from ._core.devices import resolve_device
 from ._core.estimate import Estimate, from_trial
 from ._core.interrupts import unpin
+from ._core.ranks import DataGroup
 from ._core.seeds import derive
 from ._core.shards import EpochSize
 from ._core.sizes import format_size
@@ -84,6 +85,20 @@ class Loader:
     def placement(self) -> Placement:
         """Internal: the device, rank and settings that the trainer glue must agree with."""
         return self._placement
+
+    @property
+    def data_group(self) -> Any:
+        """The manager's `data_group`. Setting it here sets it for all of the manager's loaders."""
+        return self._residency.data_group.given
+
+    @data_group.setter
+    def data_group(self, group: Any) -> None:
+        self._residency.data_group = DataGroup(group)
+
+    @property
+    def data_rank(self) -> tuple[int, int]:
+        """Internal: this process's rank in the data group, and the size of that group."""
+        return self._residency.data_group.place() or (self._placement.rank, self._placement.ranks)
 
     @property
     def live_since(self) -> float | None:
@@ -212,7 +227,7 @@ class Loader:
     def _place(self) -> None:
         """Read device and rank at the first use, and again if a process group starts later."""
         old = self._placement
-        rank, ranks = process_group() or (old.rank, old.ranks)
+        rank, ranks = self._residency.data_group.place() or (old.rank, old.ranks)
         regrouped = (rank, ranks) != (old.rank, old.ranks)
         if self._placed and not regrouped:
             return
@@ -297,16 +312,19 @@ class Loader:
         if self._estimate is None and self._placement.budget is not None:
             self._run_trial()
         footprint = self._estimate.ceiling if self._estimate else None
-        self._residency.make_room(footprint)
-        with self._cleaning_up():
-            # Another loader's on_teardown hook may have built this one.
-            session = self._residency.session(self.name) or self._admit(footprint)
-            known = self._size.batches if self._size else 0
-            self._size = session.seek(self._cursor.upcoming(known) if known else self._cursor)
+        with self._residency.switching():
+            hand_over = getattr(self._source, "takes_spares", False)
+            self._residency.make_room(footprint, hand_over=hand_over)
+            with self._cleaning_up():
+                # Another loader's on_teardown hook may have built this one.
+                session = self._residency.session(self.name) or self._admit(footprint)
+                known = self._size.batches if self._size else 0
+                self._size = session.seek(self._cursor.upcoming(known) if known else self._cursor)
         return session
 
     def _admit(self, footprint: int | None) -> Session:
-        session = Session(self._source, self._placement, self._residency.empty_torch_cache)
+        shared = self._residency
+        session = Session(self._source, self._placement, shared.spares, shared.empty_torch_cache)
         self._residency.admit(self.name, self, session, footprint)
         return session
 

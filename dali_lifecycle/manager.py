@@ -8,9 +8,10 @@ import torch
 
 from ._core.arguments import whole_number
 from ._core.devices import parse_device
+from ._core.ranks import DataGroup
 from ._core.report import Reports
 from ._core.sizes import parse_size
-from ._core.source import Placement, Source
+from ._core.source import Placement, Source, SourceRecipe
 from ._core.state import VERSION, check_version
 from ._runtime.batches import Transform
 from ._runtime.residency import Residency
@@ -33,6 +34,9 @@ class PipelineManager:
             Without it, one loader is live at a time.
         callbacks: `Callback` instances.
         empty_torch_cache: Empty torch's cache too at each teardown and switch.
+        data_group: The ranks that read different data: a process group, or a function that
+            returns one once it exists. None is all ranks. Ranks at the same place in their
+            groups get the same batches, as tensor and context parallelism need.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class PipelineManager:
         memory_budget: int | str | None = None,
         callbacks: Iterable[Callback] = (),
         empty_torch_cache: bool = True,
+        data_group: Any = None,
     ) -> None:
         hooks = list(callbacks) if isinstance(callbacks, Iterable) else None
         if hooks is None or not all(isinstance(hook, Callback) for hook in hooks):
@@ -55,13 +60,14 @@ class PipelineManager:
             None if memory_budget is None else parse_size("memory_budget", memory_budget),
             hooks,
             empty_torch_cache,
+            DataGroup(data_group),
         )
         self._loaders: dict[str, Loader] = {}
 
     def add(
         self,
         name: str,
-        source: VideoSource | Callable[..., Any],
+        source: SourceRecipe | VideoSource | Callable[..., Any],
         *,
         outputs: Sequence[str] | None = None,
         drop_last: bool = False,
@@ -94,13 +100,17 @@ class PipelineManager:
                     f'that one with manager["{name}"].'
                 )
             feed: Source
-            if isinstance(source, VideoSource):
+            if isinstance(source, SourceRecipe | VideoSource) and not isinstance(source, type):
                 if outputs is not None or ragged or reader_name or epoch_size is not None:
                     raise ConfigurationError(
                         "outputs, ragged, reader_name and epoch_size describe a factory. A "
-                        "VideoSource needs none of them; rename its keys with transform=."
+                        f"{type(source).__name__} needs none of them; rename its keys with "
+                        "transform=."
                     )
-                feed = VideoEngine(name, source.recipe, residency.budget)
+                if isinstance(source, SourceRecipe):
+                    feed = source.as_source(name, residency.budget)
+                else:
+                    feed = VideoEngine(name, source.recipe, residency.budget)
             else:
                 feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             # Device and rank are filled in at the first use: trainers choose them late.
@@ -136,6 +146,20 @@ class PipelineManager:
     def memory_budget(self) -> int | None:
         """The budget in bytes, or None."""
         return self._residency.budget
+
+    @property
+    def data_group(self) -> Any:
+        """The `data_group` as it was given. It may be set, and applies from the next batch."""
+        return self._residency.data_group.given
+
+    @data_group.setter
+    def data_group(self, group: Any) -> None:
+        self._residency.data_group = DataGroup(group)
+
+    @property
+    def data_rank(self) -> tuple[int, int]:
+        """Internal: this process's rank in the data group, and the size of that group."""
+        return self._residency.data_group.place() or (0, 1)
 
     @property
     def live(self) -> list[str]:

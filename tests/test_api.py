@@ -26,7 +26,7 @@ def test_exported_names():
 @pytest.mark.parametrize(
     ("function", "parameters"),
     [
-        (dl.PipelineManager, "device seed memory_budget callbacks empty_torch_cache"),
+        (dl.PipelineManager, "device seed memory_budget callbacks empty_torch_cache data_group"),
         (dl.PipelineManager.add, """self name source outputs drop_last transform ragged reader_name
             epoch_size pad_shards"""),
         (dl.BuildContext, "device_id seed shard_id num_shards"),

@@ -1,7 +1,7 @@
 """What a loader asks of a source. Factories and `VideoSource` both meet it."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 
@@ -57,3 +57,11 @@ class Source(Protocol):
 
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
         """Translate a cursor saved on another number of ranks; None if that cannot be done."""
+
+
+@runtime_checkable
+class SourceRecipe(Protocol):
+    """What a user passes to `add` in place of a factory, such as a `VideoSource`."""
+
+    def as_source(self, name: str, budget: int | None) -> Source:
+        """The source of the loader `name`, which must fit within `budget` bytes."""

@@ -12,10 +12,12 @@ from typing import Any, Protocol
 import torch
 
 from .._core.interrupts import uninterrupted
+from .._core.ranks import DataGroup
 from .._core.report import Reports
 from ..errors import UsageError
 from .gate import Gate
 from .session import Session
+from .spares import Spares
 
 REPORTS_KEPT = 1000
 EXIT_WAIT_SECONDS = 10
@@ -59,6 +61,7 @@ class Residency:
         budget: int | None,
         callbacks: Iterable[Any],
         empty_torch_cache: bool,
+        data_group: DataGroup,
     ) -> None:
         self.device = device
         self.seed = seed
@@ -66,6 +69,8 @@ class Residency:
         self.callbacks = list(callbacks)
         """`Callback` instances. Their hooks are called by name, since they take a `Loader`."""
         self.empty_torch_cache = empty_torch_cache
+        self.data_group = data_group
+        self.spares = Spares()
         self.gate = Gate()
         self.reports = Reports()
         self._entries: dict[str, _Entry] = {}
@@ -82,23 +87,34 @@ class Residency:
         self._entries[name] = self._entries.pop(name)
         return self._entries[name].session
 
-    def make_room(self, footprint: int | None) -> None:
+    @contextmanager
+    def switching(self) -> Iterator[None]:
+        """A block that tears loaders down to open others. No spare parts outlive it."""
+        try:
+            yield
+        finally:
+            self.spares.close()
+
+    def make_room(self, footprint: int | None, *, hand_over: bool = False) -> None:
+        """Tear down the loaders beside which `footprint` bytes do not fit."""
         # The second round is for loaders that a hook of the first brought back.
         for hooks in (True, False):
             live = {name: entry.footprint for name, entry in self._entries.items()}
             for name in must_leave(live, footprint, self.budget):
-                self.teardown(name, hooks=hooks)
+                self.teardown(name, hooks=hooks, hand_over=hand_over)
 
     def admit(self, name: str, loader: LiveLoader, session: Session, footprint: int | None) -> None:
         self._entries[name] = _Entry(weakref.ref(loader), session, footprint)
         _watch_for_exit(self)
 
-    def teardown(self, name: str, *, hooks: bool = True, report: bool = True) -> None:
+    def teardown(
+        self, name: str, *, hooks: bool = True, report: bool = True, hand_over: bool = False
+    ) -> None:
         if name not in self._entries:
             return
         with uninterrupted():
             entry = self._entries.pop(name)
-            result = entry.session.end()
+            result = entry.session.end(hand_over=hand_over)
             if report:
                 self.reports.append(result)
                 del self.reports[:-REPORTS_KEPT]
@@ -124,12 +140,17 @@ class Residency:
         before = {other: entry.loader() for other, entry in self._entries.items()}
         try:
             yield
-        finally:
+        except BaseException:
             if name not in before:
                 self.teardown(name, report=report)
-        for other, loader in before.items():
-            if other not in self._entries and loader is not None:
-                loader.build()
+            raise
+        with self.switching():
+            if name not in before:
+                returning = any(other not in self._entries for other in before)
+                self.teardown(name, report=report, hand_over=returning)
+            for other, loader in before.items():
+                if other not in self._entries and loader is not None:
+                    loader.build()
 
     def notify(self, hook: str, loader: LiveLoader, *arguments: Any) -> None:
         """Call a hook, unless it is that very hook which caused the event."""

@@ -12,12 +12,16 @@ from .._core.shards import EpochSize
 from .._core.source import Placement, Source, Stream
 from ..memory.meter import Meter
 from ..memory.pools import release_dali
+from .spares import Spares
 
 
 class Session:
     """Keeps a stream at whatever position is asked for, rebuilding it when that jumps."""
 
-    def __init__(self, source: Source, placement: Placement, empty_torch_cache: bool) -> None:
+    def __init__(
+        self, source: Source, placement: Placement, spares: Spares, empty_torch_cache: bool
+    ) -> None:
+        self._spares = spares
         self._source = source
         self._placement = placement
         self._empty_torch_cache = empty_torch_cache
@@ -28,6 +32,8 @@ class Session:
         self.batches = 0
         self.peeked: tuple[Cursor, Any, Bookmark | None] | None = None
         """A batch that was read for a peek and is still to be delivered."""
+        if not getattr(source, "takes_spares", False):
+            spares.close()
         if placement.device.type == "cuda":
             # The context stays for good, so it must not count as this session's memory.
             torch.cuda.synchronize(placement.device)
@@ -38,9 +44,12 @@ class Session:
     def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
         if self._stream is None or self._at != (cursor.epoch, cursor.position):
             started = time.perf_counter()
-            self._close_stream()
             with on_device(self._placement.device):
-                self._stream = self._source.open(self._placement, cursor)
+                try:
+                    self._close_stream(hand_over=True)
+                    self._stream = self._spares.open(self._source, self._placement, cursor)
+                finally:
+                    self._spares.close()
                 if prefetch:
                     self._stream.start()
                     self._at = cursor.epoch, cursor.position
@@ -60,14 +69,16 @@ class Session:
         self.meter.sample_if_due()
         return result
 
-    def end(self) -> SessionReport:
-        """Give everything back."""
+    def end(self, *, hand_over: bool) -> SessionReport:
+        """Give everything back. With `hand_over`, parts that the next stream can use are kept."""
         started = time.perf_counter()
         device = self._placement.device
         self.meter.begin_teardown()
         try:
-            self._close_stream()
+            self._close_stream(hand_over=hand_over)
         finally:
+            if not hand_over:
+                self._spares.close()
             if device.type == "cuda":
                 # Frees are ordered on streams: a pool cannot return what they have yet to reach.
                 torch.cuda.synchronize(device)
@@ -86,8 +97,12 @@ class Session:
             self.meter.freed,
         )
 
-    def _close_stream(self) -> None:
+    def _close_stream(self, *, hand_over: bool) -> None:
         self._at = self.peeked = None
-        if self._stream is not None:
+        if self._stream is None:
+            return
+        if hand_over:
+            self._spares.take_from(self._stream)
+        else:
             self._stream.close()
-            self._stream = None
+        self._stream = None
