@@ -1,0 +1,57 @@
+"""A seed gives the batches that it gave in the release."""
+
+import numpy as np
+import pytest
+import torch
+
+from . import factories, pictures, recipes
+from .samples import like, recorded
+
+
+@pytest.mark.parametrize("name", recipes.RECIPES)
+def test_a_recipe(name):
+    assert recipes.epochs(name) == like(recorded("recipes")[name])
+
+
+def test_a_budget_changes_no_batch():
+    found = recipes.epochs("training", memory_budget="4GiB")
+    assert found == like(recorded("recipes")["training"])
+
+
+def test_the_types_of_a_batch(manager):
+    batch = recipes.add(manager, "defaults").run()
+    types = [batch[key].dtype for key in ("video", "label", "index", "start", "valid")]
+    assert types == [torch.uint8, torch.int64, torch.int64, torch.int64, torch.bool]
+
+
+@pytest.mark.parametrize("name", factories.NAMES)
+def test_a_factory(name, numbered_arrays):
+    if not factories.is_comparable(name):
+        pytest.skip("This release of DALI shuffles in another way.")
+    assert factories.epochs(name, numbered_arrays) == recorded("factories")[name]
+
+
+@pytest.mark.parametrize("name", ["random crop in order", "scale jitter", "random_resized"])
+def test_the_reading_forgives_three_levels(manager, name):
+    random = np.random.default_rng(0)
+    for batch in recipes.add(manager, name):
+        sample = like(recipes.describe(name, batch))
+        video = batch["video"].cpu().numpy().astype(int)
+        tints = [np.reshape(tint, (3, 1, 1)) for tint in [(3, 3, 3), (3, -3, 3), (-3, 3, -3)]]
+        for error in [*tints, random.integers(-3, 4, video.shape)]:
+            changed = torch.from_numpy((video + error).clip(0, 255).astype(np.uint8))
+            assert recipes.describe(name, {**batch, "video": changed}) == sample
+
+
+@pytest.mark.parametrize("short_side", [48, 96, 110])
+def test_the_reading_sees_a_pixel_a_flip_and_a_frame(short_side):
+    size = short_side, round(short_side * 4 / 3)
+    frames = np.stack([pictures.draw("steady.mp4", number, size) for number in range(3)])
+    sample = like(list(pictures.read("steady.mp4", frames[:2, 5:37, 9:41])))
+    for other in (
+        frames[:2, 6:38, 9:41],
+        frames[:2, 5:37, 8:40],
+        frames[:2, 5:37, 40:8:-1],
+        frames[1:, 5:37, 9:41],
+    ):
+        assert list(pictures.read("steady.mp4", other)) != sample
