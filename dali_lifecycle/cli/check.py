@@ -3,23 +3,30 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from tqdm import tqdm
 
 from ..video.decoding.inspection import cpu_only_reason, find_damage
 from ..video.index.build import usable_cores
-from ..video.index.catalog import Skipped, Video, describe_skipped, open_videos
+from ..video.index.catalog import Skipped, describe_skipped, open_videos
+from ..video.index.video import Schema, Video
 from ..video.manifest.labels import NO_LABEL, assign_labels
 from ..video.manifest.messages import printable
+from ..video.manifest.reading import Reading
 from ..video.manifest.rows import read_rows
 
 VALUES_SHOWN = 6
 
 
-def run(collection: str, decode: bool, root: str | None, segments: str | None) -> bool:
-    rows = read_rows(collection, root, segments)
-    labels, classes = assign_labels(rows, None, None)
-    videos, skipped = open_videos(rows, labels, segments)
+def run(collection: str, decode: bool, options: dict[str, Any]) -> bool:
+    """`options` are `VideoSet`'s arguments for reading a list."""
+    reading = Reading.of(**options)
+    manifest = read_rows(collection, reading)
+    rows = manifest.rows
+    labels, classes = assign_labels(rows, None, None, reading)
+    schema = Schema(classes, bool(reading.multi_label), manifest.column_types)
+    videos, skipped = open_videos(manifest, labels, schema, reading.segments)
     if decode:
         skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
         bad = {entry.row for entry in skipped}
@@ -32,7 +39,10 @@ def run(collection: str, decode: bool, root: str | None, segments: str | None) -
         minutes = sum(n / info.rate for n, info in zip(lengths, infos, strict=True)) / 60
         each = f"{min(lengths)} to {max(lengths)} each"
         print(f"  frames     {sum(lengths)} ({minutes:.1f} min), {each}")
-        _tally("classes", (classes[labels[v.row]] for v in videos if v.label != NO_LABEL))
+        _tally("classes", (classes[label] for video in videos for label in _labels(video)))
+        if schema.column_types:
+            kinds = (f"{key} ({kind.__name__})" for key, kind in schema.column_types.items())
+            print(f"  carried    {printable(', '.join(kinds))}")
         _tally("codecs", (info.codec for info in infos))
         _tally("sizes", ("{1}x{0}".format(*info.upright_size) for info in infos))
         _tally("rates", ("variable" if i.variable_rate else f"{i.rate:.4g} fps" for i in infos))
@@ -41,8 +51,14 @@ def run(collection: str, decode: bool, root: str | None, segments: str | None) -
     if skipped:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
-        print(f"  {printable(describe_skipped(rows, entry))}")
+        print(f"  {describe_skipped(rows, entry)}")
     return not skipped
+
+
+def _labels(video: Video) -> tuple[int, ...]:
+    if isinstance(video.label, tuple):
+        return video.label
+    return () if video.label == NO_LABEL else (video.label,)
 
 
 def _tally(title: str, values: Iterable[str]) -> None:

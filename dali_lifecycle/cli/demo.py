@@ -15,7 +15,8 @@ from ..loader import Loader
 from ..manager import PipelineManager
 from ..plots.figures import new_figure
 from ..plots.timeline import MemoryTimeline
-from ..video.index.catalog import Video
+from ..video.index.video import Video
+from ..video.index.videoset import VideoSet
 from ..video.source import VideoSource
 from ..video.synthetic import make_clips
 
@@ -27,18 +28,17 @@ TRAINING_CLIPS, VALIDATION_CLIPS = 192, 48
 """The least that an epoch should have, however few the videos."""
 
 
-def run(
-    videos: str | None, epochs: int, plot: Path | None, root: str | None, segments: str | None
-) -> None:
+def run(videos: str | None, epochs: int, plot: Path | None, options: dict[str, Any]) -> None:
+    """`options` are `VideoSet`'s arguments for reading a list."""
     if plot is not None:
         _check_plot_file(plot)
     with ExitStack() as stack:
         if videos is None:
             videos = str(make_clips(stack.enter_context(tempfile.TemporaryDirectory())))
-        found = VideoSource(videos, root=root, segments=segments, skip_bad=True, **CLIPS)  # type: ignore[arg-type]
+        found = VideoSet(videos, skip_bad=True, **options)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         manager = stack.enter_context(PipelineManager(device))
-        classes = _add_loaders(manager, found.recipe.videos)
+        classes = _add_loaders(manager, found)
         if device.type == "cuda":
             print(f"Decoding and training on {torch.cuda.get_device_name()}.")
         else:

@@ -1,15 +1,18 @@
 """The commands and their options. Each imports late, so that `--help` and `doctor` always run."""
 
+import json
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from .. import __version__
-from ..errors import LifecycleError
+from ..errors import ConfigurationError, LifecycleError, LifecycleWarning
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,6 +32,17 @@ RootOption = Annotated[
 ]
 SegmentsOption = Annotated[
     Segments | None, typer.Option(help="The unit of the start and end in a list's rows.")
+]
+ColumnsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ROLE=COLUMN,...",
+        help="Which column is the path, label, start and end, by name or position from 0, as in "
+        "'path={id}.mp4,label=2'. A JSON object works too.",
+    ),
+]
+EncodingOption = Annotated[
+    str | None, typer.Option(help="The list's encoding. Default: Unicode or Windows-1252.")
 ]
 
 
@@ -50,10 +64,47 @@ def main(
 @contextmanager
 def _plain_errors() -> Iterator[None]:
     try:
-        yield
+        with warnings.catch_warnings():
+            show = warnings.showwarning
+
+            def show_plainly(message: Any, category: Any, *rest: Any, **named: Any) -> None:
+                if issubclass(category, LifecycleWarning):
+                    typer.echo(f"Warning: {message}", err=True)
+                else:
+                    show(message, category, *rest, **named)
+
+            warnings.showwarning = show_plainly
+            warnings.simplefilter("default", LifecycleWarning)
+            yield
     except (LifecycleError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(1) from None
+
+
+def _list_options(
+    root: str | None, segments: Segments | None, columns: list[str] | None, encoding: str | None
+) -> dict[str, Any]:
+    return {
+        "root": root,
+        "segments": segments.value if segments else None,
+        "columns": dict(pair for text in columns for pair in _pairs(text)) if columns else None,
+        "encoding": encoding,
+    }
+
+
+def _pairs(text: str) -> list[tuple[str, Any]]:
+    """The roles and columns of one `--columns`."""
+    try:
+        if text.lstrip().startswith("{"):
+            return list(json.loads(text).items())
+        # A comma that no role follows is part of a column's name.
+        parts = (part.split("=", 1) for part in re.split(r",(?=\s*\w+\s*=)", text))
+        pairs = [(role.strip(), column.strip()) for role, column in parts]
+    except ValueError:
+        raise ConfigurationError(
+            f"--columns must be like 'path=file_name,label=2', or a JSON object, not {text!r}."
+        ) from None
+    return [(role, int(column) if column.isdecimal() else column) for role, column in pairs]
 
 
 @app.command()
@@ -65,12 +116,14 @@ def demo(
     plot: Annotated[Path | None, typer.Option(help="Save a timeline of memory here.")] = None,
     root: RootOption = None,
     segments: SegmentsOption = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
 ) -> None:
     """Peek, then train and validate a small model, and print each session's report."""
     from .demo import run
 
     with _plain_errors():
-        run(videos, epochs, plot, root, segments.value if segments else None)
+        run(videos, epochs, plot, _list_options(root, segments, columns, encoding))
 
 
 @app.command()
@@ -79,12 +132,19 @@ def check(
     decode: Annotated[bool, typer.Option("--decode", help="Also decode every frame.")] = False,
     root: RootOption = None,
     segments: SegmentsOption = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
+    multi_label: Annotated[
+        str | None,
+        typer.Option(help="The separator between a cell's labels. Any will do for lists."),
+    ] = None,
 ) -> None:
     """Print what a collection holds. Exit with 1 if a video cannot be read."""
     from .check import run
 
     with _plain_errors():
-        healthy = run(videos, decode, root, segments.value if segments else None)
+        options = _list_options(root, segments, columns, encoding)
+        healthy = run(videos, decode, {**options, "multi_label": multi_label})
     raise typer.Exit(0 if healthy else 1)
 
 

@@ -1,6 +1,5 @@
 """`VideoSource`: a collection of videos, and how to cut batches from it."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -9,15 +8,12 @@ import torch
 
 from .._core.arguments import whole_number
 from ..errors import ConfigurationError
-from .index.catalog import Skipped, open_videos, refusal
-from .manifest.labels import assign_labels
-from .manifest.rows import read_rows
+from .index.catalog import Skipped
+from .index.videoset import VideoSet
 from .sampling.framing import Framing
 from .sampling.pixels import Pixels
 from .sampling.recipe import Recipe
 from .sampling.timing import Sampling
-
-log = logging.getLogger("dali_lifecycle")
 
 PathLike = str | os.PathLike[str]
 
@@ -63,13 +59,6 @@ class VideoSource:
         skip_bad: bool = False,
         decoders: int | None = None,
     ) -> None:
-        if not (labels is None or (isinstance(labels, str) and labels == "folder")):
-            raise ConfigurationError(
-                'labels must be None or "folder". To give each video its own, pass videos as '
-                "(path, label) pairs."
-            )
-        if segments not in (None, "frames", "seconds"):
-            raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
         self.skip_bad = bool(skip_bad)
@@ -79,16 +68,12 @@ class VideoSource:
         framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
         pixels = Pixels.of(dtype, layout, mean, std)
 
-        rows = read_rows(videos, root, segments)
-        numbers, names = assign_labels(rows, classes, labels)
-        readable, skipped = open_videos(rows, numbers, segments)
-        if skipped and not (skip_bad and readable):
-            raise refusal(rows, skipped)
-        if skipped:
-            log.warning("Skipping %d of %d videos; .skipped lists them.", len(skipped), len(rows))
-        self.files: list[str] = [row.path for row in rows]
-        self.classes: list[str] = names
-        self.skipped: list[Skipped] = skipped
+        readable = VideoSet(
+            videos, root=root, classes=classes, labels=labels, segments=segments, skip_bad=skip_bad
+        )
+        self.files: list[str] = readable.files
+        self.classes: list[str] = readable.classes
+        self.skipped: list[Skipped] = readable.skipped
         self.recipe = Recipe(
             readable, sampling, framing, pixels,
             self.batch_size, self.shuffle, self.skip_bad, self.decoders,

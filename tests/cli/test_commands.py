@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,6 +38,7 @@ def test_the_demo_takes_one_video_or_a_list(long_video, videos, tmp_path):
     [
         (["demo", "nowhere"], "does not exist"),
         (["check", "nowhere"], "does not exist"),
+        (["check", ".", "--columns", "path"], "--columns must be like"),
         (["demo", "--plot", "nowhere/memory.png"], "folder that exists"),
     ],
 )
@@ -53,6 +55,37 @@ def test_check_tells_what_is_there_and_what_cannot_be_read(videos, tmp_path):
         assert fact in output
     (tmp_path / "run/\x1b[2J.mp4").touch()
     assert r'\x1b[2J.mp4" is empty' in run("check", tmp_path, status=1)
+
+
+@pytest.fixture
+def table(videos, tmp_path):
+    rows = [f"{n:02};{'走る 歩く'.split()[n % 2]};x,y\n" for n in range(8)]
+    (tmp_path / "list.csv").write_text("id;verb;a,b\n" + "".join(rows), encoding="shift_jis")
+    return [tmp_path / "list.csv", "--root", Path(videos[0]).parent, "--encoding", "shift_jis"]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["--columns", "path={id}.mp4,note=a,b,label=1"],
+        ["--columns", "path={0}.mp4", "--columns", "label=verb, note=2"],
+        ["--columns", '{"path": "{id}.mp4", "label": "verb", "note": 2}'],
+    ],
+)
+def test_check_takes_columns_and_an_encoding(table, columns):
+    output = run("check", *table, *columns)
+    assert "8 of 8" in output and "走る (4)" in output and "note (str)" in output
+
+
+def test_the_demo_takes_columns_and_an_encoding(table):
+    output = run("demo", *table, "--columns", "path={id}.mp4,label=verb", "--epochs", 1)
+    assert "tell 2 classes apart" in output
+
+
+def test_check_counts_several_labels_and_prints_warnings_plainly(videos, tmp_path):
+    (tmp_path / "list.csv").write_text(f"{videos[0]},run;sit\n{videos[1]},run;Sit\n")
+    output = run("check", tmp_path / "list.csv", "--multi-label", ";")
+    assert "run (2)" in output and output.startswith("Warning: Labels that differ")
 
 
 def test_check_finds_hidden_damage_by_decoding(damaged):

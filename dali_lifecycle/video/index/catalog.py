@@ -7,9 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import VideoError
+from ..manifest.labels import Label
+from ..manifest.messages import printable
 from ..manifest.row import Row
+from ..manifest.rows import Manifest
 from .build import build_index
 from .info import VideoInfo
+from .video import Schema
 from .video import Video as Video
 
 CAUSES_SHOWN = 5
@@ -21,25 +25,27 @@ class Skipped(NamedTuple):
     path: str
     cause: str
     row: int
-    """Its place in `VideoSource.files`."""
+    """Its place in `files`."""
 
 
 def open_videos(
-    rows: Sequence[Row], labels: Sequence[int], segments: str | None
+    manifest: Manifest, labels: Sequence[Label], schema: Schema, segments: str | None
 ) -> tuple[list[Video], list[Skipped]]:
-    index = build_index(row.path for row in rows)
+    index = build_index(row.path for row in manifest.rows)
     videos, skipped = [], []
-    for number, (row, label) in enumerate(zip(rows, labels, strict=True)):
-        if row.path in index.causes:
-            skipped.append(Skipped(row.path, index.causes[row.path], number))
+    for number, (row, label) in enumerate(zip(manifest.rows, labels, strict=True)):
+        path = row.path
+        if path in index.causes:
+            skipped.append(Skipped(path, index.causes[path], number))
             continue
-        info = index.infos[row.path]
+        info, stamp = index.infos[path], index.stamps[path]
         first, end = _frame_range(info, row.segment, segments)
         if first < end:
-            videos.append(Video(number, row.path, label, info, index.stamps[row.path], first, end))
+            cells = tuple([column[number] for column in manifest.carried])
+            videos.append(Video(number, path, label, info, stamp, first, end, cells, schema))
         else:
             cause = f"has {info.frames} frames, none of them in the segment {row.segment}"
-            skipped.append(Skipped(row.path, cause, number))
+            skipped.append(Skipped(path, cause, number))
     return videos, skipped
 
 
@@ -63,7 +69,7 @@ def _frame_range(
 
 def describe_skipped(rows: Sequence[Row], entry: Skipped) -> str:
     where = rows[entry.row].where
-    return f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.'
+    return printable(f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.')
 
 
 def refusal(rows: Sequence[Row], skipped: Sequence[Skipped]) -> VideoError:

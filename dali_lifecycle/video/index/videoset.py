@@ -1,23 +1,62 @@
 """`VideoSet`: a collection of videos, read and indexed."""
 
+import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, Literal, overload
 
 from ...errors import ConfigurationError
-from ..manifest.labels import assign_labels
+from ..manifest.frames import is_frame
+from ..manifest.labels import assign_labels, check_labels_argument
+from ..manifest.reading import Reading
 from ..manifest.rows import read_rows
 from .catalog import Skipped, open_videos, refusal
-from .video import Video
+from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")
 
 PathLike = str | os.PathLike[str]
 
+_READING = ("root", "classes", "labels", "segments", "columns", "multi_label", "encoding")
+
 
 class VideoSet(Sequence[Video]):
-    """The readable videos of a folder, list or table, as a sequence of `Video`."""
+    """The readable videos of a folder, list or table, as a sequence of `Video`.
+
+    Making one reads the list and indexes the videos. It needs neither a GPU, torch nor DALI.
+
+    Args:
+        videos: A folder, whose subfolders are classes; one video; a text list, or a JSON, JSON
+            Lines or Parquet file; a data frame or an Arrow table; a sequence of paths, of
+            `(path, label)`, of `(path, label, start, end)` or of dicts; or a `VideoSet`, or some
+            of its videos.
+        root: Where relative paths start. Default: at the list's file, or else the working folder.
+        classes: The class names in label order, or a file of them.
+        labels: "folder" labels each video by the name of its parent folder.
+        segments: The unit of the rows' starts and ends: "frames" or "seconds".
+        columns: A dict from role to column, by name or by position from 0. The roles are `path`,
+            `label`, `start` and `end`; any other key is carried into `Video.columns` and the
+            batch. `path` may be a template, such as "{id}_{first:06}.mp4". With `columns`,
+            nothing is guessed: without a `label` key there are no labels.
+        multi_label: The separator between a cell's labels, or True where cells are lists.
+        encoding: Of a text list and a class file. Default: Unicode in any form, or Windows-1252.
+        skip_bad: Leave out the videos that cannot be read, where otherwise they are an error.
+
+    Attributes:
+        files: Every row's absolute path, skipped ones included. `Video.row` points here.
+        classes: The class names, in label order.
+        skipped: The rows that `skip_bad` left out, each with its `path`, `cause` and `row`.
+        multi_label: Whether each video's label is a tuple of class numbers.
+        column_types: The type that all values of each carried key have: `int`, `float`, `bool`,
+            `str`, `list` (of numbers), or `object` for anything else.
+
+    Raises:
+        ConfigurationError: An argument cannot work.
+        ListError: The list or the class file is malformed or ambiguous.
+        VideoError: There are no videos, or one cannot be read and `skip_bad` is not set.
+    """
 
     def __init__(
         self,
@@ -32,41 +71,38 @@ class VideoSet(Sequence[Video]):
         encoding: str | None = None,
         skip_bad: bool = False,
     ) -> None:
-        reading = {
-            "root": root, "classes": classes, "labels": labels, "segments": segments,
-            "columns": columns, "multi_label": multi_label, "encoding": encoding,
-        }  # fmt: skip
-        given = [f"{name}=" for name, value in reading.items() if value is not None]
-        if isinstance(videos, VideoSet):
-            if given:
-                raise ConfigurationError(
-                    f"videos has been read already, so {', '.join(given)} would have no effect. "
-                    "Pass that to the VideoSet that reads the list."
-                )
-            vars(self).update(vars(videos))
-            return
-        if not (labels is None or (isinstance(labels, str) and labels == "folder")):
+        options = (root, classes, labels, segments, columns, multi_label or None, encoding)
+        given = [name for name, value in zip(_READING, options, strict=True) if value is not None]
+        videos, is_read = _peek(videos)
+        if is_read and given:
             raise ConfigurationError(
-                'labels must be None or "folder". To give each video its own, pass videos as '
-                "(path, label) pairs."
+                f"videos has been read already, so {'=, '.join(given)}= would have no effect. "
+                "Pass that to the VideoSet that reads the list."
             )
-        if segments not in (None, "frames", "seconds"):
-            raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
-        if (columns, multi_label, encoding) != (None, None, None):
-            raise ConfigurationError("columns=, multi_label= and encoding= are not read yet.")
-        rows = read_rows(videos, root, segments)
-        numbers, names = assign_labels(rows, classes, labels)
-        readable, skipped = open_videos(rows, numbers, segments)
-        if skipped and not (skip_bad and readable):
-            raise refusal(rows, skipped)
-        if skipped:
-            log.warning("Skipping %d of %d videos; .skipped lists them.", len(skipped), len(rows))
-        self._videos = readable
-        self.files: list[str] = [row.path for row in rows]
-        self.classes: list[str] = names
+        if isinstance(videos, VideoSet):
+            self._videos: Sequence[Video] = videos
+            schema, files, skipped = videos[0].schema, videos.files, videos.skipped
+        elif is_read:
+            self._videos = _renumbered(videos)
+            schema, files, skipped = self[0].schema, [video.path for video in self], []
+        else:
+            check_labels_argument(labels)
+            reading = Reading.of(root, segments, columns, multi_label, encoding)
+            manifest = read_rows(videos, reading)
+            numbers, names = assign_labels(manifest.rows, classes, labels, reading)
+            schema = Schema(names, bool(multi_label), manifest.column_types)
+            self._videos, skipped = open_videos(manifest, numbers, schema, segments)
+            files = [row.path for row in manifest.rows]
+            if skipped and not (skip_bad and self._videos):
+                raise refusal(manifest.rows, skipped)
+            if skipped:
+                message = "Skipping %d of %d videos; .skipped lists them."
+                log.warning(message, len(skipped), len(files))
+        self.files: list[str] = files
         self.skipped: list[Skipped] = skipped
-        self.multi_label: bool = False
-        self.column_types: dict[str, type] = {}
+        self.classes: list[str] = schema.classes
+        self.multi_label: bool = schema.multi_label
+        self.column_types: dict[str, type] = dict(schema.column_types)
 
     def __len__(self) -> int:
         return len(self._videos)
@@ -74,8 +110,8 @@ class VideoSet(Sequence[Video]):
     @overload
     def __getitem__(self, index: int) -> Video: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Video]: ...
-    def __getitem__(self, index: int | slice) -> Video | list[Video]:
+    def __getitem__(self, index: slice) -> Sequence[Video]: ...
+    def __getitem__(self, index: int | slice) -> Video | Sequence[Video]:
         return self._videos[index]
 
     def __iter__(self) -> Iterator[Video]:
@@ -83,3 +119,32 @@ class VideoSet(Sequence[Video]):
 
     def __repr__(self) -> str:
         return f"<VideoSet of {len(self)} videos in {len(self.classes)} classes>"
+
+
+def _peek(videos: Any) -> tuple[Any, bool]:
+    """`videos` with nothing used up, and whether it is made of `Video`s."""
+    if isinstance(videos, Video):
+        return [videos], True
+    if is_frame(videos) or not isinstance(videos, Sequence | Iterator):
+        return videos, False
+    head = list(islice(videos, 1))
+    whole = chain(head, videos) if isinstance(videos, Iterator) else videos
+    return whole, bool(head) and isinstance(head[0], Video)
+
+
+def _renumbered(videos: Iterable[Any]) -> list[Video]:
+    """Videos that a user picked from sets, as the rows of a new one."""
+    picked: list[Video] = []
+    for row, video in enumerate(videos):
+        if not isinstance(video, Video):
+            raise ConfigurationError(
+                f"videos[{row}] is a {type(video).__name__}, and videos[0] is a Video. Give rows "
+                "of one kind."
+            )
+        if picked and video.schema != picked[0].schema:
+            raise ConfigurationError(
+                f"videos[{row}] comes from a set with other classes or columns than videos[0]. "
+                "Read both sets with the same classes=, columns= and multi_label=."
+            )
+        picked.append(dataclasses.replace(video, row=row))
+    return picked

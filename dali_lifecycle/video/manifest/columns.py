@@ -1,97 +1,116 @@
-"""Which column of a list holds what."""
+"""Which column holds what, where `columns=` does not say."""
 
-import re
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from ...errors import ListError
-from .row import as_number
+from . import headings as known
+from .messages import list_error, listed, quoted
+from .row import as_number, likeness, looks_like_video
+from .table import Columns
 
-# The earlier name wins where a table has two.
-_PATH = (
-    "path videopath filepath clippath relativepath fullpath filename videofile file videoname "
-    "video clip clipname url name"
-).split()
-_LABEL = (
-    "label labels class classname labelname category target action activity labelid classid "
-    "classindex labelindex classidx categoryid tag y"
-).split()
-_START = "start startframe starttime timestart startseconds startsec begin from first".split()
-_END = "end endframe endtime timeend endseconds endsec stop stopframe to last".split()
-_NEVER_A_LABEL = (
-    "id index videoid split subset duration length frames numframes fps width height size notes "
-    "note comment caption description unnamed0"
-).split()
+Sample = Sequence[Sequence[str]]
+"""The first rows of a table, as text."""
 
 
-class Columns(NamedTuple):
-    path: int
-    label: int | None
-    start: int | None
-    end: int | None
-    width: int
-
-
-def _normal(cells: list[str]) -> list[str]:
-    """Headings without case, spacing or a unit in brackets."""
-    return [re.sub(r"\(.*?\)|\[.*?\]|[\W_]", "", cell.lower()) for cell in cells]
-
-
-def _find(names: list[str], headings: list[str]) -> int | None:
-    return next((headings.index(name) for name in names if name in headings), None)
-
-
-def is_header(cells: list[str]) -> bool:
-    """Whether a line heads columns. A title that merely starts with "video" does not."""
-    headings = _normal(cells)
-    known = [heading in _PATH + _LABEL + _START + _END + _NEVER_A_LABEL for heading in headings]
-    return _find(_PATH, headings) is not None and (len(cells) == 1 or sum(known) > 1)
-
-
-def header_columns(where: str, cells: list[str]) -> Columns:
-    headings = _normal(cells)
-    path, label, start, end = (_find(names, headings) for names in (_PATH, _LABEL, _START, _END))
-    assert path is not None
+def header_columns(where: str, headings: Sequence[str], sample: Sample, root: str) -> Columns:
+    """With a header, only a column that is named like a label is one."""
+    names = [known.normal(heading) for heading in headings]
+    columns = _by_column(sample, len(headings))
+    path = _path_column(where, headings, columns, root)
+    label, start, end = (
+        next((names.index(name) for name in role if name in names), None)
+        for role in (known.LABEL, known.START, known.END)
+    )
     for index in (path, label, start, end):
-        if index is not None and headings.count(headings[index]) > 1:
-            raise ListError(f'{where}: two columns are headed "{cells[index]}". Rename one.')
+        if index is not None and names[index] and names.count(names[index]) > 1:
+            raise list_error(
+                f"{where}: two columns are headed {quoted(headings[index])}. Rename one."
+            )
     if (start is None) != (end is None):
-        raise ListError(f"{where}: a segment needs both a start and an end column.")
-    known = ["", *_PATH, *_START, *_END, *_NEVER_A_LABEL]
-    unknown = [cell for cell, name in zip(cells, headings, strict=True) if name not in known]
-    if label is None and unknown:
-        raise ListError(
-            f"{where}: it is not clear whether one of {unknown} holds the labels. Head that column "
-            '"label", or add an empty one so headed.'
+        raise list_error(
+            f"{where}: a segment needs both a start and an end column. Add the other, or say with "
+            "columns= which columns to read."
         )
-    return Columns(path, label, start, end, len(cells))
+    if label is not None and label != path:
+        return Columns(path, label, start, end)
+
+    others = [index for index in range(len(headings)) if index != path]
+    named = [index for index in others if known.ends_in_label(headings[index])]
+    if len(named) == 1:
+        return Columns(path, named[0], start, end)
+    doubtful = named or [
+        index
+        for index in others
+        if not known.is_never_a_label(headings[index]) and _could_be_labels(columns[index])
+    ]
+    if doubtful:
+        unlabelled = {"path": headings[path] or path}
+        labelled = {**unlabelled, "label": headings[doubtful[0]]}
+        raise list_error(
+            f"{where}: it is not clear whether one of {listed(headings[i] for i in doubtful)} "
+            f"holds the labels. Pass columns={labelled}, or columns={unlabelled} for no labels."
+        )
+    return Columns(path, None, start, end)
 
 
-def positional_columns(
-    where: str, table: list[list[str]], likeness: Callable[[str], int]
-) -> Columns:
-    """Without a header: the path, then the label, then a start and an end."""
-    path = max(range(len(table[0])), key=lambda index: likeness(table[0][index]))
-    width = max(map(len, table))
-    columns = [[row[i] for row in table if i < len(row) and row[i]] for i in range(width)]
+def _path_column(where: str, headings: Sequence[str], columns: Sample, root: str) -> int:
+    """The column that is named like a path, unless only another one holds videos."""
+    names = [known.normal(heading) for heading in headings]
+    named = [names.index(name) for name in known.PATH if name in names]
+    scores = [sum(likeness(root, cell) for cell in column) for column in columns]
+    best = scores.index(max(scores))
+    if with_videos := [index for index in named if scores[index]]:
+        return with_videos[0]
+    if scores[best] and (not named or any(map(looks_like_video, columns[best]))):
+        return best
+    if named:
+        return named[0]
+    raise list_error(
+        f"{where}: none of the columns {listed(headings)} names a video. Say how paths are made, "
+        'as in columns={"path": "{id}.mp4"}.'
+    )
+
+
+def _could_be_labels(column: Sequence[str]) -> bool:
+    """Whole numbers and short names could. Fractions and sentences could not."""
+    numbers = [as_number(cell) for cell in column]
+    if any(number is not None and number % 1 for number in numbers):
+        return False
+    sentences = sum(cell.count(" ") > 4 or (" " in cell and cell[-1] in ".!?") for cell in column)
+    return sentences < len(column) / 2
+
+
+def positional_columns(where: str, sample: Sample, root: str) -> tuple[Columns, int]:
+    """Without a header: the path, then the label, then a start and an end.
+
+    Returns:
+        The columns, and how many cells a row may have.
+    """
+    path = max(range(len(sample[0])), key=lambda index: likeness(root, sample[0][index]))
+    width = max(map(len, sample))
+    columns = _by_column(sample, width)
     numeric = [all(as_number(cell) is not None for cell in column) for column in columns]
     before = [index for index in range(path) if columns[index]]
     after = [index for index in range(path + 1, width) if columns[index]]
     if not after and len(before) == 1 and columns[before[0]] != _counting(columns[before[0]]):
-        return Columns(path, before[0], None, None, width)
+        return Columns(path, before[0]), width
     if len(after) == 1 or not (after or before):
         # A long list may give labels or segments only further down.
         label = after[0] if after else path + 1
-        return Columns(path, label, label + 1, label + 2, label + 3)
+        return Columns(path, label, label + 1, label + 2), label + 3
     if len(after) > 2 and numeric[after[1]] and numeric[after[2]]:
         if not any(numeric[index] for index in after[3:]):
-            return Columns(path, after[0], after[1], after[2], width)
+            return Columns(path, after[0], after[1], after[2]), width
     elif after and numeric[after[0]] and not any(numeric[index] for index in after[1:]):
-        return Columns(path, after[0], None, None, width)
-    raise ListError(
-        f"{where}: it is not clear which cell of {table[0]} is the label. Give `path label` or "
-        "`path label start end`, or add a header such as `path,label`."
+        return Columns(path, after[0]), width
+    raise list_error(
+        f"{where}: it is not clear which cell of {listed(sample[0])} is the label. Add a header "
+        f"such as `path,label`, or give positions with columns={{'path': {path}, ...}}."
     )
+
+
+def _by_column(sample: Sample, width: int) -> list[list[str]]:
+    """The cells of each column, less the empty ones."""
+    return [[row[i] for row in sample if i < len(row) and row[i]] for i in range(width)]
 
 
 def _counting(column: list[str]) -> list[str]:

@@ -2,112 +2,187 @@
 
 import os
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ...errors import ConfigurationError, ListError
+from ...errors import ConfigurationError
+from .classes import Classes, read_classes
+from .headings import LABEL, normal
+from .messages import list_error, listed, quoted, warn
+from .reading import Reading
 from .row import Row, as_number, plain_name
-from .text import read_lines
 
 NO_LABEL = -1
 MAX_LABEL = 1_000_000
 
+Label = int | tuple[int, ...]
+Examples = Mapping[str, Row]
+"""Each label as it is written, with the first row that has it."""
 
-def assign_labels(
-    rows: Sequence[Row], classes: Any, labels: str | None
-) -> tuple[list[int], list[str]]:
-    """Each row's label, and the class names in label order."""
-    if labels == "folder":
-        rows = [row._replace(label=_parent(row), named=True) for row in rows]
-    if classes is None:
-        return _from_rows(rows)
-    numbered = _read_classes(classes)
-    names = list(numbered.values())
-    by_name = {plain_name(name): label for label, name in enumerate(names)}
-    by_number = {number: label for label, number in enumerate(numbered)}
-    if len(by_name) < len(names) or not names:
-        raise ListError("classes must name at least one class, and each only once.")
-    if all(row.label is None for row in rows) and any(_parent(row) in by_name for row in rows):
-        # As in UCF101's test lists, where only the folder tells the class.
-        rows = [row._replace(label=_parent(row), named=True) for row in rows]
 
-    def label_of(row: Row) -> int:
-        if row.label in by_name:
-            return by_name[row.label]
-        number = None if row.named or row.label is None else _whole(row)
-        if row.label is None or number == NO_LABEL:
-            return NO_LABEL
-        if number in by_number:
-            return by_number[number]
-        raise ListError(
-            f'{row.where or row.path}: the label "{row.label}" is not among the {len(names)} '
-            f"classes ({', '.join(names[:3])}, ...), which are numbered from {min(by_number)}. "
-            "Correct it, or add it to classes."
+def check_labels_argument(labels: Any) -> None:
+    if not (labels is None or (isinstance(labels, str) and labels == "folder")):
+        raise ConfigurationError(
+            'labels must be None or "folder". To give each video its own, pass videos as '
+            "(path, label) pairs. To name their column, pass columns=."
         )
 
-    return [label_of(row) for row in rows], names
+
+def assign_labels(
+    rows: Sequence[Row], classes: Any, labels: str | None, reading: Reading
+) -> tuple[list[Label], list[str]]:
+    """Each row's label, and the class names in label order."""
+    if labels == "folder":
+        rows = _labelled_by_folder(rows)
+    if reading.multi_label:
+        _refuse_marks(rows)
+    if classes is None:
+        numbers, names = _from_rows(_examples(rows))
+    else:
+        hashtags = any(label.startswith("#") for row in rows for label in row.labels)
+        given = read_classes(classes, reading.encoding, hashtags)
+        names = list(given.names.values())
+        if reading.selection is None and not any(row.labels for row in rows):
+            # As in UCF101's test lists, where only the folder tells the class.
+            known = set(map(plain_name, names))
+            if any(_parent(row) in known for row in rows):
+                rows = _labelled_by_folder(rows)
+        numbers = _from_classes(_examples(rows), given)
+
+    def label_of(written: tuple[str, ...]) -> Label:
+        if reading.multi_label:
+            return tuple(sorted({numbers[text] for text in written} - {NO_LABEL}))
+        return numbers[written[0]] if written else NO_LABEL
+
+    by_cell = {written: label_of(written) for written in {row.labels for row in rows}}
+    return [by_cell[row.labels] for row in rows], names
 
 
 def _parent(row: Row) -> str:
     return plain_name(os.path.basename(os.path.dirname(row.path)))
 
 
-def _whole(row: Row) -> int | None:
+def _labelled_by_folder(rows: Sequence[Row]) -> list[Row]:
+    return [row._replace(labels=(_parent(row),), named=True) for row in rows]
+
+
+def _examples(rows: Sequence[Row]) -> Examples:
+    examples: dict[str, Row] = {}
+    for row in rows:
+        for text in row.labels:
+            examples.setdefault(text, row)
+    return examples
+
+
+def _refuse_marks(rows: Sequence[Row]) -> None:
+    """A 0 or a 1 for each class would be misread as the classes 0 and 1."""
+    for row in rows:
+        if len(row.labels) > 2 and all(as_number(text) in (0, 1) for text in row.labels):
+            raise list_error(
+                f"{row.where}: {listed(row.labels, 5)} look like a mark for each class. List the "
+                "numbers or names of the video's classes, or carry the column under another key."
+            )
+
+
+def _whole(text: str, row: Row) -> int | None:
     """The label as a number, or None if it is a name."""
-    assert row.label is not None
-    number = as_number(row.label)
+    if row.named:
+        return None
+    number = as_number(text)
     if number is None:
-        if re.fullmatch(r"[\d\s,;.]+", row.label):
-            raise ListError(
-                f'{row.where}: "{row.label}" is not one label. Give one number or name.'
+        if re.fullmatch(r"[\d\s,;.|]+|\[[\d\s,]*\]", text):
+            raise list_error(
+                f"{row.where}: {quoted(text)} is not one label. Give one number or name, or pass "
+                "the separator between several as multi_label=."
             )
         return None
     if number % 1 or not NO_LABEL <= number <= MAX_LABEL:
-        raise ListError(
-            f'{row.where}: the label "{row.label}" is not a whole number from -1 to {MAX_LABEL:,}. '
-            "Look other targets up by the batch's index."
+        raise list_error(
+            f"{row.where}: the label {quoted(text)} is not a whole number from -1 to "
+            f"{MAX_LABEL:,}. Carry other targets under another key of columns=."
         )
     return int(number)
 
 
-def _from_rows(rows: Sequence[Row]) -> tuple[list[int], list[str]]:
-    examples = {row.label: row for row in reversed(rows) if row.label is not None}
-    numbers = {text: None if row.named else _whole(row) for text, row in examples.items()}
+def _spelling(name: str) -> str:
+    """What is left of a name without case, width, brackets, a last period and gaps in words."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    name = re.sub(r"[][\u200b-\u200f\u2060\xad]|\.$", "", name)
+    return re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", "", name).strip()
+
+
+def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+    groups = defaultdict(list)
+    for name in names:
+        groups[_spelling(name)].append(name)
+    return groups
+
+
+def _from_rows(examples: Examples) -> tuple[dict[str, int], list[str]]:
+    numbers = {text: _whole(text, row) for text, row in examples.items()}
     names = sorted(text for text, number in numbers.items() if number is None)
     known = {text: number for text, number in numbers.items() if number is not None}
-    if names:
-        if other := next((text for text, number in known.items() if number != NO_LABEL), None):
-            raise ListError(
-                f'{examples[names[0]].where}: the label "{names[0]}" is a name, but '
-                f"{examples[other].where} has the number {other}. Use one kind, or pass classes=."
+    if not names:
+        return known, [str(number) for number in range(max(known.values(), default=NO_LABEL) + 1)]
+    if other := next((text for text, number in known.items() if number != NO_LABEL), None):
+        raise list_error(
+            f"{examples[names[0]].where}: the label {quoted(names[0])} is a name, but "
+            f"{examples[other].where} has the number {other}. Use one kind, or pass classes=."
+        )
+    alike = [group for group in _by_spelling(names).values() if len(group) > 1]
+    if alike:
+        pairs = "; ".join(
+            " and ".join(
+                f"{quoted(n)} ({examples[n].where or examples[n].path})" for n in group[:4]
             )
-        known |= {name: label for label, name in enumerate(names)}
-    else:
-        names = [str(number) for number in range(max(known.values(), default=NO_LABEL) + 1)]
-    return [NO_LABEL if row.label is None else known[row.label] for row in rows], names
+            for group in alike[:5]
+        )
+        warn(
+            f"Labels that differ only in spelling are separate classes: {pairs}"
+            f"{'; and more' * (len(alike) > 5)}. To merge them, spell them alike or pass classes=."
+        )
+    if all(re.search(r"\S \d+\.\d+ \d+\.\d+$", name) for name in names):
+        warn(
+            f"{examples[names[0]].where}: the label {quoted(names[0])} seems to end in a start and "
+            "an end, which make each one a class of its own. Cut them off."
+        )
+    return known | {name: label for label, name in enumerate(names)}, names
 
 
-def _read_classes(classes: Any) -> dict[int, str]:
-    """Names in label order, by the numbers that a list would use for them."""
-    if not isinstance(classes, str | os.PathLike):
-        if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset | Mapping):
-            raise ConfigurationError(
-                f"classes must be a file or a sequence of names in label order, not {classes!r}."
-            )
-        return dict(enumerate(map(str, classes)))
-    lines = [(number, line.strip()) for number, line in read_lines(os.fspath(classes))]
-    if lines and re.fullmatch(
-        r"(?i)(\W*(id|index|label|class|name)(_?(id|name))?\W*)+", lines[0][1]
-    ):
-        del lines[0]
-    matches = [re.fullmatch(r'"?(\d+)"?[\s,;:]+"?(.+?)"?', line) for _, line in lines]
-    if not all(matches):
-        return dict(enumerate(line.strip('"') for _, line in lines))
-    numbered: dict[int, str] = {}
-    for (number, _), match in zip(lines, matches, strict=True):
-        assert match is not None
-        if int(match[1]) in numbered:
-            name = os.path.basename(classes)
-            raise ListError(f"{name} line {number}: the number {match[1]} is used twice.")
-        numbered[int(match[1])] = match[2]
-    return dict(sorted(numbered.items()))
+def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
+    names = [plain_name(name) for name in classes.names.values()]
+    by_name = {name: label for label, name in enumerate(names)}
+    by_number = {number: label for label, number in enumerate(classes.names)}
+    alike = _by_spelling(names)
+
+    def label_of(text: str, row: Row) -> int:
+        if text in by_name:
+            return by_name[text]
+        number = _whole(text, row)
+        if number == NO_LABEL:
+            return NO_LABEL
+        if number in by_number:
+            return by_number[number]
+        if number is None and len(same := alike.get(_spelling(text), [])) == 1:
+            return by_name[same[0]]
+        raise list_error(
+            f"{row.where or row.path}: the label {quoted(text)} is not among the {len(names)} "
+            f"classes ({listed(names, 3)}), which are numbered from {min(by_number)}. "
+            "Correct it, or add it to classes."
+        )
+
+    numbers = {text: label_of(text, row) for text, row in examples.items()}
+    used = set(numbers.values()) - {NO_LABEL}
+    # Where labels are numbers, a heading takes the 0 and leaves the last class unused.
+    pushed_out = (
+        normal(names[0]) in LABEL and names[0] not in numbers and len(names) - 1 not in used
+    )
+    if classes.bare_first_line and used and (0 not in used or pushed_out):
+        warn(
+            f"{classes.bare_first_line}: {quoted(names[0])} is class 0, but no video is labelled "
+            "with that name. If it is a heading, remove it, since it shifts every label by one. "
+            "If it is a class, number the lines."
+        )
+    return numbers

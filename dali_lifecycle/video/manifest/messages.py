@@ -1,6 +1,40 @@
-"""Users' text, as it appears in messages."""
+"""Messages that quote users' text."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Iterable
+from itertools import islice
+
+from ...errors import LifecycleWarning, ListError
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
 def printable(text: object) -> str:
     """The text with its control characters escaped, so that it cannot steer a terminal."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def quoted(cell: object) -> str:
+    """A cell in quotes, cut short if it is long."""
+    text = str(cell)
+    return f'"{printable(text[:120])}{"..." * (len(text) > 120)}"'
+
+
+def listed(cells: Iterable[object], most: int = 20) -> str:
+    """The first few cells, each in quotes."""
+    shown = [quoted(cell) for cell in islice(cells, most + 1)]
+    return ", ".join(shown[:most]) + ", ..." * (len(shown) > most)
+
+
+def list_error(message: str) -> ListError:
+    return ListError(printable(message))
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in the package the doubt arose."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(message), LifecycleWarning, stacklevel=level)

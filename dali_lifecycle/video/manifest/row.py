@@ -4,10 +4,10 @@ import math
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...errors import ListError
+from .messages import list_error
 
 MAX_ROWS = 20_000_000
 
@@ -22,44 +22,34 @@ EXTENSIONS = tuple(
 
 class Row(NamedTuple):
     path: str
-    label: str | None = None
+    labels: tuple[str, ...] = ()
+    """As written. There is at most one without `multi_label`."""
     segment: tuple[float, float] | None = None
     where: str = ""
     """The place in a list, for messages."""
     named: bool = False
-    """The label is a name even if it reads as a number."""
-
-    @classmethod
-    def of(
-        cls, where: str, root: str, path: str, label: str | None, bounds: Sequence[Any], unit: Any
-    ) -> "Row":
-        """Check a list's cells. `unit` is the `segments` argument."""
-        if not path:
-            raise ListError(f"{where}: the path is empty. Fill it in, or remove the row.")
-        label = plain_name(label or "") or None
-        if not any(bound not in ("", None) for bound in bounds):
-            return cls(resolve(root, path), label, None, where)
-        if unit is None:
-            raise ListError(
-                f"{where}: the row ends in {bounds[0]} and {bounds[1]}, which could be more labels "
-                'or a start and an end. For the latter, pass segments="frames" or "seconds".'
-            )
-        start, end = as_number(bounds[0]), as_number(bounds[1])
-        if start is None or end is None or (unit == "frames" and (start % 1 or end % 1)):
-            raise ListError(
-                f'{where}: "{bounds[0]}" and "{bounds[1]}" are not a start and an end in {unit}.'
-            )
-        if 0 < end <= start:
-            raise ListError(f"{where}: the end, {end:g}, must come after the start, {start:g}.")
-        return cls(resolve(root, path), label, (start, end), where)
+    """The labels are names even if they read as numbers."""
 
 
 def is_url(path: str) -> bool:
-    return re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", path) is not None
+    return "://" in path and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", path) is not None
 
 
 def looks_like_video(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | bytes | os.PathLike)
+
+
+def is_file(root: str, cell: str) -> bool:
+    return bool(cell) and os.path.isfile(resolve(root, cell))
+
+
+def likeness(root: str, cell: str) -> int:
+    """How sure it is that a cell is a video's path: 1 for its extension, 2 more if it exists."""
+    return looks_like_video(cell) + 2 * is_file(root, cell)
 
 
 def plain_name(name: str) -> str:
@@ -73,7 +63,7 @@ def as_number(value: Any) -> float | None:
         value = re.sub(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", value)
     try:
         number = float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) and "_" not in str(value) else None
 
@@ -82,7 +72,7 @@ def resolve(root: str, path: str) -> str:
     """An absolute path. URLs stay as they are, to be refused with the other unreadable files."""
     if is_url(path):
         return path
-    full = os.path.join(root, os.path.expanduser(path))
+    full = os.path.join(root, path if "\0" in path else os.path.expanduser(path))
     if "\\" in path and not os.path.lexists(full):
         full = os.path.join(root, path.replace("\\", "/"))
     if not full.isascii() and not os.path.lexists(full):
@@ -94,4 +84,4 @@ def resolve(root: str, path: str) -> str:
 
 
 def too_many_rows(what: str) -> ListError:
-    return ListError(f"{what} has more than the limit of {MAX_ROWS:,} rows. Split it.")
+    return list_error(f"{what} has more than the limit of {MAX_ROWS:,} rows. Split it.")

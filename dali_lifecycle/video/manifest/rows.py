@@ -1,100 +1,118 @@
 """The `videos` argument, in any of its forms, as rows."""
 
-import math
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Sized
+from typing import Any, NamedTuple
 
-from ...errors import ConfigurationError, ListError, VideoError
+from ...errors import ConfigurationError, VideoError
+from .carried import typed_column
+from .cells import labels_of, segment_of
+from .folder import read_folder
+from .frames import is_frame, is_parquet, read_frame, read_parquet
+from .jsonfile import is_json, json_rows
 from .listfile import read_list
-from .row import MAX_ROWS, Row, is_url, looks_like_video, plain_name, too_many_rows
+from .messages import printable
+from .reading import Reading
+from .records import read_items
+from .row import MAX_ROWS, Row, is_path, is_url, looks_like_video, resolve, too_many_rows
+from .table import Table
+from .text import read_text
 
 
-def read_rows(videos: Any, root: Any, segments: str | None) -> list[Row]:
-    """Rows with absolute paths."""
-    if root is not None and not (_is_path(root) and os.path.isdir(root)):
-        raise ConfigurationError(f"root={root!r} is not a folder.")
-    base = None if root is None else os.path.abspath(os.fsdecode(root))
-    if _is_path(videos):
-        rows = _from_path(os.fsdecode(videos), base, segments)
-    elif isinstance(videos, Iterable) and not isinstance(videos, set | frozenset | dict):
-        rows = list(_from_sequence(videos, base or os.getcwd(), segments))
+class Manifest(NamedTuple):
+    """A collection as it is written down. No video has been opened."""
+
+    rows: list[Row]
+    """With absolute paths."""
+    column_types: dict[str, type]
+    carried: list[list[Any]]
+    """For each key of `column_types`, a value for each row."""
+
+
+def read_rows(videos: Any, reading: Reading) -> Manifest:
+    if is_path(videos):
+        manifest = _from_path(os.fsdecode(videos), reading)
     else:
-        raise ConfigurationError(
-            "videos must be a folder, a list file, or a sequence (in a fixed order) of paths or "
-            f"of (path, label), not {type(videos).__name__}."
-        )
-    if not rows:
-        where = f'"{os.fsdecode(videos)}"' if _is_path(videos) else "the sequence"
+        reading = reading._replace(root=reading.root or os.getcwd())
+        manifest = _from_table("videos", _table_in_memory(videos, reading), reading)
+    if not manifest.rows:
+        where = f'"{printable(os.fsdecode(videos))}"' if is_path(videos) else "the sequence"
         raise VideoError(f"There are no videos in {where}. Check the path and the extensions.")
-    return rows
+    return manifest
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | bytes | os.PathLike)
-
-
-def _from_path(path: str, root: str | None, segments: str | None) -> list[Row]:
-    if is_url(path):
-        raise VideoError(f'"{path}" is a URL, and only local files are read. Download it first.')
-    path = os.path.expanduser(path)
-    if root is not None and not os.path.exists(path):
-        path = os.path.join(root, path)
-    path = os.path.abspath(path)
-    if os.path.isdir(path):
-        return _from_folder(path)
-    if not os.path.isfile(path):
-        raise VideoError(f'"{path}" does not exist. Pass a folder of videos or a list file.')
-    if looks_like_video(path):
-        return [Row(path)]
-    return read_list(path, root or os.path.dirname(path), segments)
-
-
-def _from_folder(top: str) -> list[Row]:
-    rows: list[Row] = []
-
-    def walk(folder: str, label: str | None, above: frozenset[str]) -> None:
-        real = os.path.realpath(folder)
-        if real in above:  # A link back to a parent.
-            return
-        try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-        except OSError as error:
-            raise VideoError(f'The folder "{folder}" cannot be read: {error.strerror}.') from None
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir", "lost+found"):
-                continue
-            if entry.is_dir():
-                walk(entry.path, label or plain_name(entry.name), above | {real})
-            elif looks_like_video(entry.name):
-                rows.append(Row(entry.path, label, named=True))
-                if len(rows) > MAX_ROWS:
-                    raise too_many_rows(f'"{top}"')
-
-    walk(top, None, frozenset())
-    return rows
-
-
-def _from_sequence(items: Iterable[Any], root: str, segments: str | None) -> Iterator[Row]:
-    if hasattr(items, "__len__") and len(items) > MAX_ROWS:  # type: ignore[arg-type]
+def _table_in_memory(videos: Any, reading: Reading) -> Table:
+    if is_frame(videos):
+        return read_frame(videos, reading)
+    if not isinstance(videos, Iterable) or isinstance(videos, set | frozenset | dict):
+        raise ConfigurationError(
+            "videos must be a folder, a list file, a table, or a sequence (in a fixed order) of "
+            f"paths, of (path, label) or of dicts, not {type(videos).__name__}."
+        )
+    if isinstance(videos, Sized) and len(videos) > MAX_ROWS:
         raise too_many_rows("videos")
-    for number, item in enumerate(items):
-        where = f"videos[{number}]"
-        if number >= MAX_ROWS:
-            raise too_many_rows("videos")
-        cells = list(item) if isinstance(item, Iterable) and not _is_path(item) else [item]
-        if len(cells) not in (1, 2, 4) or not _is_path(cells[0]):
-            raise ListError(
-                f"{where} is {item!r}. Give path, (path, label) or (path, label, start, end)."
+    items = ((f"videos[{number}]", item) for number, item in enumerate(videos))
+    return read_items("videos", items, reading)
+
+
+def _from_path(path: str, reading: Reading) -> Manifest:
+    if is_url(path):
+        raise VideoError(
+            f'"{printable(path)}" is a URL, and only local files are read. Download it first.'
+        )
+    path = os.path.expanduser(path)
+    if reading.root and not os.path.exists(path):
+        path = os.path.join(reading.root, path)
+    path = os.path.abspath(path)
+    is_folder = os.path.isdir(path)
+    if not is_folder and not os.path.isfile(path):
+        raise VideoError(
+            f'"{printable(path)}" does not exist. Pass a folder of videos or a list file.'
+        )
+    if is_folder or looks_like_video(path):
+        if reading.selection is not None:
+            raise ConfigurationError(
+                f'columns= needs a table, and "{printable(path)}" is a '
+                f"{'folder' if is_folder else 'video'}. Pass the table's file, such as its "
+                "metadata.csv."
             )
-        label = cells[1] if len(cells) > 1 else None
-        if hasattr(label, "item") and getattr(label, "ndim", None) == 0:
-            label = label.item()  # type: ignore[union-attr]
-        if isinstance(label, bool):
-            label = int(label)
-        if isinstance(label, float) and math.isnan(label):
-            label = None
-        if not isinstance(label, str | int | float | None):
-            raise ListError(f"{where} has the label {label!r}. Give one number or one name.")
-        text = None if label is None else str(label)
-        yield Row.of(where, root, os.fsdecode(cells[0]), text, cells[2:], segments)
+        return Manifest(read_folder(path) if is_folder else [Row(path)], {}, [])
+    reading = reading._replace(root=reading.root or os.path.dirname(path))
+    return _from_table(os.path.basename(path), _table_in_file(path, reading), reading)
+
+
+def _table_in_file(path: str, reading: Reading) -> Table:
+    if is_parquet(path):
+        return read_parquet(path, reading)
+    name, text = os.path.basename(path), read_text(path, reading.encoding)
+    if is_json(name, text):
+        return read_items(name, json_rows(name, text), reading)
+    return read_list(name, text, reading)
+
+
+def _from_table(name: str, table: Table, reading: Reading) -> Manifest:
+    columns = table.columns
+    rows: list[Row] = []
+    carried: dict[str, list[Any]] = {key: [] for key in columns.carried}
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for where, cells in table.records:
+        path = resolve(reading.root, columns.path_in(where, cells))
+        labels: tuple[str, ...] = ()
+        if columns.label is not None:
+            labels = labels_of(where, cells[columns.label], reading.multi_label)
+        segment = None
+        if columns.start is not None or columns.end is not None:
+            # Without one of the two columns, a segment reaches that end of its video.
+            start, end = (0 if i is None else cells[i] for i in (columns.start, columns.end))
+            segment = segment_of(where, start, end, reading.segments)
+        rows.append(Row(path, shared.setdefault(labels, labels), segment, where))
+        for key, index in columns.carried.items():
+            carried[key].append(cells[index])
+        if len(rows) > MAX_ROWS:
+            raise too_many_rows(name)
+    typed = {
+        key: typed_column(key, cells, table.separator, lambda number: rows[number].where)
+        for key, cells in carried.items()
+    }
+    types = {key: kind for key, (kind, _) in typed.items()}
+    return Manifest(rows, types, [values for _, values in typed.values()])

@@ -1,57 +1,74 @@
-"""The lines of a text file, however it was saved."""
+"""The text of a file, and its lines."""
 
-import codecs
+import logging
 import os
-import re
 
-from ...errors import ListError
+from charset_normalizer import from_bytes
+
+from .messages import list_error, printable
 from .row import MAX_ROWS, too_many_rows
+
+log = logging.getLogger("dali_lifecycle")
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 65536
+# Given every encoding to choose from, the library guesses wrong on short lists.
+_ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp1252".split()
 
 
-def read_lines(path: str) -> list[tuple[int, str]]:
-    """Each line with its number, less blank lines and comments."""
+def read_text(path: str, encoding: str | None) -> str:
+    """The file's text, with every line ended by a line feed."""
     name = os.path.basename(path)
     try:
         if os.path.getsize(path) > MAX_BYTES:
-            raise ListError(f"{name} is larger than the limit of 4 GiB for a list. Split it.")
+            raise list_error(f"{name} is larger than the limit of 4 GiB for a list. Split it.")
         with open(path, "rb") as file:
-            # A file of another kind is refused before all of it is read.
-            encoding = _encoding(name, file.read(4096))
-            file.seek(0)
-            data = file.read()
+            text = _decode(name, file.read(), encoding)
     except OSError as error:
-        raise ListError(f'"{path}" cannot be read: {error.strerror}.') from None
-    if data.count(b"\n") > MAX_ROWS:
+        raise list_error(f'"{path}" cannot be read: {error.strerror}.') from None
+    # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
+    text = text.replace("\ufeff", "").rstrip("\x1a")
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decode(name: str, data: bytes, encoding: str | None) -> str:
+    if encoding is not None:
+        try:
+            return data.decode(encoding)
+        except UnicodeError as error:
+            raise list_error(
+                f"{name} is not valid {encoding}: {error}. Pass the encoding= that it was saved in."
+            ) from None
+    # Lists are less tidy than the prose that the library expects, hence the lenient threshold.
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=2, preemptive_behaviour=False)
+    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
+    if match is None:
+        raise list_error(
+            f"{name} is not a text file in Unicode or Windows-1252. If it is text, pass encoding=, "
+            'such as "shift_jis", "gbk" or "cp1251". Save a spreadsheet as CSV, and pass one video '
+            "as a sequence: [path]."
+        )
+    if match.encoding != "utf_8" and not match.bom:
+        message = "%s is not UTF-8, and was read as %s. If its names look wrong, pass encoding=."
+        log.warning(message, printable(name), match.encoding)
+    return str(match)
+
+
+def split_lines(name: str, text: str) -> list[str]:
+    if text.count("\n") > MAX_ROWS:
         raise too_many_rows(name)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8-sig":
-            raise ListError(f"{name} is not valid {encoding}. Save it as UTF-8.") from None
-        text = data.decode("cp1252", errors="replace")
-    lines = []
-    for number, line in enumerate(re.split(r"\r*\n|\r", text), start=1):
+    lines = text.split("\n")
+    for number, line in enumerate(lines, start=1):
         if len(line) > MAX_LINE:
-            raise ListError(f"{name} line {number} is longer than {MAX_LINE} characters.")
-        line = line.replace("\ufeff", "").rstrip("\x1a")
-        if line.replace('""', "").strip(" \t,;|\xa0") and not line.lstrip().startswith(("#", '"#')):
-            lines.append((number, line))
+            raise list_error(f"{name} line {number} is longer than {MAX_LINE} characters.")
     return lines
 
 
-def _encoding(name: str, head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" not in head:
-        return "utf-8-sig"
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    raise ListError(
-        f"{name} is not a text file. Save the list as CSV, or pass one video as a sequence: [path]."
-    )
+def is_blank(line: str) -> bool:
+    """Whether a line is empty, or a spreadsheet's row of empty cells."""
+    return not line.replace('""', "").strip(" \t,;|\xa0")
+
+
+def starts_with_hash(line: str) -> bool:
+    """Whether a line could be a comment. A spreadsheet may have put one in quotes."""
+    return line.lstrip().startswith(("#", '"#'))

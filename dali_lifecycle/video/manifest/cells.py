@@ -1,0 +1,112 @@
+"""What one cell says: a path, labels, or the bounds of a segment."""
+
+import datetime
+import decimal
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .messages import list_error, quoted
+from .row import as_number, is_path, plain_name
+
+_CLOCK = re.compile(r"(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d(?:[.,]\d+)?)")
+_LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,'"\s][^,]*)""")
+
+
+def plain(cell: Any) -> Any:
+    """A cell of NumPy, torch, pandas or Arrow as a built-in value. A missing one is None."""
+    if cell is None or type(cell) in (str, int, bool):
+        return cell
+    if hasattr(cell, "tolist"):
+        cell = cell.tolist()
+    if isinstance(cell, float | decimal.Decimal):
+        return float(cell) if cell == cell else None
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, list | tuple):
+        return [plain(item) for item in cell]
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    return str(cell) if isinstance(cell, os.PathLike | datetime.date | datetime.time) else cell
+
+
+def path_of(where: str, cell: Any) -> str:
+    if isinstance(cell, Mapping) and cell.get("path") and not cell.get("bytes"):
+        cell = cell["path"]  # How Hugging Face's datasets store a video that stays on disk.
+    if not is_path(cell):
+        cell = plain(cell)
+    if cell is None or cell == "":
+        raise list_error(f"{where}: the path is empty. Fill it in, or remove the row.")
+    if type(cell) is int:
+        return str(cell)
+    if not is_path(cell):
+        raise list_error(f"{where}: {quoted(cell)} is not a path. Videos are read from files.")
+    return os.fsdecode(cell)
+
+
+def labels_of(where: str, cell: Any, multi_label: str | bool) -> tuple[str, ...]:
+    """The cell's labels as text, whether they are names or numbers."""
+    cell = plain(list(cell) if isinstance(cell, set | frozenset) else cell)
+    items = [cell]
+    if multi_label and isinstance(cell, list):
+        items = cell
+    elif multi_label and isinstance(cell, str):
+        items = _split_labels(where, cell.strip(), multi_label)
+    labels = []
+    for item in items:
+        if not isinstance(item, str | int | float | None):
+            raise list_error(
+                f"{where} has the label {quoted(item)}. Give one number or one name, or pass "
+                "multi_label=True for a list of them."
+            )
+        text = "" if item is None else str(int(item) if isinstance(item, bool) else item)
+        if name := plain_name(text):
+            labels.append(name)
+    return tuple(labels)
+
+
+def _split_labels(where: str, cell: str, multi_label: str | bool) -> list[str]:
+    if cell[:1] + cell[-1:] == "[]" and "]" not in cell[:-1]:
+        # A list as JSON, pandas or NumPy writes it into a text file. NumPy leaves out the commas.
+        if re.fullmatch(r"[\d\s.,-]*", cell[1:-1]):
+            return cell[1:-1].replace(",", " ").split()
+        return ["".join(groups) for groups in _LIST_ITEM.findall(cell[1:-1])]
+    if isinstance(multi_label, str):
+        return cell.split(multi_label.strip() or None)
+    if separator := re.search(r"[,;|]", cell):
+        raise list_error(
+            f"{where}: {quoted(cell)} is text, and multi_label=True asks for a list. To split it, "
+            f'pass multi_label="{separator[0]}".'
+        )
+    return [cell]
+
+
+def segment_of(where: str, first: Any, last: Any, unit: str | None) -> tuple[float, float] | None:
+    """The start and the end, or None if both cells are empty. `unit` is the `segments` argument."""
+    first, last = plain(first), plain(last)
+    if first in ("", None) and last in ("", None):
+        return None
+    if unit is None:
+        raise list_error(
+            f"{where}: the row has {quoted(first)} and {quoted(last)}, which could be more labels "
+            'or a start and an end. For the latter, pass segments="frames" or "seconds". To leave '
+            "them out, name the other columns with columns=."
+        )
+    start, end = (
+        _seconds(cell) if unit == "seconds" else as_number(cell) for cell in (first, last)
+    )
+    if start is None or end is None or (unit == "frames" and (start % 1 or end % 1)):
+        raise list_error(
+            f"{where}: {quoted(first)} and {quoted(last)} are not a start and an end in {unit}."
+        )
+    if 0 < end <= start:
+        raise list_error(f"{where}: the end, {end:g}, must come after the start, {start:g}.")
+    return start, end
+
+
+def _seconds(cell: Any) -> float | None:
+    """A number, or a time such as 01:02:03.5."""
+    if isinstance(cell, str) and (clock := _CLOCK.fullmatch(cell)):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+    return as_number(cell)

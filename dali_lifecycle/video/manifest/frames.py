@@ -1,0 +1,134 @@
+"""Tables that come column by column: data frames, Arrow tables and Parquet files."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from ...errors import ConfigurationError
+from .cells import plain
+from .columns import header_columns, positional_columns
+from .messages import list_error, printable
+from .reading import Reading
+from .row import MAX_ROWS, too_many_rows
+from .table import Columns, Table
+
+SAMPLE_ROWS = 50
+
+
+def is_frame(videos: Any) -> bool:
+    """Whether it has columns. A series or an array of paths has none, and is read as a sequence."""
+    kind = type(videos)
+    if hasattr(kind, "__arrow_c_stream__") and not isinstance(videos, Iterable):
+        return True
+    return any(hasattr(kind, name) for name in ("columns", "schema", "__dataframe__"))
+
+
+def read_frame(frame: Any, reading: Reading) -> Table:
+    if hasattr(frame, "iloc"):  # pandas and its imitators, which need no pyarrow.
+        return _from_columns(
+            "videos", list(frame.columns), len(frame),
+            lambda index, rows: frame.iloc[:rows, index].to_numpy(object).tolist(), reading,
+        )  # fmt: skip
+    if hasattr(frame, "to_series"):  # Polars, likewise.
+        return _from_columns(
+            "videos", frame.columns, len(frame),
+            lambda index, rows: frame.to_series(index).head(rows).to_list(), reading,
+        )  # fmt: skip
+    arrow = _pyarrow("This kind of table")
+    try:
+        if hasattr(frame, "__dataframe__") and not hasattr(frame, "__arrow_c_stream__"):
+            frame = arrow.interchange.from_dataframe(frame)
+        table = arrow.table(frame)
+    except (arrow.ArrowException, TypeError, ValueError) as error:
+        raise ConfigurationError(
+            f"videos is a {type(frame).__name__}, which Arrow cannot take as a table: "
+            f"{printable(error)}. Pass a data frame, an Arrow table or a sequence of dicts."
+        ) from None
+    return _from_columns(
+        "videos", table.column_names, table.num_rows,
+        lambda index, rows: table.column(index).slice(0, rows).to_pylist(), reading,
+    )  # fmt: skip
+
+
+def is_parquet(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            # The magic word is followed by a byte that starts no text.
+            return file.read(5) in (b"PAR1\x15", b"PAR1\x19") or path.lower().endswith(".parquet")
+    except OSError:
+        return False  # Reading it as text will report why.
+
+
+def read_parquet(path: str, reading: Reading) -> Table:
+    """Only the columns that are used are read."""
+    name = os.path.basename(path)
+    arrow = _pyarrow(name)
+    try:
+        with open(path, "rb") as source, arrow.parquet.ParquetFile(source) as file:
+            headings = file.schema_arrow.names
+
+            def column(index: int, rows: int) -> list[Any]:
+                cells: list[Any] = []
+                for batch in file.iter_batches(min(rows, 65536) or 1, columns=[headings[index]]):
+                    cells += batch.column(headings[index]).to_pylist()
+                    if len(cells) >= rows:
+                        break
+                return cells
+
+            return _from_columns(name, headings, file.metadata.num_rows, column, reading)
+    except (arrow.ArrowException, OSError) as error:
+        raise list_error(f"{name} cannot be read as Parquet: {error} Save it again.") from None
+
+
+def _pyarrow(what: str) -> Any:
+    try:
+        import pyarrow.interchange
+        import pyarrow.parquet
+    except ImportError as error:
+        raise ConfigurationError(
+            f"{printable(what)} is read with pyarrow, which cannot be imported ({error}). Run "
+            "pip install 'dali-lifecycle[parquet]'."
+        ) from None
+    return pyarrow
+
+
+def _from_columns(
+    name: str,
+    headings: Sequence[Any],
+    count: int,
+    column: Callable[[int, int], list[Any]],
+    reading: Reading,
+) -> Table:
+    """`column(index, rows)` gives the first `rows` cells of a column."""
+    if count > MAX_ROWS:
+        raise too_many_rows(name)
+    if not count:
+        return Table([], Columns(0))
+
+    def sample() -> Iterable[Sequence[Any]]:
+        return zip(*(column(index, SAMPLE_ROWS) for index in range(len(headings))), strict=True)
+
+    columns = choose_columns(name, headings, sample, reading)
+    used = {index: column(index, count) for index in columns.used if index < len(headings)}
+    empty = [None] * count
+    cells = [used.get(index, empty) for index in range(max(columns.used) + 1)]
+    places = (f"{name} row {number}" for number in range(count))
+    return Table(zip(places, zip(*cells, strict=True), strict=True), columns)
+
+
+def choose_columns(
+    name: str,
+    headings: Sequence[Any],
+    sample: Callable[[], Iterable[Sequence[Any]]],
+    reading: Reading,
+) -> Columns:
+    """Those that the user asked for, or else those that the headings and first rows suggest."""
+    if not headings:
+        raise list_error(f"{name} has no columns. Give each row a path.")
+    names = [str(heading) for heading in headings]
+    if reading.selection is not None:
+        return reading.selection.bind(name, names, len(names))
+    rows = [["" if plain(cell) is None else str(plain(cell)) for cell in row] for row in sample()]
+    if names == [str(number) for number in range(len(names))]:  # A frame without a header.
+        return positional_columns(name, rows, reading.root)[0]
+    return header_columns(name, names, rows, reading.root)

@@ -1,0 +1,63 @@
+"""What people call their columns."""
+
+import re
+from collections.abc import Sequence
+
+# The earlier name wins where a table has two.
+PATH = (
+    "path videopath filepath clippath relativepath fullpath filename videofile file videoname "
+    "video clip clipname url name"
+).split()
+LABEL = (
+    "label labels class classname labelname category target action activity labelid classid "
+    "classindex labelindex classidx categoryid tag y classes actions categories gesture gt "
+    "groundtruth"
+).split()
+START = "start startframe starttime timestart startseconds startsec begin from first".split()
+END = "end endframe endtime timeend endseconds endsec stop stopframe to last".split()
+_NEVER_A_LABEL = set(
+    "id index idx videoid split subset duration length frames numframes nframes fps width height "
+    "size notes note comment comments caption captions description unnamed0 text prompt sentence "
+    "title narration transcript summary question answer instruction seconds framerate resolution "
+    "bitrate codec bytes date time timestamp source license licence score weight fold uuid md5 "
+    "hash indexlevel0".split()
+)
+_KNOWN = {*PATH, *LABEL, *START, *END, *_NEVER_A_LABEL}
+
+
+def normal(heading: str) -> str:
+    """A heading without case, spacing or a unit in brackets."""
+    return re.sub(r"\([^()]*\)|\[[^][]*\]|[\W_]", "", heading.lower())
+
+
+def words(heading: str) -> list[str]:
+    """The words of `video_id`, `videoId` or `Video ID`."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+
+
+def is_known(heading: str) -> bool:
+    return normal(heading) in _KNOWN
+
+
+def ends_in_label(heading: str) -> bool:
+    """Whether it is a heading such as `action_label` or `verb_class_id`."""
+    return bool(re.search(r"\b(labels?|class|category)( (id|idx|index|name))?$", _spaced(heading)))
+
+
+def is_never_a_label(heading: str) -> bool:
+    """Whether the heading tells of something else, as `duration_ms` and `short_caption` do."""
+    if normal(heading) in ("", *PATH, *START, *END, *_NEVER_A_LABEL):
+        return True
+    # `verb_id` and `sign_index` may well be labels.
+    return not _NEVER_A_LABEL.isdisjoint(set(words(heading)) - {"id", "idx", "index"})
+
+
+def is_header(cells: Sequence[str]) -> bool:
+    """Whether the names alone show a header. A title that merely starts with "video" is none."""
+    unnamed_index = not normal(cells[0])  # As pandas saves a frame.
+    names_path = any(normal(cell) in PATH for cell in cells)
+    return names_path and (len(cells) == 1 or unnamed_index + sum(map(is_known, cells)) > 1)
+
+
+def _spaced(heading: str) -> str:
+    return " ".join(words(heading))

@@ -1,0 +1,63 @@
+"""JSON and JSON Lines."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from .messages import list_error, listed
+
+_LINES = (".jsonl", ".ndjson")
+# A list of paths may start with a bracket too: `[2020] holiday.mp4`.
+_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[\]])')
+_NEXT_VALUE = re.compile(r"\S")
+
+
+def is_json(name: str, text: str) -> bool:
+    return name.lower().endswith((".json", *_LINES)) or _START.match(text) is not None
+
+
+def json_values(name: str, text: str) -> Iterator[tuple[str, Any]]:
+    """The file's one value or, in JSON Lines, each of them; with its place for messages."""
+    decoder = json.JSONDecoder()
+    line, counted, end = 1, 0, 0
+    while start := _NEXT_VALUE.search(text, end):
+        line += text.count("\n", counted, start.start())
+        counted = start.start()
+        try:
+            value, end = decoder.raw_decode(text, counted)
+        except json.JSONDecodeError as error:
+            raise list_error(
+                f"{name} line {error.lineno}, column {error.colno}, is not valid JSON: "
+                f"{error.msg}. JSON has no comments, single quotes or commas after a last item."
+            ) from None
+        except (RecursionError, ValueError) as error:
+            raise list_error(f"{name} line {line} cannot be read as JSON: {error}.") from None
+        yield f"{name} line {line}", value
+
+
+def json_rows(name: str, text: str) -> Iterator[tuple[str, Any]]:
+    """The rows of an array, of the one array of objects in an object, or of JSON Lines."""
+    values = json_values(name, text)
+    head = list(islice(values, 2))
+    if len(head) != 1:
+        return chain(head, values)
+    whole = head[0][1]
+    one_line = name.lower().endswith(_LINES)
+    if isinstance(whole, list) and not (one_line and whole and isinstance(whole[0], str)):
+        return ((f"{name}[{number}]", row) for number, row in enumerate(whole))
+    if one_line or not isinstance(whole, dict):
+        return iter(head)
+    arrays = [key for key, value in whole.items() if _holds_objects(value)]
+    if len(arrays) == 1:
+        rows = enumerate(whole[arrays[0]])
+        return ((f'{name}["{arrays[0]}"][{number}]', row) for number, row in rows)
+    raise list_error(
+        f"{name} is an object with the keys {listed(whole, 5)}, and not an array of rows. Load it, "
+        'and pass its rows as a list of dicts. From pandas, save with orient="records".'
+    )
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)

@@ -1,0 +1,167 @@
+"""`columns=`: roles, templates, and the columns that are carried."""
+
+import csv
+import io
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dali_lifecycle as dl
+
+from .conftest import column, named
+
+BOTH = [("7.mp4", "run on"), ("8.mp4", "sit")]
+
+
+@pytest.mark.parametrize(
+    ("text", "path", "label"),
+    [
+        ("7;run on\n8;sit\n", "{0}.mp4", 1),
+        ("id;label\n7;run on\n8;sit\n", "{0}.mp4", 1),
+        ("id;label\n7;run on\n8;sit\n", "{id}.mp4", "label"),
+        ("Title\n\nID ,The Verb\n7,run on\n8,sit\n", "{id}.mp4", "the_verb"),
+        ("# id,verb\n7,run on\n8,sit\n", "{id}.mp4", "verb"),
+        ("verb\tx\nrun on\t7.mp4\nverb\tx\nsit\t8.mp4\n", "x", 0),
+        ("verb|x\nrun on|7.mp4\nsit|8.mp4\n", 1, 0),
+        ("My clips\n7.mp4 run on\n8.mp4 sit\n", 0, 1),
+        ('file split verb\n7.mp4 train "run on"\n8.mp4 val sit\n', "file", "verb"),
+        ('7.mp4 train "run on"\n8.mp4 val sit\n', 0, 2),
+    ],
+)
+def test_columns_by_name_or_position(read, text, path, label):
+    assert named(read(text, columns={"path": path, "label": label})) == BOTH
+
+
+def test_nothing_is_guessed(read):
+    (video,) = read("path,label,start,end\na.mp4,run,2,5\n", columns={"path": "path"})
+    assert (video.label, video.segment, video.columns) == (-1, range(12), {})
+
+
+@pytest.mark.parametrize("row", ["x,4,14", "x,4.0,14.0", "x,04,014"])
+def test_a_template_formats_numbers_as_numbers(read, row):
+    videos = read(f"id,from,to\n{row}\n", columns={"path": "{id}_{from:06}_{to:06d}.mp4"})
+    assert named(videos) == [("x_000004_000014.mp4", None)]
+
+
+def test_a_cell_is_never_a_template(read):
+    assert named(read("id\n{0}\n", columns={"path": "{id}.mp4"})) == [("{0}.mp4", None)]
+
+
+@pytest.mark.parametrize(
+    ("row", "unit", "roles", "segment"),
+    [
+        ("2,5", "frames", {"start": "s", "end": "e"}, range(2, 5)),
+        ("00:00:00.10,0:00.2", "seconds", {"start": "s", "end": "e"}, range(3, 6)),
+        ("2,5", "frames", {"start": "s"}, range(2, 12)),
+        ("2,5", "frames", {"end": "e"}, range(5)),
+    ],
+)
+def test_segments(read, row, unit, roles, segment):
+    (video,) = read(f"f,s,e\na.mp4,{row}\n", columns={"path": "f", **roles}, segments=unit)
+    assert (video.segment, video.frames) == (segment, 12)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1;-20;0", [1, -20, 0]),
+        ("1;2.5;1e3", [1.0, 2.5, 1000.0]),
+        ("1,5;2;3", [1.5, 2.0, 3.0]),
+        ("1;;NA", [1.0, math.nan, math.nan]),
+        ("True;FALSE;true", [True, False, True]),
+        ("007;8;9", ["007", "8", "9"]),
+        ("1984;A dog;", ["1984", "A dog", ""]),
+        ("99999999999999999999;1;2", ["99999999999999999999", "1", "2"]),
+        ("9007199254740993;;1", ["9007199254740993", "", "1"]),
+        (";None;", ["", "None", ""]),
+    ],
+)
+def test_a_carried_column_has_one_type(read, cells, expected):
+    text = "".join(f"a.mp4;{cell}\n" for cell in cells.split(";"))
+    videos = read(text, columns={"path": 0, "x": 1})
+    assert repr(column(videos, "x")) == repr(expected)
+    assert videos.column_types == {"x": type(expected[0])}
+
+
+def test_captions_stay_text_even_if_all_are_digits(read):
+    assert column(read("a.mp4,1984\n", columns={"path": 0, "caption": 1}), "caption") == ["1984"]
+
+
+def test_one_word_among_numbers_is_pointed_out(read, caplog):
+    videos = read("a.mp4,1.5\nb.mp4,#DIV/0!\nc.mp4,2\n", columns={"path": 0, "score": 1})
+    assert column(videos, "score") == ["1.5", "#DIV/0!", "2"]
+    assert 'line 2: "#DIV/0!" is not a plain number' in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "values", "remark"),
+    [
+        ("a.mp4;7\nb.mp4;1.200\n", [7.0, 1.2], 'line 2: "1.200" was read as 1.2'),
+        ('[["a.mp4", "0.5"], ["b.mp4", 2]]', ["0.5", "2"], "carried as text"),
+    ],
+)
+def test_doubtful_numbers_are_pointed_out(read, caplog, text, values, remark):
+    assert column(read(text, columns={"path": 0, "x": 1}), "x") == values
+    assert remark in caplog.text
+
+
+def test_quotes_in_a_caption_that_nobody_escaped(read):
+    captions = ['"Stop" she said', "'Tis the dogs'", '5" tall']
+    text = "".join(f"a.mp4\t{caption}\n" for caption in captions)
+    assert column(read(text, columns={"path": 0, "caption": 1}), "caption") == captions
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.text("ab \"',;|\t\n#{}\\é", max_size=12).map(str.strip), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+    st.booleans(),
+)
+def test_any_caption_that_csv_writes_comes_back(read, captions, separator, caption_first):
+    text = io.StringIO()
+    rows = [("file", "text"), *(("a.mp4", caption) for caption in captions)]
+    csv.writer(text, delimiter=separator).writerows(row[:: 1 - 2 * caption_first] for row in rows)
+    videos = read(text.getvalue(), columns={"path": "file", "caption": "text"})
+    assert column(videos, "caption") == captions
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "message"),
+    [
+        ("file,text\na.mp4,x\n", {"path": "file", "c": "txt"}, 'line 1.*"txt".*"file", "text"'),
+        ("file;text\na.mp4;x\n", {"path": "path"}, 'line 1.*"path".*"file", "text"'),
+        ("file,x,x\na.mp4,1,2\n", {"path": "file", "c": "x"}, "line 1: two columns"),
+        ("a.mp4,x\n", {"path": 0, "c": 2}, "position 2.* only 2"),
+        ("file,text\na.mp4,x, y\n", {"path": "file", "c": "text"}, "line 2.*quotes"),
+        ('id,text\n7,"x\n8,y\n7,"z"\n', {"path": "{id}.mp4"}, "line 2.*not closed"),
+        ("id,n\nx,four\n", {"path": "{id}_{n:06}.mp4"}, 'line 2: "four" is not a number'),
+        ("id,n\n,4\n", {"path": "{id}.mp4"}, "line 2.*empty"),
+        ("f,s,e\na.mp4,1,2\n", {"path": "f", "start": "s", "end": "e"}, "line 2.*segments="),
+    ],
+)
+def test_a_list_that_does_not_fit_its_columns(read, text, columns, message):
+    with pytest.raises(dl.ListError, match=message):
+        read(text, columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (["path"], "must be a dict"),
+        ({"file_name": "path"}, 'with a "path"'),
+        ({"path": -1}, "position from 0"),
+        ({"path": 0, "label": None}, "position from 0"),
+        ({"path": 0, "frames": 1}, '"frames", which a batch has'),
+        *(({"path": path}, "not a template") for path in ("{id", "{}", "{a!r}", "{a:99999}")),
+    ],
+)
+def test_columns_that_cannot_work(read, columns, message):
+    with pytest.raises(dl.ConfigurationError, match=message):
+        read("a.mp4,1\n", columns=columns)
+
+
+def test_a_folder_has_no_columns(folder):
+    with pytest.raises(dl.ConfigurationError, match=r"metadata\.csv"):
+        dl.VideoSet(folder, columns={"path": "file_name"})

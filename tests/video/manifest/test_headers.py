@@ -1,0 +1,134 @@
+"""Which column is taken for what, and which lines are rows, without `columns=`."""
+
+import logging
+import shutil
+
+import pytest
+
+import dali_lifecycle as dl
+
+from .conftest import named
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "video_id,duration,label\na.mp4,10,run\n",
+        "video_id duration label\na.mp4 10 run\n",
+        "Datei;Dauer;Label\na.mp4;10;run\n",
+        "Export\n\nmovie,n,Action Class\na.mp4,10,run\n",
+        "name,source_file,class\nfirst,a.mp4,run\n",
+        "#,file,frames,label\n1,a.mp4,10,run\n",
+        "video,id,\npath,duration,label\na.mp4,10,run\n",
+    ],
+)
+def test_the_column_named_like_a_label_is_the_label(read, text):
+    assert named(read(text)) == [("a.mp4", "run")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file_name,text\na.mp4,A dog runs.\n",
+        "video,prompt\na.mp4,dog\n",
+        "video_id,duration_ms\na.mp4,10\n",
+        "path,aesthetics\na.mp4,5.25\n",
+        "path,llava\na.mp4,A dog runs across a field\n",
+        ",file\n0,a.mp4\n",
+        ",0\n0,a.mp4\n",
+        "Unnamed: 0,movie\n0,a.mp4\n",
+    ],
+)
+def test_other_columns_are_no_labels(read, text):
+    videos = read(text)
+    assert (named(videos), videos.classes) == ([("a.mp4", None)], [])
+
+
+@pytest.mark.parametrize(
+    "header", ["path,verb,noun", "datei,dauer,art", "path,verb_class,noun_class"]
+)
+def test_columns_that_might_be_labels_are_not_guessed_at(read, header):
+    with pytest.raises(dl.ListError, match=r"line 1: it is not clear.*columns="):
+        read(f"{header}\na.mp4,1,2\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#1.mp4,walk\n#a.mp4,sit\n",
+        "# made by hand\n#1.mp4 walk\n#gone.mp4 sit\n",
+        'path,label\n"#1.mp4",walk\n# a "comment\n',
+        'path,notes,label\n#1.mp4,"x\n\n# y",walk\n',
+    ],
+)
+def test_a_line_that_starts_with_a_hash_is_a_row_if_its_file_exists(read, text):
+    assert named(read(text)) == [("#1.mp4", "walk")]
+
+
+def test_a_hash_before_the_path_is_never_passed_over_in_silence(read, caplog):
+    text = 'label,path\nrun,a.mp4\n#dance,b.mp4\n"#sing",c.mp4\n'
+    with pytest.warns(dl.LifecycleWarning, match="line 3 starts with #"):
+        assert named(read(text)) == [("a.mp4", "run"), ("c.mp4", "#sing")]
+    assert named(read(text, columns={"path": "path", "label": "label"}))[1] == ("b.mp4", "#dance")
+    assert "line 3 starts with #" in caplog.text
+
+
+def test_unusual_files_in_a_folder_are_counted(folder, caplog):
+    for name in ("x.gif", "y.GIF", "z.webp", "notes.txt"):
+        shutil.copy("a.mp4", name)
+    with caplog.at_level(logging.WARNING):
+        assert len(dl.VideoSet(folder)) == 8
+    assert len(caplog.records) == 1
+    assert "2 .gif, 1 .webp. " in caplog.text and "list them" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("name", ["ç", "✓", "É", "走る", "“x” €5"])
+def test_a_very_short_list_in_any_form_of_unicode(read, name, encoding):
+    assert read(f"a.mp4,{name}\n".encode(encoding)).classes == [name]
+
+
+JAPANESE = "a.mp4,走る\nb.mp4,歩く\nc.mp4,あ\n"
+
+
+def test_another_encoding_is_read_when_it_is_named(read, folder):
+    (folder / "classes.txt").write_bytes("歩く\n走る\nあ\n".encode("shift_jis"))
+    videos = read(JAPANESE.encode("shift_jis"), encoding="shift_jis", classes="classes.txt")
+    assert [(video.label, videos.classes[video.label]) for video in videos[:2]] == [
+        (1, "走る"), (0, "歩く"),
+    ]  # fmt: skip
+    with pytest.raises(dl.ListError, match=r"not valid utf-8.*encoding="):
+        read(JAPANESE.encode("shift_jis"), encoding="utf-8")
+    with pytest.raises(dl.ConfigurationError, match="encoding='base64'"):
+        read(JAPANESE, encoding="base64")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("shift_jis", "走行 歩行"),
+        ("shift_jis", "、 。"),
+        ("gbk", "跑步 走路"),
+        ("cp1251", "жди пляж"),
+    ],
+)
+@pytest.mark.parametrize(
+    "padding", ["", "# A long comment in plain English, as some lists have.\n"]
+)
+def test_without_its_encoding_a_list_names_the_argument(read, caplog, encoding, names, padding):
+    text = padding * 9 + "a.mp4,{}\nb.mp4,{}\n".format(*names.split())
+    try:
+        assert len(read(text.encode(encoding)).classes) == 2
+    except dl.ListError as error:
+        assert "encoding=" in str(error) + caplog.text
+    else:
+        assert "encoding=" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", ["a.mp4,1\n\x1b[2J.mp4,1\n", "a.mp4,1\nb.mp4,\x1b[2J\n", "path,\x1b[2J\na.mp4,1\n"]
+)
+def test_control_characters_are_escaped_in_messages(read, text):
+    with pytest.raises(dl.LifecycleError, match=r"\\x1b\[2J") as caught:
+        read(text)
+    assert "\x1b" not in str(caught.value)
