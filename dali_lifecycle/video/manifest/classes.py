@@ -14,6 +14,7 @@ from .splitting import SEPARATORS, Splitter
 from .text import is_blank, read_text, split_lines, starts_with_hash
 
 _NUMBER_FIRST = re.compile(r'"?(\d{1,18})"?[\s,;:]+"?(.+?)"?')
+_NUMBER_AND_SEPARATOR = re.compile(r'"?\d+"? *([\t,;]|:(?!\d))')
 _NUMBER_LAST = re.compile(r'"?(.+?)"? *[\t,;] *"?(\d{1,18})"?')
 _NAME_HEADINGS = ["name", "displayname", "key", *LABEL]
 _ONLY_A_HEADING = re.compile(r"(id|index|label|class|name)+")
@@ -57,6 +58,12 @@ def read_classes(classes: Any, encoding: str | None, hashtags: bool) -> Classes:
     lines = lines[headed:]
     if numbered := _from_numbered_lines(lines):
         return Classes(_checked(file, numbered))
+    unnumbered = [entry for entry in lines if not _NUMBER_AND_SEPARATOR.match(entry[1])]
+    if 0 < len(unnumbered) < len(lines) / 2:
+        where, line = unnumbered[-1]
+        raise list_error(
+            f"{where}: {quoted(line)} has no number, as most lines do. Give it one, or remove it."
+        )
     entries = [Entry(where, n, line.strip('"')) for n, (where, line) in enumerate(lines)]
     return Classes(_checked(file, entries), "" if headed else entries[0].where)
 
@@ -104,7 +111,7 @@ def _title_lines(lines: list[tuple[str, str]]) -> int:
     top = next((i for i, (_, line) in enumerate(lines[:5]) if _NUMBER_FIRST.fullmatch(line)), 0)
     if top and all(_NUMBER_FIRST.fullmatch(line) for _, line in lines[top:]):
         # After a space, the number may be part of a name: `no hand`, `1 finger`, `2 fingers`.
-        separated = all(re.match(r'"?\d+"? *[\t,;:]', line) for _, line in lines[top:])
+        separated = all(_NUMBER_AND_SEPARATOR.match(line) for _, line in lines[top:])
         if separated or {"id", "index", "idx", *_NAME_HEADINGS} & set(words(lines[top - 1][1])):
             return top
     return int(_ONLY_A_HEADING.fullmatch(normal(lines[0][1])) is not None)

@@ -80,6 +80,12 @@ def test_a_class_named_twice_is_named(read):
         read("a.mp4,run\n", classes="classes")
 
 
+def test_a_stray_line_does_not_turn_numbered_classes_into_names(read):
+    Path("classes").write_text("1,run\n2,walk\n3,sit\nTotal\n")
+    with pytest.raises(dl.ListError, match='line 4: "Total" has no number'):
+        read("a.mp4,1\n", classes="classes")
+
+
 def test_with_columns_the_folder_is_no_label_unless_asked_for(read, folder):
     settings = {"columns": {"path": 0}, "classes": [folder.name]}
     assert named(read("a.mp4\n", **settings)) == [("a.mp4", None)]
