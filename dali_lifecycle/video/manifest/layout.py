@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ...errors import ListError
@@ -71,7 +71,13 @@ def guess_layout(
     if header is None and first is not None:
         at = max(range(len(table[first])), key=lambda index: likeness(root, table[first][index]))
         _refuse_data_in_title(name, head[:first], table[first], at)
-        above = reversed(range(first))
+        # A title's comma is followed by a space, where the rows' separators may not be.
+        spaced = [", " in lines[number - 1] for number, _ in head[: first + 1]]
+        above = [
+            i
+            for i in reversed(range(first))
+            if spaced[i] <= spaced[first] or any(map(is_known, table[i]))
+        ]
         heads = [i for i in above if _heads(table[i], table[first], splitter.separator)]
         header = max(heads, key=lambda i: sum(map(is_known, table[i])), default=None)
     if header is not None:
@@ -79,7 +85,7 @@ def guess_layout(
         below = table[header + 1 :]
         if splitter.separator == WORDS:
             written = [lines[n - 1].replace("\0", "") for n, _ in head[header + 1 :]]
-            splitter = _under_spaced_header(splitter, len(cells), written)
+            splitter = _under_spaced_header(splitter, cells, written)
             below = [splitter.cells(line) for line in written]
         columns = header_columns(f"{name} line {number}", table[header], below, root)
         return Layout(splitter, columns, len(cells), _last_line(head[header]), cells)
@@ -99,9 +105,12 @@ def guess_layout(
     return Layout(splitter, columns, width, number - 1)
 
 
-def _under_spaced_header(by_words: Splitter, width: int, sample: list[str]) -> Splitter:
+def _under_spaced_header(by_words: Splitter, header: list[str], sample: list[str]) -> Splitter:
     """Cut at every space if that is what it takes to give each heading a cell."""
-    by_spaces = by_words._replace(separator=" ")
+    by_spaces, width = by_words._replace(separator=" "), len(header)
+    two_words = any(is_known(first + second) for first, second in pairwise(header))
+    if two_words and any(len(by_spaces.cells(line)) < width for line in sample):
+        return by_words  # One heading is in two words, as `Label ID` is.
     short = any(len(by_words.cells(line)) < width <= len(by_spaces.cells(line)) for line in sample)
     as_good = _videos_found(by_spaces, sample)[0] >= _videos_found(by_words, sample)[0]
     return by_spaces if short and as_good else by_words

@@ -18,6 +18,7 @@ _PATH_FIRST = re.compile(
     rf"""\s*(?:"([^"]+)"|'([^']+)'|(.*(?:{"|".join(map(re.escape, EXTENSIONS))})))(?:\s+(.*))?""",
     re.IGNORECASE,
 )
+_QUOTED_WORDS = re.compile(r'"[^"]*"(\s+"[^"]*")+')
 _ALL_IN_QUOTES = re.compile(r'"(?:[^"]|"")*"')
 
 
@@ -119,6 +120,8 @@ def _split_words(root: str, line: str) -> list[str]:
         if end is None:
             return line.split() or [""]
         path, rest = line[:end], line[end:].strip()
+    if _QUOTED_WORDS.fullmatch(rest):
+        return [path, *re.findall(r'"([^"]*)"', rest)]
     words = rest.split()
     if all(as_number(word) is not None for word in words):
         return [path, *words]

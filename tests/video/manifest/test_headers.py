@@ -65,6 +65,18 @@ def test_a_line_that_starts_with_a_hash_is_a_row_if_its_file_exists(read, text):
     assert named(read(text)) == [("#1.mp4", "walk")]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Our clips, second try\na.mp4,run on\nb.mp4,sit\n",
+        "path Label ID\na.mp4 run on\nb.mp4 sit\n",
+        '"a.mp4" "run on" "1" "5"\n"b.mp4" "sit" "1" "5"\n',
+    ],
+)
+def test_spaces_in_titles_headings_and_labels(read, text):
+    assert named(read(text, segments="frames")) == [("a.mp4", "run on"), ("b.mp4", "sit")]
+
+
 def test_a_hash_before_the_path_is_never_passed_over_in_silence(read, caplog):
     text = 'label,path\nrun,a.mp4\n#dance,b.mp4\n"#sing",c.mp4\n'
     with pytest.warns(dl.LifecycleWarning, match="line 3 starts with #"):
