@@ -1,0 +1,78 @@
+"""Keeps the training loaders at the epochs and positions that Lightning's loop stands for."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from ..loader import Loader
+from ..manager import PipelineManager
+from ._points import epoch_of, in_epoch
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
+
+class TrainingLoaders:
+    """The loaders among a fit's training data, which may be one, or nested lists and dicts."""
+
+    def __init__(self, trainer: "Trainer", leads: Mapping[int, int]) -> None:
+        self.leads = dict(leads)
+        """How many epochs each loader is ahead of Lightning, by its place in the training data.
+
+        Under `max_size_cycle`, a short loader goes through several epochs in one of Lightning's.
+        """
+        self._trainer = trainer
+        self._resumed: list[dict[str, Any]] = []
+
+    def resume(self, manager: PipelineManager, saved: list[dict[str, Any]]) -> None:
+        """Lightning has by now given rank 0's state to the training loaders of every rank."""
+        rank, ranks = manager.data_rank
+        own = [loader for loader in self._loaders() if _is_of(manager, loader)]
+        for loader in own:
+            state = saved[rank]["loaders"].get(loader.name) if len(saved) == ranks else None
+            if state and 0 < loader.position == state["position"]:
+                loader.load_state_dict(state)
+        if in_epoch(self._trainer):
+            self._resumed = [loader.state_dict() for loader in self._loaders()]
+            if own:
+                longest = max(own, key=len)
+                if saved[0]["loaders"].get(longest.name, {}).get("ranks") not in (None, ranks):
+                    self._count_from(longest.position)
+
+    def epoch_starts(self) -> None:
+        """Lightning has just set every loader to its own epoch, which some have left behind."""
+        resumed, self._resumed = self._resumed, []
+        for place, loader in enumerate(self._loaders()):
+            if resumed:
+                if resumed[place]["epoch"] > loader.epoch:
+                    loader.load_state_dict(resumed[place])
+            elif lead := self.leads.get(place):
+                loader.set_epoch(epoch_of(self._trainer) + lead)
+
+    def note_cycles(self) -> None:
+        """After each batch."""
+        for place, loader in enumerate(self._loaders()):
+            self.leads[place] = max(0, loader.epoch - epoch_of(self._trainer))
+
+    def _count_from(self, position: int) -> None:
+        """Lightning counts steps of the old number of ranks, and would end the epoch wrongly."""
+        batches = self._trainer.fit_loop.epoch_loop.batch_progress
+        if batches.current.ready:
+            shift = position - batches.current.ready
+            for counter, value in asdict(batches.current).items():
+                setattr(batches.current, counter, max(0, value + shift))
+
+    def _loaders(self) -> list[Loader]:
+        return list(_loaders_in(self._trainer.train_dataloader))
+
+
+def _is_of(manager: PipelineManager, loader: Loader) -> bool:
+    return loader.name in manager and manager[loader.name] is loader
+
+
+def _loaders_in(data: Any) -> Iterator[Loader]:
+    if isinstance(data, Loader):
+        yield data
+    elif isinstance(data, Mapping | list | tuple):
+        for part in data.values() if isinstance(data, Mapping) else data:
+            yield from _loaders_in(part)

@@ -1,0 +1,101 @@
+"""One pass of evaluation or prediction: what counts in it, gathered from all ranks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import concatenate, gather_object, recursively_apply, send_to_device
+from transformers import EvalPrediction
+from transformers.trainer_utils import PredictionOutput
+
+from ..errors import ConfigurationError
+from ..loader import Loader
+from ._inputs import ModelInputs
+
+
+class Predictions(PredictionOutput):
+    """Trainer's result, with what `include_for_metrics` names."""
+
+    inputs: dict[str, Any] | None = None
+
+
+class Evaluation:
+    """Stands in for Trainer's gathering, which needs batches of one size that all count."""
+
+    def __init__(self, loader: Loader, world_size: int, include: list[str]) -> None:
+        self.loader = loader
+        self.step_has_loss = False
+        """On some rank, the present step has a sample that counts and does not lack its label."""
+        self.loss_comes_next = False
+        """Trainer gathers a step's loss first, if the step has one."""
+        self._world_size = world_size
+        self._columns: dict[str, list[Any]] = {
+            key: [] for key in include if key not in ("inputs", "loss")
+        }
+        self._rows = self._loss_rows = 0
+        self._had_samples = self._had_labels = False
+
+    def begin_step(self, inputs: ModelInputs) -> None:
+        """Keep the step's columns, and agree with the other ranks whether it has a loss."""
+        self._rows = inputs.rows
+        self._loss_rows = inputs.rows if inputs.labelled_rows is None else inputs.labelled_rows
+        own = {key: self._column(inputs, key)[: self._rows] for key in self._columns}
+        steps = self._from_data_ranks((own, self._loss_rows, self._rows))
+        for key, parts in self._columns.items():
+            parts += [columns[key] for columns, _, _ in steps]
+        self.step_has_loss = any(loss_rows for _, loss_rows, _ in steps)
+        self._had_labels |= self.step_has_loss
+        self._had_samples |= any(rows for _, _, rows in steps)
+
+    def gather(self, values: Any) -> Any:
+        """The rows of `values` that count, from one rank of each replica."""
+        if self.loss_comes_next:
+            # Trainer repeats the loss per_device_eval_batch_size times, whatever the batch held.
+            values, self.loss_comes_next = values[:1].repeat(self._loss_rows), False
+        elif not self._rows:
+            values = recursively_apply(lambda x: x[:0] if x.ndim else x, values)
+        if self._world_size == 1:
+            return values
+        return concatenate(self._from_data_ranks(send_to_device(values, "cpu")))
+
+    @property
+    def unlabelled(self) -> bool:
+        """No sample had a label, so there is nothing to measure."""
+        return self._had_samples and not self._had_labels
+
+    def columns(self) -> dict[str, Any]:
+        """The keys that `include_for_metrics` names, row for row as the predictions."""
+        return {key: np.concatenate(parts) for key, parts in self._columns.items() if parts}
+
+    def with_columns(self, compute_metrics: Callable[..., Any], main_input: str) -> Any:
+        """`compute_metrics`, given the columns as its result's `inputs`."""
+
+        def compute(result: EvalPrediction) -> Any:
+            if self.unlabelled:
+                return {}
+            if self._columns:
+                given = {} if result.inputs is None else {main_input: result.inputs}
+                inputs: Any = given | self.columns()
+                result = EvalPrediction(result.predictions, result.label_ids, inputs, result.losses)
+            return compute_metrics(result)
+
+        return compute
+
+    def _column(self, inputs: ModelInputs, key: str) -> np.ndarray[Any, Any]:
+        value = inputs.batch.get(key)
+        if isinstance(value, torch.Tensor) and value.ndim:
+            # NumPy has no bfloat16.
+            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        if isinstance(value, list | tuple) and all(isinstance(text, str) for text in value):
+            return np.array(value, dtype=object)
+        raise ConfigurationError(
+            f'include_for_metrics names "{key}", but the batches of loader "{self.loader.name}" '
+            f"have no tensor or list of text under that key. Their keys are {list(inputs.batch)}."
+        )
+
+    def _from_data_ranks(self, value: Any) -> list[Any]:
+        if self._world_size == 1:
+            return [value]
+        by_data_rank = dict(gather_object([(self.loader.data_rank[0], value)]))
+        return [by_data_rank[rank] for rank in sorted(by_data_rank)]

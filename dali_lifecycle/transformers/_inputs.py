@@ -1,0 +1,143 @@
+"""From a loader's batch to the arguments of a model."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from ..errors import ConfigurationError
+
+NO_LABEL = -1
+"""The label of a video that has none."""
+IGNORED = -100
+"""The label that torch's cross entropy, and so transformers' models, leave out."""
+
+
+class ModelInputs(dict[str, Any]):
+    """A model's arguments for the valid samples of a batch.
+
+    A batch with no valid sample keeps them all, since every rank must run the model at each step.
+    """
+
+    rows = 0
+    """How many samples count. It is 0 for a batch that runs only to keep in step."""
+    batch: Mapping[str, Any]
+    """The same samples under the batch's own keys, including those that the model does not take."""
+    held_labels: torch.Tensor | None = None
+    """The labels as the batch gave them, where the model is given others or none."""
+    labelled_rows: int | None = None
+    """How many samples count in the loss, where some have no label."""
+
+
+class InputMapper:
+    """Renames and selects a batch's keys for one model."""
+
+    def __init__(self, model: Any, label_names: Iterable[str], keep_unused: bool) -> None:
+        self.model = model
+        parameters = inspect.signature(model.forward).parameters.values()
+        named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self.required = [p.name for p in named if p.default is p.empty]
+        self._taken = {*(p.name for p in named), *label_names}
+        self._keep_unused = keep_unused
+
+    def __call__(self, batch: Any) -> ModelInputs:
+        if not isinstance(batch, Mapping):
+            raise ConfigurationError(
+                'Trainer needs batches with names. Pass outputs=["video", "label"] to add(), or '
+                "have the transform return a dict."
+            )
+        inputs = ModelInputs()
+        inputs.batch, inputs.rows = _valid_samples(batch)
+        names = {"video": self._video_name(batch), "label": "labels"}
+        for key, value in inputs.batch.items():
+            name = names.get(key, key)
+            if name not in self._taken or key in self._taken or name in batch:
+                name = key
+            elif name != key and isinstance(value, torch.Tensor):
+                value = _as_labels(value) if key == "label" else _as_pixels(value, name)
+            if name in self._taken or self._keep_unused:
+                inputs[name] = value
+        if not inputs.keys() - {"labels"}:
+            raise ConfigurationError(
+                f"{type(self.model).__name__} takes {sorted(self._taken)}, and the batch has only "
+                f"{list(batch)}. Rename its keys with transform= in add()."
+            )
+        return inputs
+
+    def _video_name(self, batch: Mapping[str, Any]) -> str:
+        """Models that take images as well call those `pixel_values`, and their text is the main
+        input. A plain module has no names to go by, but may have one argument left to fill.
+        """
+        main = getattr(self.model, "main_input_name", "pixel_values")
+        own = [] if main in ("input_ids", "pixel_values") else [main]
+        unfilled = [name for name in self.required if name not in batch and name != "labels"]
+        names = [*own, "pixel_values_videos", "pixel_values", *unfilled[: len(unfilled) == 1]]
+        return next((name for name in names if name in self._taken), "video")
+
+
+def _as_labels(value: torch.Tensor) -> torch.Tensor:
+    """DALI's readers give int32 of shape batch x 1. Floats are several labels, or targets."""
+    if value.is_floating_point():
+        return value
+    return value.long().squeeze(-1) if value.ndim == 2 else value.long()
+
+
+def _as_pixels(value: torch.Tensor, name: str) -> torch.Tensor:
+    if value.dtype == torch.uint8 and name.startswith("pixel_values"):
+        raise ConfigurationError(
+            "The model needs floats, but the video is uint8. Pass dtype=torch.float32, "
+            "with the model's mean and std, to the source."
+        )
+    return value
+
+
+def _valid_samples(batch: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+    """The batch without its padding and stand-ins, and how many samples it then has."""
+    valid = batch.get("valid")
+    if not isinstance(valid, torch.Tensor) or valid.ndim != 1:
+        return batch, _length(batch) or 1
+    rows = valid.nonzero().flatten().tolist()
+    if not 0 < len(rows) < len(valid):
+        return batch, len(rows)
+    for key in ("video", "label", "labels", "pixel_values", "pixel_values_videos"):
+        if (length := _length(batch.get(key))) not in (None, len(valid)):
+            raise ConfigurationError(
+                f'The batch has {length} rows of "{key}" but {len(valid)} of "valid", so its '
+                'stand-ins cannot be left out. Have the transform reshape "valid" as well.'
+            )
+    return _select(batch, rows, len(valid)), len(rows)
+
+
+def _length(value: Any) -> int | None:
+    """The first dimension of the first tensor in `value` that has one."""
+    if isinstance(value, torch.Tensor):
+        return len(value) if value.ndim else None
+    parts = value.values() if isinstance(value, Mapping) else ()
+    return next((length for length in map(_length, parts) if length is not None), None)
+
+
+def _select(value: Any, rows: list[int], size: int) -> Any:
+    """These rows of a batch of `size`. What has no entry for each sample, like a prompt, stays."""
+    if isinstance(value, torch.Tensor):
+        return value[rows] if value.ndim and len(value) == size else value
+    if isinstance(value, Mapping):
+        return {key: _select(part, rows, size) for key, part in value.items()}
+    if not isinstance(value, list | tuple):
+        return value
+    # A list either has an entry for each sample, as text has, or is a list of batches.
+    if len(value) == size and not all(_is_batch(part, size) for part in value):
+        parts = [value[row] for row in rows]
+    else:
+        parts = [_select(part, rows, size) for part in value]
+    return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+
+
+def _is_batch(value: Any, size: int) -> bool:
+    if isinstance(value, torch.Tensor):
+        return value.ndim > 0 and len(value) == size
+    if isinstance(value, Mapping):
+        return all(_is_batch(part, size) for part in value.values())
+    if isinstance(value, list | tuple):
+        return len(value) == size or all(_is_batch(part, size) for part in value)
+    return False

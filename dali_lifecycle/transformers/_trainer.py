@@ -1,0 +1,370 @@
+"""The Trainer's methods that a loader needs overridden."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
+
+import torch
+import transformers.trainer
+from accelerate import skip_first_batches
+from accelerate.utils import extract_model_from_parallel
+from transformers import DataCollatorWithPadding, DefaultDataCollator, Trainer
+from transformers import default_data_collator as default_collator
+
+from .._core.devices import process_group
+from .._core.mesh import follow_trainer
+from .._core.snapshots import Buffers, Generators, copy_buffers, read_generators, turned_back
+from .._core.source import SourceRecipe
+from ..errors import ConfigurationError, LifecycleWarning, UsageError
+from ..loader import Loader
+from ..memory.usage import explain_out_of_memory
+from ..video.source import VideoSource
+from ._batches import Batches, read_state, write_state
+from ._evaluation import Evaluation, Predictions
+from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
+
+if TYPE_CHECKING:
+    _Base = Any
+else:
+    _Base = object
+
+_PLAIN_COLLATORS = (DefaultDataCollator, DataCollatorWithPadding)
+"""These only stack and pad samples, which a loader's batches no longer need."""
+_LABEL_KEYS = ("labels", "shift_labels")
+
+
+@dataclass(frozen=True)
+class _StepStart:
+    """How things stood before a step, for a checkpoint that is saved before the step is over."""
+
+    global_step: int
+    loader_state: dict[str, Any]
+    generators: Generators
+    buffers: Buffers
+
+
+class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
+    """Put it before a `Trainer` class, to give that loaders as its data sets.
+
+    - A batch's `video` goes to the model's own input, such as `pixel_values`, and `label` to
+      `labels`. Keys that the model does not take are dropped, unless `remove_unused_columns` is
+      off.
+    - Samples that are not `valid` count in no loss, metric or prediction.
+    - `include_for_metrics` may name any key of the batch, such as `index`. `compute_metrics` then
+      finds it in the dict `result.inputs`.
+    - Ranks that share a model replica get the same batches, unless the manager has a `data_group`
+      of its own.
+    - `resume_from_checkpoint` goes on exactly, and the loaders are torn down after each call.
+
+    Ordinary data sets are left to the `Trainer`. The methods not described here are its hooks.
+    """
+
+    _resumed_state: dict[str, Any] | None = None
+    _step_start: _StepStart | None = None
+    _evaluation: Evaluation | None = None
+    _columns: dict[str, Any] | None = None
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        """Train, and tear the loaders down however that ends.
+
+        Args:
+            *args: As for `Trainer.train`.
+            **kwargs: As for `Trainer.train`.
+
+        Returns:
+            Trainer's `TrainOutput`.
+
+        Raises:
+            UsageError: A data set is a source that has not been added to a manager.
+            ConfigurationError: A batch does not fit the model, or a setting cannot apply to a
+                loader: `data_collator`, `batch_eval_metrics`, or `pad_shards=False` on several
+                ranks.
+            StateError: The checkpoint was saved with other data, or on another number of data
+                ranks.
+        """
+        data = self._data_sets()
+        for entry in data:
+            _is_loader(entry)  # A source is refused now, not after the first epoch.
+        self._resumed_state = None
+        with _releasing(data), ExitStack() as stack:
+            stack.callback(setattr, self, "_step_start", None)
+            if not hasattr(super(), "get_resumed_dataloader"):
+                # Older releases call a function that takes only a DataLoader, and have no hook.
+                skip = self.get_resumed_dataloader
+                stack.enter_context(patch.object(transformers.trainer, "skip_first_batches", skip))
+            return super().train(*args, **kwargs)
+
+    def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """Predict on a loader's valid samples, which need no labels.
+
+        Args:
+            test_dataset: A loader, or an ordinary data set.
+            *args: As for `Trainer.predict`.
+            **kwargs: As for `Trainer.predict`.
+
+        Returns:
+            Trainer's `PredictionOutput`, whose `label_ids` is None if no video has a label. For a
+            loader, its `inputs` is a dict of the batch's keys that `include_for_metrics` names.
+
+        Raises:
+            UsageError: `test_dataset` is a source that has not been added to a manager.
+            ConfigurationError: As for `train`.
+        """
+        output = super().predict(test_dataset, *args, **kwargs)
+        if isinstance(test_dataset, Loader):
+            output = Predictions(*output)
+            output.inputs, self._columns = self._columns, None
+        return output
+
+    def get_train_dataloader(self) -> Any:
+        """Trainer's hook: the training loader in the shape of a `DataLoader`."""
+        loader = self.train_dataset
+        if not _is_loader(loader):
+            return super().get_train_dataloader()
+        self._adopt(loader)
+        return Batches(loader, partial(self._training_inputs, loader, self._input_mapper()))
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """Trainer's hook: an evaluation loader in the shape of a `DataLoader`."""
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        data = self.eval_dataset[data] if isinstance(data, str) else data
+        if _is_loader(data):
+            return self._evaluation_batches(data, predicting=False)
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """Trainer's hook: the loader to predict on, in the shape of a `DataLoader`."""
+        if _is_loader(test_dataset):
+            return self._evaluation_batches(test_dataset, predicting=True)
+        return super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int = 0) -> Any:
+        """Trainer's hook: the training data from the batch at which a checkpoint goes on."""
+        if isinstance(dataloader, Batches):
+            return dataloader.resumed(num_batches, self._resumed_state)
+        skip = getattr(super(), "get_resumed_dataloader", skip_first_batches)
+        return skip(dataloader, num_batches)
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """Trainer's hook: fetch a step's batches, and remember how to do that step again."""
+        if not isinstance(self.train_dataset, Loader):
+            return super().get_batch_samples(*args, **kwargs)
+        self._step_start, state = None, self.train_dataset.state_dict()
+        samples = super().get_batch_samples(*args, **kwargs)
+        generators, buffers = read_generators(self.args.device), copy_buffers(self.model)
+        self._step_start = _StepStart(self.state.global_step, state, generators, buffers)
+        return samples
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Trainer's hook. A batch with no valid sample runs to keep in step, but weighs nothing."""
+        if not _counts_for_nothing(inputs):
+            return super().training_step(model, inputs, *args, **kwargs)
+        compute_loss = self.compute_loss
+        with patch.object(self, "compute_loss", lambda *a, **k: compute_loss(*a, **k) * 0):
+            return super().training_step(model, inputs, *args, **kwargs)
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """Trainer's hook: one pass over the samples that count, each taken once."""
+        if not isinstance(dataloader, Batches):
+            return super().evaluation_loop(dataloader, *args, **kwargs)
+        loader = dataloader.loader
+        stays = self.is_in_train and loader.placement.budget is not None
+        evaluation = Evaluation(loader, self.args.world_size, self.args.include_for_metrics)
+        main_input = getattr(self.model, "main_input_name", "input_ids")
+        compute = self.compute_metrics and evaluation.with_columns(self.compute_metrics, main_input)
+        stand_ins = {"gather_function": evaluation.gather, "compute_metrics": compute}
+        with (
+            _releasing([] if stays else [loader]),
+            patch.multiple(self, _evaluation=evaluation, **stand_ins),
+        ):
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
+        self._columns = evaluation.columns()
+        return output._replace(label_ids=None) if evaluation.unlabelled else output
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Trainer's hook: a step of evaluation, with a loss only if some sample has a label."""
+        evaluation = self._evaluation
+        if evaluation is None:
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        held = getattr(inputs, "held_labels", None)
+        loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
+        if held is not None and logits is not None and "labels" in self.label_names:
+            given = [held if name == "labels" else inputs.get(name) for name in self.label_names]
+            labels = given[0] if len(given) == 1 else tuple(given)
+        loss = loss if evaluation.step_has_loss else None
+        evaluation.loss_comes_next = loss is not None
+        return loss, logits, labels
+
+    def _adopt(self, loader: Loader) -> None:
+        """Shard the loader as the accelerator would a `DataLoader`, and check the collator."""
+        config = getattr(self.accelerator, "parallelism_config", None)
+        tensor_parallel = max(self.get_tp_size(), getattr(config, "tp_size", 1))
+        # Accelerate lays the ranks of one replica side by side.
+        replica = tensor_parallel * self.get_cp_size()
+        rank, ranks = process_group() or (0, 1)
+        follow_trainer(loader, rank // replica, ranks // replica)
+        collator = self.data_collator
+        if collator is default_collator or type(collator) in _PLAIN_COLLATORS:
+            return
+        message = (
+            f'data_collator cannot apply to loader "{loader.name}", whose batches are already '
+            "whole. Do its work in manager.add(..., transform=), a function of the batch and a "
+            "seeded generator, whose draws survive a resume."
+        )
+        if all(isinstance(data, Loader) for data in self._data_sets()):
+            raise ConfigurationError(f"{message} Then leave data_collator out.")
+        warnings.warn(message, LifecycleWarning, stacklevel=2)
+
+    def _data_sets(self) -> list[Any]:
+        evaluated = self.eval_dataset
+        several = evaluated.values() if isinstance(evaluated, dict) else [evaluated]
+        return [data for data in (self.train_dataset, *several) if data is not None]
+
+    def _input_mapper(self) -> InputMapper:
+        model = extract_model_from_parallel(self.model)
+        model = getattr(model, "_orig_mod", model)  # Inside torch.compile.
+        # peft wraps a model, while `add_adapter` changes it in place.
+        model = model.get_base_model() if hasattr(model, "get_base_model") else model
+        return InputMapper(model, self.label_names, not self.args.remove_unused_columns)
+
+    def _has_own_loss(self) -> bool:
+        """The user's code reads the labels, and may have a meaning of its own for -1."""
+        overridden = type(self).compute_loss is not Trainer.compute_loss
+        return overridden or self.compute_loss_func is not None
+
+    def _needs_labels(self, model: Any) -> bool:
+        """The loss is known to need them. A user's model may learn from the video alone."""
+        stock = type(model).forward.__module__.startswith("transformers.")
+        return stock and not self._has_own_loss()
+
+    def _training_inputs(self, loader: Loader, mapper: InputMapper, batch: Any) -> ModelInputs:
+        inputs = mapper(batch)
+        if self._needs_labels(mapper.model) and _missing_labels(loader, inputs) is not None:
+            raise ConfigurationError(
+                f'Loader "{loader.name}" has videos without a label, which '
+                f"{type(mapper.model).__name__} cannot learn from. Label them, or leave them out."
+            )
+        return inputs
+
+    def _evaluation_batches(self, loader: Loader, *, predicting: bool) -> Batches:
+        if self.args.batch_eval_metrics:
+            raise ConfigurationError(
+                "batch_eval_metrics works only with a DataLoader. Turn it off."
+            )
+        self._adopt(loader)
+        # As in Lightning, a source that draws at random does so by the training epoch.
+        loader.set_epoch(int(self.state.epoch or 0))
+        prepare = partial(self._evaluation_inputs, loader, self._input_mapper(), predicting)
+        return Batches(loader, prepare)
+
+    def _evaluation_inputs(
+        self, loader: Loader, mapper: InputMapper, predicting: bool, batch: Any
+    ) -> ModelInputs:
+        inputs, evaluation = mapper(batch), self._evaluation
+        if evaluation is None:
+            return inputs
+        missing = _missing_labels(loader, inputs)
+        if missing is not None:
+            inputs.held_labels = inputs["labels"]
+            if not self._has_own_loss():
+                inputs["labels"] = inputs["labels"].masked_fill(missing, IGNORED)
+            if predicting or self._needs_labels(mapper.model):
+                inputs.labelled_rows = min(inputs.rows, int((~missing).sum()))
+        evaluation.begin_step(inputs)
+        if not (missing is None or evaluation.step_has_loss or "labels" in mapper.required):
+            del inputs["labels"]
+        return inputs
+
+    def _get_num_items_in_batch(self, batch_samples: list[Any], *args: Any, **kwargs: Any) -> Any:
+        """The number of labels by which some models divide their loss."""
+        if self._evaluation is not None and self.compute_loss_func is None:
+            return None  # Each rank then gives the mean of its own batch, weighted by its rows.
+        counted = [
+            {key: torch.full_like(inputs[key], IGNORED) for key in _LABEL_KEYS if key in inputs}
+            if _counts_for_nothing(inputs)
+            else inputs
+            for inputs in batch_samples
+        ]
+        count = super()._get_num_items_in_batch(counted, *args, **kwargs)
+        return count.masked_fill(count == 0, 1) if torch.is_tensor(count) else count
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
+        """`enable_jit_checkpoint` also saves in mid-step. A resumed run does that step again."""
+        if (start := self._unfinished_step()) is None:
+            return super()._save_checkpoint(*args, **kwargs)
+        with turned_back(self.model, self.args.device, start.generators, start.buffers):
+            return super()._save_checkpoint(*args, **kwargs)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        """Every rank comes here, before the checkpoint is complete."""
+        super()._save_rng_state(output_dir)
+        if isinstance(loader := self.train_dataset, Loader):
+            start = self._unfinished_step()
+            state = start.loader_state if start else loader.state_dict()
+            write_state(output_dir, loader, state, self.args.process_index)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and isinstance(self.train_dataset, Loader) and not self.args.ignore_data_skip:
+            self._resumed_state = read_state(checkpoint, self.train_dataset)
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        """In mid-epoch, Trainer comes here after it has fetched the first step's batches."""
+        super()._load_rng_state(checkpoint)
+        if self._step_start is not None:
+            generators = read_generators(self.args.device)
+            self._step_start = replace(self._step_start, generators=generators)
+
+    def _unfinished_step(self) -> _StepStart | None:
+        start = self._step_start
+        return start if start and start.global_step == self.state.global_step else None
+
+
+class LifecycleTrainer(LifecycleTrainerMixin, Trainer):
+    """A `Trainer` whose `train_dataset` and `eval_dataset` may be loaders.
+
+    `LifecycleTrainerMixin` says what it does with them.
+
+    Args:
+        *args: As for `Trainer`. A `data_collator` cannot apply to a loader: use its `transform`.
+        **kwargs: As for `Trainer`.
+    """
+
+
+def _is_loader(data: Any) -> bool:
+    if isinstance(data, SourceRecipe | VideoSource):
+        raise UsageError(
+            f"Trainer was given a {type(data).__name__}, which only describes its batches. Add it "
+            'to a PipelineManager first, and pass the loader: manager.add("train", source).'
+        )
+    return isinstance(data, Loader)
+
+
+def _counts_for_nothing(inputs: Any) -> bool:
+    return isinstance(inputs, ModelInputs) and not inputs.rows
+
+
+def _missing_labels(loader: Loader, inputs: ModelInputs) -> torch.Tensor | None:
+    """Which samples have no label, if any has none. In a factory's batch, -1 may mean anything."""
+    labels = inputs.get("labels")
+    if not torch.is_tensor(labels) or labels.ndim != 1 or labels.is_floating_point():
+        return None
+    missing: torch.Tensor = labels == NO_LABEL
+    return missing if missing.any() and loader.state_dict()["kind"] != "factory" else None
+
+
+@contextmanager
+def _releasing(data: list[Any]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        explain_out_of_memory(error)
+        raise
+    finally:
+        for loader in data:
+            if isinstance(loader, Loader):
+                loader.teardown()
