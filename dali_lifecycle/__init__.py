@@ -30,9 +30,10 @@ if TYPE_CHECKING:
     from .memory.guard import MemoryGuard
     from .memory.holders import Holder, find_holders
     from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
-    from .pipelines.factory import BuildContext
+    from .pipelines.calling import BuildContext
     from .plots.figures import contact_sheet
     from .plots.timeline import MemoryTimeline
+    from .transforms import per_clip
     from .video.index.video import Video
     from .video.index.videoset import VideoSet
     from .video.source import VideoSource
@@ -69,6 +70,7 @@ __all__ = [
     "contact_sheet",
     "find_holders",
     "memory_usage",
+    "per_clip",
     "release_memory",
 ]
 
@@ -85,9 +87,10 @@ _MODULES = {
     "Released": "memory.usage",
     "memory_usage": "memory.usage",
     "release_memory": "memory.usage",
-    "BuildContext": "pipelines.factory",
+    "BuildContext": "pipelines.calling",
     "SessionReport": "_core.report",
     "MemoryTimeline": "plots.timeline",
+    "per_clip": "transforms",
     "Video": "video.index.video",
     "VideoSet": "video.index.videoset",
     "VideoSource": "video.source",

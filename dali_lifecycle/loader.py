@@ -1,8 +1,7 @@
 """The loader: a cursor over a source's epochs, which outlives any pipeline."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,27 +9,28 @@ from typing import Any
 from ._core.arguments import whole_number
 from ._core.cursor import Bookmark, Cursor
 from ._core.devices import resolve_device
-from ._core.estimate import Estimate, from_trial
-from ._core.interrupts import unpin
+from ._core.estimate import Estimate
 from ._core.ranks import DataGroup
 from ._core.seeds import derive
 from ._core.shards import EpochSize
-from ._core.sizes import format_size
-from ._core.source import Placement, Source
+from ._core.source import Placement
 from ._core.state import LoaderState
-from ._runtime.batches import Transform, first_sample
+from ._runtime.batches import Transform
+from ._runtime.gate import in_turn
 from ._runtime.passes import Pass, Sampler
 from ._runtime.residency import Residency
+from ._runtime.samples import first_sample
 from ._runtime.session import Session
+from ._runtime.turns import Turns
 from .errors import LifecycleWarning, UsageError
-from .memory.usage import explain_out_of_memory
-
-TRIAL_BATCHES = 5
-"""Enough to fill DALI's queues at their usual depths."""
 
 
 class Loader:
-    """Delivers one source's batches. `PipelineManager.add` makes it."""
+    """Delivers one source's batches. `PipelineManager.add` makes it.
+
+    Each loop over it is the next epoch. It goes live when a batch is needed, and keeps its place
+    through teardowns.
+    """
 
     batch_sampler = None
     """Lightning reads this from whatever has a `sampler`."""
@@ -38,28 +38,30 @@ class Loader:
     def __init__(
         self,
         residency: Residency,
-        source: Source,
-        placement: Placement,
+        turns: Turns,
         transform: Transform | None,
+        ragged: Collection[str],
     ) -> None:
+        """Internal: use `PipelineManager.add`."""
         self._residency = residency
-        self._source = source
-        self._placement = placement
+        self._turns = turns
         self._placed = False
         self._transform = transform
+        self._ragged = ragged
         self._cursor = Cursor()
-        self._size: EpochSize | None = None
-        self._estimate: Estimate | None = None
-        self._warned_of_budget = False
         self._pass = 0
         self._announced: Cursor | None = None
+        self._repeated_epoch: int | None = None
+        self._warned_of_resets = False
 
     @property
     def name(self) -> str:
-        return self._placement.name
+        """Its name in the manager."""
+        return self._turns.name
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 0."""
         return self._cursor.epoch
 
     @property
@@ -69,6 +71,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
+        """Samples in a full batch. A factory may be built briefly to learn it."""
         return self._measure().batch_size
 
     @property
@@ -84,7 +87,7 @@ class Loader:
     @property
     def placement(self) -> Placement:
         """Internal: the device, rank and settings that the trainer glue must agree with."""
-        return self._placement
+        return self._turns.placement
 
     @property
     def data_group(self) -> Any:
@@ -98,15 +101,15 @@ class Loader:
     @property
     def data_rank(self) -> tuple[int, int]:
         """Internal: this process's rank in the data group, and the size of that group."""
-        return self._residency.data_group.place() or (self._placement.rank, self._placement.ranks)
+        return self._residency.data_group.place() or (self.placement.rank, self.placement.ranks)
 
     @property
     def live_since(self) -> float | None:
         """Internal: the `time.perf_counter()` at which the loader went live, if it is live."""
-        session = self._residency.session(self.name)
-        return session.began if session else None
+        return self._residency.live_since(self.name)
 
     def __len__(self) -> int:
+        """Batches that this rank delivers in an epoch."""
         return self._measure().batches
 
     def __bool__(self) -> bool:
@@ -117,108 +120,167 @@ class Loader:
         status = "live" if self.name in self._residency.live else "not live"
         return f"<Loader {self.name!r}: epoch {self.epoch}, position {self.position}, {status}>"
 
+    @in_turn
     def __iter__(self) -> Pass:
-        with self._residency.gate:
-            self._cursor = self._cursor.for_new_pass()
-            self._pass += 1
-            return Pass(partial(self._next, self._pass))
+        """Start a pass: the next epoch or, right after a load, the rest of the saved one."""
+        self._cursor = self._cursor.for_new_pass()
+        self._pass += 1
+        return Pass(partial(self._next_of_pass, self._pass))
 
+    @in_turn
     def run(self) -> Any:
-        """The next batch. Raises `StopIteration` once at an epoch's end, then starts the next."""
-        with self._residency.gate:
-            if self._cursor.ended:
-                iter(self)
-            return self._next(self._pass)
+        """Deliver one batch, without an iterator.
 
+        Returns:
+            The next batch.
+
+        Raises:
+            StopIteration: Once at an epoch's end. The call after that starts the next epoch.
+            PipelineError: The pipeline failed. The next call tries the same batch again.
+        """
+        if self._cursor.ended:
+            iter(self)
+        return self._next()
+
+    @in_turn
     def peek_sample(self) -> Any:
-        """The first sample of the next batch, which is not consumed."""
-        with self._residency.gate, self._residency.visit(self.name, report=True):
-            self._place()
-            self._go_live()
-            if len(self) == 0:
+        """Look at the next batch without consuming it. What was live before is live after.
+
+        Returns:
+            A copy of its first sample, in the structure of the batch.
+
+        Raises:
+            UsageError: This rank's epoch is empty.
+        """
+        with self._residency.visit(self.name, report=True):
+            self.build()
+            size = self._measure()
+            if size.batches == 0:
                 raise UsageError(
                     f'Loader "{self.name}" has no batch to peek at: its epoch is empty on this '
                     "rank. Check drop_last, pad_shards and the size of the data."
                 )
-            cursor = self._cursor.upcoming(len(self))
+            cursor = self._cursor.upcoming(size.batches)
             session, batch, bookmark = self._fetch(cursor)
             session.peeked = cursor, batch, bookmark
-            sample = first_sample(batch)
+            sample = first_sample(batch, size.size_of_batch(cursor.position), self._ragged)
             del batch  # The teardown that may follow can then return its memory.
             return sample
 
+    @in_turn
     def reset(self) -> None:
-        """Go back to this epoch's first batch."""
-        with self._residency.gate:
-            self._cursor = Cursor(self.epoch)
+        """Go back to this epoch's first batch, to repeat it. A new loop needs no reset."""
+        size = self._turns.size
+        if size is not None and 0 < size.batches <= self.position:
+            if self._repeated_epoch == self.epoch and not self._warned_of_resets:
+                self._warned_of_resets = True
+                warnings.warn(
+                    f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
+                    f"{self.epoch} with the same order and draws (promise 3). Remove the reset(): "
+                    "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
+                    LifecycleWarning,
+                    stacklevel=6,
+                )
+            self._repeated_epoch = self.epoch
+        self._cursor = Cursor(self.epoch)
 
+    @in_turn
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass that epoch, keeping a position just loaded for it."""
-        with self._residency.gate:
-            self._cursor = self._cursor.for_epoch(whole_number("epoch", epoch, 0))
+        """Make the next pass that epoch, keeping a position just loaded for it.
 
+        Args:
+            epoch: Counted from 0.
+
+        Raises:
+            ConfigurationError: It is not a whole number of at least 0.
+        """
+        self._cursor = self._cursor.for_epoch(whole_number("epoch", epoch, 0))
+
+    @in_turn
     def build(self) -> None:
-        """Go live now, and start to prefetch."""
-        with self._residency.gate:
-            self._place()
-            self._go_live()
+        """Go live now, and start to prefetch.
+
+        Raises:
+            PipelineError: The pipeline could not be built.
+        """
+        self._place()
+        self._turns.go_live(self, self._cursor)
 
     def teardown(self) -> None:
-        """Give everything back and keep the cursor."""
-        if not self._residency.gate.closed:
-            with self._residency.gate:
-                self._residency.teardown(self.name)
+        """Give everything back and keep the cursor.
 
+        In a signal handler, this is done when the call that the signal interrupted ends.
+        """
+        if not self._turns.removed:
+            self._residency.release([self.name])
+
+    @in_turn
     def estimate(self) -> Estimate:
-        """The GPU memory that this loader takes when live. A factory is built for a trial."""
-        with self._residency.gate:
-            self._place()
-            if self._estimate is None:
-                with self._residency.visit(self.name, report=False):
-                    self._run_trial()
-            assert self._estimate is not None
-            return self._estimate
+        """Tell the GPU memory that this loader takes when live. A factory is built for a trial.
+
+        Returns:
+            The bytes, part by part.
+        """
+        self._place()
+        if self._turns.estimate is None:
+            with self._residency.visit(self.name, report=False):
+                self._turns.run_trial(self, self.epoch)
+        assert self._turns.estimate is not None
+        return self._turns.estimate
 
     def state_dict(self) -> dict[str, Any]:
-        """The cursor as small plain data. It builds nothing, and works after `close()` too."""
-        cursor, size = self._cursor, self._size
+        """Save the cursor. This builds nothing, and works in signal handlers and after `close()`.
+
+        Returns:
+            Small plain data, which JSON and `torch.load(weights_only=True)` accept.
+        """
+        cursor, size = self._cursor, self._turns.size
         return LoaderState(
-            kind=self._source.kind,
-            seed=self._placement.seed,
+            kind=self._turns.source.kind,
+            seed=self.placement.seed,
             data_size=size.data_size if size else None,
             batch_size=size.batch_size if size else None,
             batches=size.batches if size else None,
-            ranks=self._placement.ranks if size else None,
+            ranks=self.placement.ranks if size else None,
             epoch=cursor.epoch,
             position=cursor.position,
             ended=cursor.ended,
             bookmark=cursor.bookmark,
+            identity=dict(getattr(self._turns.source, "identity", {})),
         ).to_dict()
 
+    @in_turn
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Move the cursor to a saved place. A state that does not fit changes nothing."""
-        with self._residency.gate:
-            self._cursor = self._cursor_from(state)
+        """Move the cursor to a saved place.
 
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            StateError: The state does not fit this loader. Nothing is changed.
+        """
+        self._cursor = self._cursor_from(state)
+
+    @in_turn
     def check_state(self, state: Mapping[str, Any]) -> None:
         """Internal: raise the `StateError` that `load_state_dict` would, and load nothing."""
-        with self._residency.gate:
-            self._cursor_from(state)
+        self._cursor_from(state)
 
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
-        saved = LoaderState.parse(self.name, state)
-        saved.require(self.name, kind=self._source.kind, seed=self._placement.seed)
+        saved, source = LoaderState.parse(self.name, state), self._turns.source
+        saved.require(self.name, kind=source.kind, seed=self.placement.seed)
         if saved.ranks is None:
             return saved.cursor
         self._place()
         cursor: Cursor | None = saved.cursor
-        if saved.ranks != self._placement.ranks:
-            cursor = self._source.reshard(self._placement, saved.cursor, saved.ranks)
+        if saved.ranks != self.placement.ranks:
+            cursor = source.reshard(self.placement, saved.cursor, saved.ranks)
             if cursor is None:
-                saved.require(self.name, ranks=self._placement.ranks)
+                saved.require(self.name, ranks=self.placement.ranks)
         assert cursor is not None
         size = self._measure()
         saved.require(self.name, data_size=size.data_size, batch_size=size.batch_size)
+        saved.require_identity(self.name, getattr(source, "identity", {}))
         if cursor.ended or cursor.position > size.batches:
             # With pad_shards=False, the rank that saved may have had a batch more or fewer.
             return replace(cursor, position=size.batches, bookmark=None)
@@ -226,147 +288,87 @@ class Loader:
 
     def _place(self) -> None:
         """Read device and rank at the first use, and again if a process group starts later."""
-        old = self._placement
-        rank, ranks = self._residency.data_group.place() or (old.rank, old.ranks)
+        turns, old = self._turns, self.placement
+        turns.require_present()
+        rank, ranks = self.data_rank
         regrouped = (rank, ranks) != (old.rank, old.ranks)
         if self._placed and not regrouped:
             return
         self._residency.clear([self.name])
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
-        size, estimate = self._source.size(placement), self._source.estimate(placement)
+        size, estimate = turns.source.size(placement), turns.source.estimate(placement)
         if regrouped and self.position:
-            moved = self._source.reshard(placement, self._cursor, old.ranks)
+            moved = turns.source.reshard(placement, self._cursor, old.ranks)
             self._cursor = moved or Cursor(self.epoch)
         if regrouped or size is not None:
-            self._size = size
-        self._placement, self._estimate, self._placed = placement, estimate, True
+            turns.size = size
+        turns.placement, turns.estimate, self._placed = placement, estimate, True
 
     def _measure(self) -> EpochSize:
-        if self._size is not None and self._residency.gate.closed:
-            return self._size
-        with self._residency.gate:
-            self._place()
-            if self._size is None:
-                with self._residency.visit(self.name, report=False), self._cleaning_up():
-                    self._residency.make_room(None)
-                    self._size = self._admit(None).seek(Cursor(self.epoch), prefetch=False)
-            return self._size
+        if self._turns.size is not None and self._residency.gate.closed:
+            return self._turns.size
+        return self._measure_in_turn()
 
-    def _next(self, number: int) -> Any:
-        """The next batch of pass `number`."""
-        with self._residency.gate:
-            if number != self._pass:
-                raise UsageError(
-                    f'This iterator over loader "{self.name}" was replaced by a newer pass. A '
-                    "loader has one cursor: use the newest iterator, or add the source twice."
-                )
-            self._place()
-            if self._size is None or self.position < self._size.batches:
-                self._go_live()
-                if self.position == 0 < len(self) and self._announced is not self._cursor:
-                    self._announced = self._cursor
-                    self._residency.notify("on_epoch_start", self)
-            cursor = self._cursor
-            if cursor.position >= len(self):
-                self._cursor = cursor.after_stop()
-                raise StopIteration
-            session, batch, bookmark = self._fetch(cursor)
-            try:
-                self._cursor = cursor.after_batch(bookmark)
-                session.batches += 1
-                if self.position == len(self):
-                    self._residency.notify("on_epoch_end", self)
-            except BaseException:
-                # The user never got this batch.
-                self._cursor = cursor
-                session.batches -= 1
-                raise
-            return batch
+    @in_turn
+    def _measure_in_turn(self) -> EpochSize:
+        self._place()
+        return self._turns.measure(self, self.epoch)
+
+    @in_turn
+    def _next_of_pass(self, number: int) -> Any:
+        if number != self._pass:
+            raise UsageError(
+                f'This iterator over loader "{self.name}" was replaced by a newer pass. A '
+                "loader has one cursor: use the newest iterator, or add the source twice."
+            )
+        return self._next()
+
+    def _next(self) -> Any:
+        self._place()
+        size = self._turns.size
+        if size is None or self.position < size.batches:
+            self._turns.go_live(self, self._cursor)
+            if self.position == 0 < len(self) and self._announced is not self._cursor:
+                self._announced = self._cursor
+                self._residency.notify("on_epoch_start", self)
+        cursor, batches = self._cursor, len(self)
+        if cursor.position >= batches:
+            self._cursor = cursor.after_stop()
+            raise StopIteration
+        session, batch, bookmark = self._fetch(cursor)
+        try:
+            session.batches += 1
+            # A teardown that a signal asked for comes first, so that it cannot cost this batch.
+            self._residency.gate.settle()
+            self._cursor = cursor.after_batch(bookmark)
+            if self.position == batches:
+                self._residency.notify("on_epoch_end", self)
+        except BaseException:
+            # The user never got this batch.
+            self._cursor = cursor
+            session.batches -= 1
+            raise
+        return batch
 
     def _fetch(self, cursor: Cursor) -> tuple[Session, Any, Bookmark | None]:
         """The transformed batch at `cursor`."""
         # A hook may have torn the loader down since it went live.
-        session = self._residency.session(self.name) or self._open()
+        session = self._turns.session or self._turns.open(self, self._cursor)
         peeked, session.peeked = session.peeked, None
         if peeked and (peeked[0].epoch, peeked[0].position) == (cursor.epoch, cursor.position):
             return session, peeked[1], peeked[2]
         del peeked
-        with self._cleaning_up():
+        with self._turns.cleaning_up():
             return session, *self._read(session, cursor)
 
     def _read(self, session: Session, cursor: Cursor) -> tuple[Any, Bookmark | None]:
         batch, bookmark = session.read(cursor)
         if self._transform is not None:
-            at = self._placement
+            at = self.placement
             seed = derive("transform", at.seed, at.rank, cursor.epoch, cursor.position)
             batch = self._transform(batch, seed)
         return batch, bookmark
-
-    def _go_live(self) -> None:
-        if self._residency.session(self.name) is None:
-            self._open()
-            self._residency.notify("on_build", self)
-
-    def _open(self) -> Session:
-        if self._estimate is None and self._placement.budget is not None:
-            self._run_trial()
-        footprint = self._estimate.ceiling if self._estimate else None
-        with self._residency.switching():
-            hand_over = getattr(self._source, "takes_spares", False)
-            self._residency.make_room(footprint, hand_over=hand_over)
-            with self._cleaning_up():
-                # Another loader's on_teardown hook may have built this one.
-                session = self._residency.session(self.name) or self._admit(footprint)
-                known = self._size.batches if self._size else 0
-                self._size = session.seek(self._cursor.upcoming(known) if known else self._cursor)
-        return session
-
-    def _admit(self, footprint: int | None) -> Session:
-        shared = self._residency
-        session = Session(self._source, self._placement, shared.spares, shared.empty_torch_cache)
-        self._residency.admit(self.name, self, session, footprint)
-        return session
-
-    def _run_trial(self) -> None:
-        """Measure a factory alone on the card, over a few batches that nobody receives."""
-        self._residency.make_room(None)
-        with self._cleaning_up():
-            session = self._admit(None)
-            self._size = session.seek(Cursor(self.epoch))
-            batch = None
-            for position in range(min(TRIAL_BATCHES, self._size.batches)):
-                batch = session.read(Cursor(self.epoch, position))[0]
-        self._residency.teardown(self.name, report=False)
-        self._estimate = from_trial(batch)
-        self.record_footprint(session.meter.freed_outside_torch)
-
-    def record_footprint(self, measured: int) -> None:
-        """Internal: raise a factory's footprint to what a teardown has just freed."""
-        if self._estimate is None or not self._estimate.measured:
-            return
-        self._estimate = self._estimate.at_least(measured)
-        budget = self._placement.budget
-        if budget is not None and measured > budget and not self._warned_of_budget:
-            self._warned_of_budget = True
-            warnings.warn(
-                f'Loader "{self.name}" holds {format_size(measured)}, more than the '
-                f"memory_budget of {format_size(budget)}. It will run alone. Lower its batch_size "
-                "or prefetch_queue_depth, or use a VideoSource, which fits itself to a budget.",
-                LifecycleWarning,
-                stacklevel=2,
-            )
-
-    @contextmanager
-    def _cleaning_up(self) -> Iterator[None]:
-        """A pipeline that failed is of no more use. The cursor stays, so nothing is lost."""
-        try:
-            yield
-        except BaseException as error:
-            explain_out_of_memory(error)
-            unpin(error)
-            self._residency.teardown(self.name)
-            raise
 
     def __getstate__(self) -> dict[str, Any]:
         # The process that unpickles has a device and a rank of its own.

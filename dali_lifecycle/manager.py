@@ -1,8 +1,8 @@
 """The manager: named loaders that take turns on one device."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -14,7 +14,9 @@ from ._core.sizes import parse_size
 from ._core.source import Placement, Source, SourceRecipe
 from ._core.state import VERSION, check_version
 from ._runtime.batches import Transform
+from ._runtime.gate import in_turn
 from ._runtime.residency import Residency
+from ._runtime.turns import Turns
 from .callbacks import Callback
 from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
@@ -23,9 +25,14 @@ from .pipelines.factory import FactorySource
 from .video.engine import VideoEngine
 from .video.source import VideoSource
 
+if TYPE_CHECKING:
+    from nvidia.dali import Pipeline
+
 
 class PipelineManager:
     """Builds, runs and tears down DALI pipelines, so that they can alternate on one GPU.
+
+    Several threads may call it and its loaders; their calls take turns.
 
     Args:
         device: What torch accepts. None is the current CUDA device, or the CPU without one.
@@ -37,6 +44,10 @@ class PipelineManager:
         data_group: The ranks that read different data: a process group, or a function that
             returns one once it exists. None is all ranks. Ranks at the same place in their
             groups get the same batches, as tensor and context parallelism need.
+
+    Raises:
+        ConfigurationError: An argument cannot work.
+        DeviceError: There is no such GPU.
     """
 
     def __init__(
@@ -63,11 +74,13 @@ class PipelineManager:
             DataGroup(data_group),
         )
         self._loaders: dict[str, Loader] = {}
+        self._turns: dict[str, Turns] = {}
 
+    @in_turn
     def add(
         self,
         name: str,
-        source: SourceRecipe | VideoSource | Callable[..., Any],
+        source: "SourceRecipe | VideoSource | Pipeline | Callable[..., Any]",
         *,
         outputs: Sequence[str] | None = None,
         drop_last: bool = False,
@@ -76,53 +89,90 @@ class PipelineManager:
         reader_name: str | None = None,
         epoch_size: int | None = None,
         pad_shards: bool = True,
+        seed: int | None = None,
     ) -> Loader:
-        """Register a source and return its loader. Nothing is built.
+        """Register a source. Nothing is built.
 
         Args:
             name: The loader's name in this manager.
-            source: A `VideoSource`, or a callable that returns a new, unbuilt DALI pipeline.
-            outputs: Names for a factory's outputs, which make each batch a dict.
+            source: A `VideoSource` or `ClipSource`, a DALI pipeline without Python callbacks, or
+                a factory: a callable that returns a new, unbuilt pipeline.
+            outputs: Names for a pipeline's outputs, which make each batch a dict.
             drop_last: Leave out the short last batch.
             transform: Applied to each batch; with a second parameter, it gets a seeded generator.
             ragged: Outputs whose samples differ in shape, and arrive as lists of tensors.
             reader_name: The reader that defines an epoch, where there are several.
             epoch_size: This rank's samples in an epoch, where there is no reader.
             pad_shards: Give all ranks equally many batches. False gives each sample exactly once.
+            seed: This loader's seed, in place of the manager's. Two loaders with one seed make
+                the same draws.
+
+        Returns:
+            The source's loader.
+
+        Raises:
+            ConfigurationError: The name is taken, or an argument does not fit the source.
+            BudgetError: A video source cannot run within `memory_budget`.
         """
         residency = self._residency
-        with residency.gate:
-            if not isinstance(name, str) or not name:
-                raise ConfigurationError(f'A loader\'s name is text such as "train", not {name!r}.')
-            if name in self._loaders:
+        if not isinstance(name, str) or not name:
+            raise ConfigurationError(f'A loader\'s name is text such as "train", not {name!r}.')
+        if name in self._loaders:
+            raise ConfigurationError(
+                f'There is already a loader named "{name}". Choose another name, get that one '
+                f'with manager["{name}"], or remove() it first.'
+            )
+        seed = residency.seed if seed is None else whole_number("seed", seed)
+        mapping = None if transform is None else Transform(transform)
+        feed: Source
+        listed: Collection[str] = ()
+        if isinstance(source, SourceRecipe | VideoSource) and not isinstance(source, type):
+            if outputs is not None or ragged or reader_name or epoch_size is not None:
                 raise ConfigurationError(
-                    f'There is already a loader named "{name}". Choose another name, or get '
-                    f'that one with manager["{name}"].'
+                    "outputs, ragged, reader_name and epoch_size describe a factory. A "
+                    f"{type(source).__name__} needs none of them; rename its keys with transform=."
                 )
-            feed: Source
-            if isinstance(source, SourceRecipe | VideoSource) and not isinstance(source, type):
-                if outputs is not None or ragged or reader_name or epoch_size is not None:
-                    raise ConfigurationError(
-                        "outputs, ragged, reader_name and epoch_size describe a factory. A "
-                        f"{type(source).__name__} needs none of them; rename its keys with "
-                        "transform=."
-                    )
-                if isinstance(source, SourceRecipe):
-                    feed = source.as_source(name, residency.budget)
-                else:
-                    feed = VideoEngine(name, source.recipe, residency.budget)
+            if isinstance(source, SourceRecipe):
+                feed = source.as_source(name, residency.budget)
             else:
-                feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
-            # Device and rank are filled in at the first use: trainers choose them late.
-            placement = Placement(
-                name, torch.device("cpu"), 0, 1, residency.seed,
-                drop_last, pad_shards, residency.budget,
-            )  # fmt: skip
-            mapping = None if transform is None else Transform(transform)
-            self._loaders[name] = Loader(residency, feed, placement, mapping)
-            return self._loaders[name]
+                feed = VideoEngine(name, source.recipe, residency.budget)
+        else:
+            feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
+            listed = feed.ragged
+        # Device and rank are filled in at the first use: trainers choose them late.
+        placement = Placement(
+            name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
+        )
+        self._turns[name] = Turns(residency, feed, placement)
+        self._loaders[name] = Loader(residency, self._turns[name], mapping, listed)
+        return self._loaders[name]
+
+    def remove(self, name: str) -> None:
+        """Tear a loader down and forget it. Its name is free again, and the loader unusable.
+
+        Args:
+            name: The loader's name.
+
+        Raises:
+            UnknownLoaderError: No loader has this name.
+        """
+        loader = self[name]
+
+        def forget() -> None:
+            if self._loaders.get(name) is loader:
+                try:
+                    self._residency.clear([name])
+                finally:
+                    del self._loaders[name]
+                    self._turns.pop(name).removed = True
+
+        if self._residency.gate.closed:
+            forget()
+        else:
+            self._residency.gate.run_when_safe(forget)
 
     def __getitem__(self, name: str) -> Loader:
+        """The loader of that name."""
         if not isinstance(name, str) or name not in self._loaders:
             raise UnknownLoaderError(
                 f"There is no loader named {name!r}; the manager has {list(self._loaders)}. "
@@ -131,11 +181,12 @@ class PipelineManager:
         return self._loaders[name]
 
     def __contains__(self, name: object) -> bool:
+        """Whether a loader has that name."""
         return name in self._loaders
 
     def __iter__(self) -> Iterator[str]:
         """The loaders' names."""
-        return iter(self._loaders)
+        return iter(list(self._loaders))
 
     @property
     def device(self) -> torch.device | None:
@@ -162,6 +213,11 @@ class PipelineManager:
         return self._residency.data_group.place() or (0, 1)
 
     @property
+    def residency(self) -> Residency:
+        """Internal: what the plugin's iterators share with the loaders."""
+        return self._residency
+
+    @property
     def live(self) -> list[str]:
         """Names of the loaders that hold a pipeline now, the least recently used first."""
         return self._residency.live
@@ -178,73 +234,128 @@ class PipelineManager:
 
     @contextmanager
     def session(self, name: str) -> Iterator[Loader]:
-        """Give the loader, and tear it down however the block ends."""
-        with self._residency.gate:
-            loader = self[name]
+        """Use a loader in a `with` block, and tear it down however the block ends.
+
+        Args:
+            name: The loader's name.
+
+        Returns:
+            A context manager that gives the loader.
+
+        Raises:
+            UnknownLoaderError: No loader has this name.
+        """
+        loader = self._residency.gate.run(lambda: self[name])
         try:
             yield loader
         except BaseException as error:
             explain_out_of_memory(error)
             raise
         finally:
-            self._clear([name])
+            loader.teardown()
 
     def build(self, name: str) -> None:
+        """Make a loader live now: see `Loader.build`.
+
+        Args:
+            name: The loader's name.
+        """
         self[name].build()
 
     def run(self, name: str) -> Any:
+        """Deliver one batch: see `Loader.run`.
+
+        Args:
+            name: The loader's name.
+
+        Returns:
+            The loader's next batch.
+
+        Raises:
+            StopIteration: Once at an epoch's end.
+        """
         return self[name].run()
 
     def peek_sample(self, name: str) -> Any:
+        """Look at a loader's next batch without consuming it: see `Loader.peek_sample`.
+
+        Args:
+            name: The loader's name.
+
+        Returns:
+            The first sample of that batch.
+        """
         return self[name].peek_sample()
 
     def reset(self, name: str) -> None:
+        """Take a loader back to its epoch's first batch: see `Loader.reset`.
+
+        Args:
+            name: The loader's name.
+        """
         self[name].reset()
 
     def teardown(self, name: str | None = None) -> None:
-        """Tear down one loader, or all. Their cursors stay."""
+        """Give memory back. The loaders keep their places, and go live again when needed.
+
+        In a signal handler, this is done when the call that the signal interrupted ends.
+
+        Args:
+            name: The loader's name. None is all loaders, and the iterators that share the manager.
+
+        Raises:
+            UnknownLoaderError: No loader has this name.
+        """
         if name is None:
-            self._clear(None)
+            self._residency.release()
         else:
             self[name].teardown()
 
-    def _clear(self, names: list[str] | None) -> None:
-        gate = self._residency.gate
-        if not gate.closed:
-            with gate:
-                self._residency.clear(names)
-
     def state_dict(self) -> dict[str, Any]:
-        """Every loader's position, as small plain data."""
-        loaders = {name: loader.state_dict() for name, loader in self._loaders.items()}
+        """Save every loader's position.
+
+        Returns:
+            Small plain data, which JSON and `torch.load(weights_only=True)` accept.
+        """
+        loaders = {name: loader.state_dict() for name, loader in list(self._loaders.items())}
         return {"version": VERSION, "loaders": loaders}
 
+    @in_turn
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore every loader that the state names or, if one does not fit, none."""
-        with self._residency.gate:
-            check_version("the manager", state)
-            saved = state.get("loaders")
-            if not isinstance(saved, Mapping):
-                raise StateError(
-                    "This is not a manager's state. A loader's goes to loader.load_state_dict()."
-                )
-            if unknown := [name for name in saved if name not in self._loaders]:
-                raise StateError(
-                    f"The state has loaders {unknown}, but the manager has {list(self._loaders)}. "
-                    "Add every loader before loading."
-                )
-            for name, entry in saved.items():
-                self[name].check_state(entry)
-            for name, entry in saved.items():
-                self[name].load_state_dict(entry)
+        """Restore every loader that the state names.
+
+        Args:
+            state: What a manager's `state_dict` returned.
+
+        Raises:
+            StateError: A loader is missing, or its state does not fit. Then none is changed.
+        """
+        check_version("the manager", state)
+        saved = state.get("loaders")
+        if not isinstance(saved, Mapping):
+            raise StateError(
+                "This is not a manager's state. A loader's goes to loader.load_state_dict()."
+            )
+        if unknown := [name for name in saved if name not in self._loaders]:
+            raise StateError(
+                f"The state has loaders {unknown}, but the manager has {list(self._loaders)}. "
+                "Add every loader before loading."
+            )
+        for name, entry in saved.items():
+            self[name].check_state(entry)
+        for name, entry in saved.items():
+            self[name].load_state_dict(entry)
 
     def close(self) -> None:
-        """Tear everything down for good. Repeatable."""
+        """Tear everything down for good. Repeatable.
+
+        In a signal handler or a hook, this is done when the call that is under way ends.
+        """
         self._residency.close()
 
+    @in_turn
     def __enter__(self) -> "PipelineManager":
-        with self._residency.gate:
-            return self
+        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -8,6 +8,8 @@ from functools import partial
 import numpy as np
 from nvidia.dali import Pipeline, fn, ops, pipeline_def
 
+from . import clips
+
 SIZE, BATCH = 10, 4
 READER_SETTINGS = """name files random_shuffle initial_fill pad_last_batch shuffle_after_epoch
     shard_id num_shards""".split()
@@ -109,6 +111,53 @@ def parallel(start_method="spawn"):
     return external(
         by_sample, batch=False, parallel=True, py_num_workers=1, py_start_method=start_method
     )
+
+
+class Tutorial:
+    """An iterator that shuffles itself in `__iter__`, as in DALI's tutorial."""
+
+    def __init__(self, random):
+        self.random = random
+
+    def __iter__(self):
+        self.left = list(self.random.permutation(SIZE))
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        batch, self.left = self.left[:BATCH], self.left[BATCH:]
+        return [_sample(number) for number in batch]
+
+
+def _indexed(random):
+    order = random.permutation(SIZE)
+    return external(lambda info: _sample(order[info.idx_in_epoch % SIZE]), batch=False)
+
+
+SHUFFLING = {
+    "iterator": lambda random: external(Tutorial(random)),
+    "arrays": lambda random: external(np.stack(batch) for batch in Tutorial(random)),
+    "indexed": _indexed,
+}
+"""Pipelines whose Python source takes its order from a generator."""
+
+
+def short_videos(folder):
+    return [clips.write(folder / f"{n}.webm", n, 2, codec="libvpx-vp9") for n in range(6)]
+
+
+@pipeline_def(batch_size=2, num_threads=2, device_id=None, seed=1)
+def decoding(files):
+    """DALI has no checkpoint for this decoder."""
+    data, number = fn.readers.file(files=files, random_shuffle=True, name="Reader")
+    return number, fn.decoders.video(data)
+
+
+SERIALISABLE = [
+    "pad_last_batch", "shuffle_after_epoch", "written seeds", "class style", "static executor",
+    "separated queues", "conditionals",
+]  # fmt: skip
 
 
 def kinds(folder):

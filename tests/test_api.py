@@ -15,7 +15,7 @@ def test_exported_names():
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
         UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
-        find_holders memory_usage release_memory
+        find_holders memory_usage per_clip release_memory
     """.split()
     assert dl.__all__ == names
     for name in names:
@@ -28,8 +28,8 @@ def test_exported_names():
     [
         (dl.PipelineManager, "device seed memory_budget callbacks empty_torch_cache data_group"),
         (dl.PipelineManager.add, """self name source outputs drop_last transform ragged reader_name
-            epoch_size pad_shards"""),
-        (dl.BuildContext, "device_id seed shard_id num_shards"),
+            epoch_size pad_shards seed"""),
+        (dl.BuildContext, "device_id seed shard_id num_shards epoch"),
         (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
             freed_bytes"""),
         (dl.VideoSet, "videos root classes labels segments columns multi_label encoding skip_bad"),

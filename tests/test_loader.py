@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import dataclass
 from functools import partial
 
 import pytest
@@ -57,6 +58,44 @@ def test_reset_and_set_epoch(loader, epochs):
     assert plain(list(loader)) == epochs[3]
     with pytest.raises(dl.ConfigurationError, match="at least 0"):
         loader.set_epoch(-1)
+
+
+def test_a_reset_after_every_epoch_gets_one_warning(loader, epochs):
+    with pytest.warns(dl.LifecycleWarning, match=r"repeats epoch 0.*Remove the reset") as caught:
+        for _ in range(4):
+            assert plain(list(loader)) == epochs[0]
+            loader.reset()
+    assert [item.filename for item in caught] == [__file__]
+
+
+@dataclass(frozen=True)
+class Pair:
+    left: object
+    right: object
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 3])
+def test_a_peek_finds_the_sample_in_any_structure(manager, arrays, batch_size):
+    def nest(batch):
+        x = batch["x"][:, :2] + torch.tensor([1, 2], device=batch["x"].device)
+        return {
+            "views": [x, -x],
+            "deep": {"cameras": [{"clip": x}, {"clip": -x}], "pair": Pair(x, (x, [x]))},
+            "captions": [[f"{word} {n}" for n in range(len(x))] for word in ("a", "b")],
+            "tuple": tuple(f"{n}.mp4" for n in range(len(x))),
+            "boxes": [{"xy": torch.zeros(7 + n, 4)} for n in range(len(x))],
+            "draw": [draw.repeat(len(x)) for draw in batch["draw"]],
+        }
+
+    factory = partial(reading, arrays, batch_size=batch_size)
+    loader = manager.add("a", factory, outputs=["x", "draw"], ragged=["draw"], transform=nest)
+    sample = loader.peek_sample()
+    assert [view.tolist() for view in sample["views"]] == [[1, 2], [-1, -2]]
+    assert [view["clip"].tolist() for view in sample["deep"]["cameras"]] == [[1, 2], [-1, -2]]
+    pair = sample["deep"]["pair"]
+    assert pair.left.tolist() == pair.right[0].tolist() == pair.right[1][0].tolist() == [1, 2]
+    assert (sample["captions"], sample["tuple"]) == (["a 0", "b 0"], "0.mp4")
+    assert sample["boxes"]["xy"].shape == (7, 4) and sample["draw"].shape == (batch_size,)
 
 
 def test_a_peek_gives_the_next_sample_and_restores_what_was_live(manager, arrays, loader):

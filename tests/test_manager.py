@@ -1,5 +1,6 @@
 import os
-import threading
+import re
+import time
 from functools import partial
 
 import pytest
@@ -150,23 +151,65 @@ def test_use_after_close(manager, pair):
     assert manager.live == [] and train.state_dict()["position"] == 1
 
 
-def test_two_threads_at_once(manager, arrays):
-    errors = []
+def test_a_removed_loader_is_gone_and_its_name_is_free(manager, pair, arrays):
+    old = pair[1]
+    old.run()
+    manager.remove("val")
+    assert (list(manager), manager.live) == (["train"], [])
+    assert list(manager.state_dict()["loaders"]) == ["train"]
+    assert numbers([manager.add("val", partial(reading, arrays)).run()]) == [0, 1, 2, 3]
+    with pytest.raises(dl.UsageError, match="was removed"):
+        old.run()
+    old.teardown()
+    assert manager.live == ["val"]
+    with pytest.raises(dl.UnknownLoaderError):
+        manager.remove("test")
 
-    def intrude():
-        try:
-            loader.run()
-        except dl.UsageError as error:
-            errors.append(str(error))
 
-    def meanwhile(batch):
-        thread = threading.Thread(target=intrude)
-        thread.start(), thread.join()
-        return batch
+def test_a_loader_may_have_its_own_seed(manager, arrays):
+    usual, own = manager.add("a", shuffled(arrays)), manager.add("b", shuffled(arrays), seed=7)
+    with dl.PipelineManager(seed=7) as other:
+        assert numbers(other.add("c", shuffled(arrays))) == numbers(own) != numbers(usual)
+    with pytest.raises(dl.StateError, match="seed is 0"):
+        usual.load_state_dict(own.state_dict())
 
-    loader = manager.add("data", partial(reading, arrays), transform=meanwhile)
-    assert numbers(loader) == list(range(10))
-    assert len(errors) == 3 and "another thread" in errors[0]
+
+def test_a_factory_is_told_the_epoch(manager, arrays):
+    loader = manager.add("data", lambda context: reading(arrays, files=[f"{context.epoch}.npy"]))
+    assert [numbers(loader) for _ in range(3)] == [[0], [1], [2]]
+
+
+def test_a_data_group_is_a_process_group_or_a_function(manager):
+    with pytest.raises(dl.ConfigurationError, match=r"data_group.*not \[0, 1\]"):
+        manager.data_group = [0, 1]
+    manager.data_group = pytest.fail  # It is not called before a process group starts.
+    assert manager.data_rank == (0, 1)
+
+
+def test_a_loop_over_zip_gets_one_warning_and_a_budget_that_ends_it(arrays):
+    def run(budget):
+        with dl.PipelineManager(memory_budget=budget) as manager:
+            a, b = (manager.add(name, partial(reading, arrays, batch_size=1)) for name in "ab")
+            assert len(list(zip(a, b, strict=True))) == 10
+        return len(manager.reports)
+
+    with pytest.warns(dl.LifecycleWarning, match=r'"a" and "b".*costs \d.\d\d s') as caught:
+        assert run(None) == 20
+    (warning,) = [item for item in caught if item.category is dl.LifecycleWarning]
+    assert run(re.search(r'memory_budget="(\w+)"', str(warning.message))[1]) <= 3
+
+
+def test_short_turns_get_that_warning_once_they_cost_much(manager, arrays, monkeypatch):
+    monkeypatch.setattr("dali_lifecycle._runtime.switches.COSTLY_SECONDS", 0.1)
+
+    def slow():
+        time.sleep(0.05)
+        return reading(arrays, batch_size=1)
+
+    loaders = manager.add("a", slow), manager.add("b", slow)
+    with pytest.warns(dl.LifecycleWarning, match="every 2 batches or fewer"):
+        for _ in range(8):
+            loaders[0].run(), next(iter(loaders[1])), loaders[1].run()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

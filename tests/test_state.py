@@ -9,6 +9,7 @@ import dali_lifecycle as dl
 from . import clips
 from .factories import numbers, reading, shuffled
 from .support import plain, script
+from .test_spares import Clips
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -65,7 +66,7 @@ def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
         with pytest.raises(dl.StateError, match=message):
             loader.load_state_dict(state)
         assert loader.position == 0
-    changes = {"ranks": 2, "version": 2, "position": 4, "epoch": "1"}
+    changes = {"ranks": 2, "version": 3, "position": 4, "epoch": "1"}
     for key, value in changes.items():
         with pytest.raises(dl.StateError, match=key):
             manager["data"].load_state_dict({**state, key: value})
@@ -73,6 +74,29 @@ def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
         manager["data"].load_state_dict(manager.state_dict())
     with pytest.raises(dl.StateError, match="not a manager's state"):
         manager.load_state_dict(state)
+
+
+def test_a_changed_identity_is_refused_in_mid_epoch_only(manager):
+    def loader_of(name, **identity):
+        source = Clips([])
+        source.identity = {"list order": "9f2c", "shuffle": True, **identity}
+        return manager.add(name, source)
+
+    loader = loader_of("saved")
+    states = [loader.state_dict(), *(loader.state_dict() for _ in loader), loader.state_dict()]
+    top, middle, last, ended = json.loads(json.dumps(states))
+    loader_of("same").load_state_dict(middle)
+    for message, other in {
+        "list order has changed": loader_of("reordered", **{"list order": "77aa"}),
+        "shuffle is False, but was True": loader_of("in order", shuffle=False),
+    }.items():
+        with pytest.raises(dl.StateError, match=rf"{message}.*set_epoch\(0\)"):
+            other.load_state_dict(middle)
+        assert other.position == 0
+        version_1 = {key: value for key, value in middle.items() if key != "identity"}
+        for state in (top, last, ended, {**version_1, "version": 1}):
+            other.load_state_dict(state)
+        assert other.position == 1
 
 
 def test_a_manager_loads_all_or_nothing(manager, arrays):
@@ -86,8 +110,9 @@ def test_a_manager_loads_all_or_nothing(manager, arrays):
     assert manager["a"].position == 0
 
 
-def test_the_sample_of_version_1_goes_on_where_it_stood(arrays, videos):
-    sample = json.loads((SAMPLES / "state-v1.json").read_text())
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_each_version_goes_on_where_it_stood(arrays, videos, version):
+    sample = json.loads((SAMPLES / f"state-v{version}.json").read_text())
     with dl.PipelineManager(seed=3) as manager:
         factory = manager.add("factory", partial(reading, arrays))
         video = manager.add("video", dl.VideoSource(videos, frames=4, batch_size=8, shuffle=True))

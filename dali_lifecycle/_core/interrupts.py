@@ -1,32 +1,79 @@
-"""Keeping exceptions and Ctrl-C from holding on to memory."""
+"""Keeping exceptions and Ctrl-C from holding on to memory, and long waits from being silent."""
 
 import signal
 import threading
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
+
+from ..errors import LifecycleWarning
+
+HOLD_SECONDS = 3.0
+"""How long a Ctrl-C waits for a teardown, which takes under a second unless it is stuck."""
+STALL_SECONDS = 10.0
 
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold back one Ctrl-C until the block ends. A second one goes through."""
+    """Hold back one Ctrl-C until the block ends, or for a few seconds. A second goes through."""
     previous = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
         return
-    held: list[int] = []
+    held: list[threading.Timer] = []
+    thread = threading.get_ident()
+
+    def repeat() -> None:
+        if held:
+            held.clear()
+            signal.pthread_kill(thread, signal.SIGINT)
 
     def hold(number: int, frame: FrameType | None) -> None:
-        held.append(number)
         signal.signal(signal.SIGINT, previous)
+        held.append(_after(HOLD_SECONDS, repeat))
 
     signal.signal(signal.SIGINT, hold)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, previous)
-    if held:
+        waiting = held[:]
+        held.clear()
+        for timer in waiting:
+            timer.cancel()
+    if waiting:
         previous(signal.SIGINT, None)
+
+
+@contextmanager
+def watched(describe: Callable[[], str]) -> Iterator[None]:
+    """Warn, from another thread, if the block seems stuck. `describe` says what it waits for."""
+
+    def warn() -> None:
+        warnings.warn(
+            f"{describe()}, and has for {STALL_SECONDS:.0f} s. A callback, transform or "
+            "python_function may never return: give what it waits for a timeout. Ctrl-C stops "
+            "the wait.",
+            LifecycleWarning,
+            stacklevel=1,
+        )
+
+    timer = _after(STALL_SECONDS, warn)
+    try:
+        yield
+    finally:
+        timer.cancel()
+        if timer.is_alive():
+            timer.join(1)
+
+
+def _after(seconds: float, call: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, call)
+    timer.daemon = True
+    with suppress(RuntimeError):  # Python starts no thread while it exits.
+        timer.start()
+    return timer
 
 
 def unpin(error: BaseException) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 from ..errors import StateError
 from .cursor import Cursor
 
-VERSION = 1
+VERSION = 2
+READABLE_VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class LoaderState:
     position: int
     ended: bool
     bookmark: dict | None  # type: ignore[type-arg]  # `parse` gives these types to isinstance
+    identity: dict  # type: ignore[type-arg]
+    """The source's `identity`. Version 1 has none."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"version": VERSION, **asdict(self)}
@@ -35,6 +38,8 @@ class LoaderState:
     @classmethod
     def parse(cls, name: str, state: Any) -> "LoaderState":
         check_version(f'loader "{name}"', state)
+        if state["version"] == 1:
+            state = {**state, "identity": {}}
         for field in fields(cls):
             value = state.get(field.name, ...)
             negative = isinstance(value, int) and value < 0 and field.name != "seed"
@@ -64,6 +69,26 @@ class LoaderState:
                     f"top with set_epoch({self.epoch})."
                 )
 
+    def require_identity(self, name: str, identity: Mapping[str, str | int | bool]) -> None:
+        """Refuse a state from mid-epoch if its position would now mean other samples."""
+        begun = self.position > 0 or self.bookmark is not None
+        if not begun or self.ended or self.position == self.batches:
+            return
+        changes = [
+            # Text is a digest, which would tell the user nothing.
+            f"its {key} has changed"
+            if isinstance(value, str)
+            else f"its {key} is {value}, but was {self.identity[key]}"
+            for key, value in identity.items()
+            if self.identity.get(key, value) != value
+        ]
+        if changes:
+            raise StateError(
+                f'Loader "{name}" cannot load this state from the middle of an epoch: '
+                f"{', and '.join(changes)}, so samples would repeat or vanish. Restore that, or "
+                f"start at an epoch's top with set_epoch({self.epoch})."
+            )
+
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.epoch, self.position, self.bookmark, self.ended, loaded=True)
@@ -82,8 +107,8 @@ def check_version(owner: str, state: Any) -> None:
         raise StateError(
             f"The state for {owner} has no format version. Pass what state_dict() returned."
         )
-    if state["version"] != VERSION:
+    if state["version"] not in READABLE_VERSIONS:
         raise StateError(
             f"The state for {owner} has format version {state['version']!r}, but this release "
-            f"reads version {VERSION}. Upgrade dali-lifecycle."
+            f"reads versions up to {VERSION}. Upgrade dali-lifecycle."
         )

@@ -17,7 +17,9 @@ _TRAILER = re.compile(r"Stacktrace \(|C\+\+ context:|Current pipeline object is 
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|OUT_OF_MEMORY|bad_alloc|Can't allocate|allocation failed"
 )
-_NO_DRIVER = re.compile(r"libcuda\.so|InsufficientDriver|cudaErrorNoDevice|driver version")
+_NO_DRIVER = re.compile(
+    r"libcuda\.so|InsufficientDriver|cudaErrorNoDevice|driver version|CUDA is not available"
+)
 
 
 def cause_of(error: BaseException) -> str:
@@ -31,6 +33,11 @@ def cause_of(error: BaseException) -> str:
     if len(text) > LONGEST_CAUSE:
         text = text[:LONGEST_CAUSE] + "..."
     return f"{operator[1] if operator else type(error).__name__}: {text}"
+
+
+def lacks_checkpoint(error: BaseException) -> bool:
+    """Whether a build failed only because an operator cannot save its state."""
+    return re.search(r"[Cc]heckpointing is not (implemented|supported)", str(error)) is not None
 
 
 def translate(name: str, error: Exception, failure: str, fix: str) -> LifecycleError:

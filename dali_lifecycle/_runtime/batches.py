@@ -1,9 +1,8 @@
 """What happens to a batch between the source and the user."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._core.arguments import call_with, required_parameters
@@ -36,24 +35,3 @@ class Transform:
                 "transform raised StopIteration, which would silently cut the epoch short. "
                 "Check the iterators that it draws from."
             ) from error
-
-
-def first_sample(batch: Any) -> Any:
-    """A copy of the first sample, in the structure of the batch."""
-    if isinstance(batch, Mapping):
-        return {key: _first_of_output(value) for key, value in batch.items()}
-    if isinstance(batch, tuple | list):
-        values = [_first_of_output(value) for value in batch]
-        return type(batch)(*values) if hasattr(batch, "_fields") else type(batch)(values)
-    return _first_of_output(batch)
-
-
-def _first_of_output(output: Any) -> Any:
-    if isinstance(output, torch.Tensor):
-        return (output[0] if output.ndim else output).clone()
-    if isinstance(output, np.ndarray) and output.ndim:
-        return output[0].copy()
-    if isinstance(output, list) and output:
-        # A ragged output: one entry a sample.
-        return output[0].clone() if isinstance(output[0], torch.Tensor) else output[0]
-    return first_sample(output) if isinstance(output, Mapping | tuple) else output

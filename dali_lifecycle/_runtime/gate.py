@@ -1,44 +1,149 @@
 """Who may use a manager: one thread at a time, in the process that made it, until it closes."""
 
+import functools
 import os
 import threading
-from typing import Any
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
+from .._core.interrupts import watched
 from ..errors import UsageError
+
+POLL_SECONDS = 0.001
+
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Gate:
-    """A context manager around every public call. Hooks may enter it again."""
+    """Runs the calls of several threads one after another, in the order of their arrival.
+
+    It is a queue that waiting threads poll, and no lock: a signal handler may interrupt a call at
+    any line and call again, and Ctrl-C must never leave the gate taken.
+    """
 
     def __init__(self, closed: bool = False) -> None:
         self.closed = closed
-        self.lock = threading.RLock()
         self._pid = os.getpid()
+        self._threads: deque[int] = deque()
+        """The thread whose call is running, then those that wait."""
+        self._running: list[object] = []
+        """Who made the outermost call. It is a new list for each call."""
+        self._deferred: deque[Callable[[], None]] = deque()
+        self._depth = 0
+        self._in_hook = False
 
     @property
     def forked(self) -> bool:
         return os.getpid() != self._pid
 
-    def __enter__(self) -> None:
+    def run(
+        self, call: Callable[[], T], caller: object = None, *, even_if_closed: bool = False
+    ) -> T:
+        """Run `call` in this thread's turn. Calls may nest. `caller` is named in warnings."""
         if self.forked:
             raise UsageError(
                 "This PipelineManager was made in another process and reached this one by fork, "
                 "which DALI does not survive. Use a loader directly, not inside a DataLoader "
                 'with workers; for several ranks use torchrun or the "spawn" start method.'
             )
-        if self.closed:
-            raise UsageError(
-                "This PipelineManager is closed. Make a new one, or call teardown() instead of "
-                "close() to free memory and go on later."
-            )
-        if not self.lock.acquire(blocking=False):
-            raise UsageError(
-                "This PipelineManager is in use by another thread. Call it and its loaders from "
-                "one thread at a time; they prefetch in the background by themselves."
-            )
+        thread = threading.get_ident()
+        if thread in self._threads:
+            self._wait(thread)
+            return self._run_now(call, caller)
+        try:
+            self._threads.append(thread)
+            self._wait(thread)
+            if self.closed and not even_if_closed:
+                raise UsageError(
+                    "This PipelineManager is closed. Make a new one, or call teardown() instead "
+                    "of close() to free memory and go on later."
+                )
+            return self._run_now(call, caller)
+        finally:
+            self._threads.remove(thread)
 
-    def __exit__(self, *exception: object) -> None:
-        self.lock.release()
+    def run_when_safe(self, call: Callable[[], None], *, in_hooks: bool = True) -> None:
+        """Run a teardown now or, from a signal handler or transform, when their call ends.
+
+        Hooks run where a teardown does no harm. With `in_hooks=False`, it waits for them too.
+        """
+        thread = threading.get_ident()
+        nested = thread in self._threads and not self.forked
+        if nested and not (in_hooks and self._in_hook and self._threads[0] == thread):
+            self._deferred.append(call)
+        elif not self.closed:
+            self.run(call, even_if_closed=True)
+
+    def run_unattended(self, call: Callable[[], None]) -> None:
+        """Run a teardown for the garbage collector, which may strike on any thread at any time."""
+        if self.closed or self.forked:
+            return
+        if self._threads:
+            self._deferred.append(call)
+        elif threading.current_thread() is threading.main_thread():
+            self.run_when_safe(call)
+        else:
+            # This may be one of the very threads that the teardown waits for.
+            threading.Thread(target=self.run_when_safe, args=(call,), daemon=False).start()
+
+    def run_hook(self, hook: Callable[[], None]) -> None:
+        """Within a call, run a user's hook, which may tear loaders down at once."""
+        before = self._in_hook
+        try:
+            self._in_hook = True
+            hook()
+        finally:
+            self._in_hook = before
+
+    def settle(self) -> None:
+        """Run the teardowns that were put off, unless this call is nested in another."""
+        while self._deferred and self._depth == 1:
+            self._deferred.popleft()()
+
+    def is_free_within(self, seconds: float) -> bool:
+        """Wait for the call that is running now, if there is one."""
+        deadline = time.monotonic() + seconds
+        running = self._running
+        while self._threads and self._running is running:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(POLL_SECONDS)
+        return True
+
+    def _wait(self, thread: int) -> None:
+        if self._threads[0] != thread:
+            with watched(lambda: f"A call waits for another thread's call to {self._name()}"):
+                while self._threads[0] != thread:
+                    time.sleep(POLL_SECONDS)
+
+    def _run_now(self, call: Callable[[], T], caller: object) -> T:
+        before = self._depth, self._in_hook, self._running
+        try:
+            self._depth, self._in_hook = self._depth + 1, False
+            self._running = self._running or [caller]
+            return call()
+        finally:
+            try:
+                self.settle()
+            finally:
+                self._depth, self._in_hook, self._running = before
+
+    def _name(self) -> str:
+        caller = next(iter(self._running), None)
+        return "the manager" if caller is None else repr(caller)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gate, (self.closed,)
+
+
+def in_turn(method: Method) -> Method:
+    """Make a method pass the gate of its object's `_residency`."""
+
+    @functools.wraps(method)
+    def guarded(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._residency.gate.run(lambda: method(self, *arguments, **keywords), self)
+
+    return cast(Method, guarded)

@@ -2,33 +2,32 @@
 
 import atexit
 import multiprocessing.util
-import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import torch
 
-from .._core.interrupts import uninterrupted
+from .._core.interrupts import uninterrupted, watched
 from .._core.ranks import DataGroup
 from .._core.report import Reports
 from ..errors import UsageError
 from .gate import Gate
 from .session import Session
 from .spares import Spares
+from .switches import SwitchLog
 
 REPORTS_KEPT = 1000
 EXIT_WAIT_SECONDS = 10
 
 
 class LiveLoader(Protocol):
-    """What `Residency` needs of a `Loader`."""
+    """What hooks are given: a `Loader`, or the handle of a plugin's iterator."""
 
     def build(self) -> None: ...
-
-    def record_footprint(self, measured: int) -> None: ...
 
 
 @dataclass
@@ -37,6 +36,7 @@ class _Entry:
     """Weak, so that dropping a manager and its loaders frees memory without the collector."""
     session: Session
     footprint: int | None
+    record_footprint: "weakref.WeakMethod[Callable[[int], None]]"
 
 
 def must_leave(live: Mapping[str, int | None], needed: int | None, budget: int | None) -> list[str]:
@@ -71,6 +71,7 @@ class Residency:
         self.empty_torch_cache = empty_torch_cache
         self.data_group = data_group
         self.spares = Spares()
+        self.switches = SwitchLog()
         self.gate = Gate()
         self.reports = Reports()
         self._entries: dict[str, _Entry] = {}
@@ -95,32 +96,61 @@ class Residency:
         finally:
             self.spares.close()
 
+    def live_since(self, name: str) -> float | None:
+        """The `time.perf_counter()` at which a loader went live, if it is live."""
+        entry = self._entries.get(name)
+        return entry.session.began if entry else None
+
     def make_room(self, footprint: int | None, *, hand_over: bool = False) -> None:
         """Tear down the loaders beside which `footprint` bytes do not fit."""
         # The second round is for loaders that a hook of the first brought back.
         for hooks in (True, False):
             live = {name: entry.footprint for name, entry in self._entries.items()}
             for name in must_leave(live, footprint, self.budget):
-                self.teardown(name, hooks=hooks, hand_over=hand_over)
+                self.teardown(name, hooks=hooks, hand_over=hand_over, evicted=True)
 
-    def admit(self, name: str, loader: LiveLoader, session: Session, footprint: int | None) -> None:
-        self._entries[name] = _Entry(weakref.ref(loader), session, footprint)
+    def admit(
+        self,
+        name: str,
+        loader: LiveLoader,
+        session: Session,
+        footprint: int | None,
+        record_footprint: Callable[[int], None],
+    ) -> None:
+        """Make a loader live. The method `record_footprint` hears what its teardown freed."""
+        record = weakref.WeakMethod(record_footprint)
+        self._entries[name] = _Entry(weakref.ref(loader), session, footprint, record)
         _watch_for_exit(self)
 
     def teardown(
-        self, name: str, *, hooks: bool = True, report: bool = True, hand_over: bool = False
+        self,
+        name: str,
+        *,
+        hooks: bool = True,
+        report: bool = True,
+        hand_over: bool = False,
+        evicted: bool = False,
     ) -> None:
+        """End a loader's session, if it has one. `evicted` says that another needs the room."""
         if name not in self._entries:
             return
-        with uninterrupted():
+        with uninterrupted(), watched(lambda: f'The teardown of "{name}" waits for its pipeline'):
             entry = self._entries.pop(name)
             result = entry.session.end(hand_over=hand_over)
             if report:
                 self.reports.append(result)
                 del self.reports[:-REPORTS_KEPT]
-        if (loader := entry.loader()) is not None and report:
-            loader.record_footprint(entry.session.meter.freed_outside_torch)
-            if hooks:
+        if not report:
+            return
+        freed = entry.session.meter.freed_outside_torch
+        if evicted and entry.session.epoch_batches > 1:
+            self.switches.add(result, entry.session.began, max(entry.footprint or 0, freed))
+        else:
+            self.switches.clear()
+        if (record := entry.record_footprint()) is not None:
+            record(freed)
+        if hooks and self.callbacks and (loader := entry.loader()) is not None:
+            with watched(lambda: f'The teardown of "{name}" waits for an on_teardown hook'):
                 self.notify("on_teardown", loader, result)
 
     def clear(self, names: Iterable[str] | None = None) -> None:
@@ -160,36 +190,32 @@ class Residency:
         self._running_hooks.add(key)
         try:
             for callback in list(self.callbacks):
-                getattr(callback, hook)(loader, *arguments)
+                self.gate.run_hook(partial(getattr(callback, hook), loader, *arguments))
         finally:
             self._running_hooks.discard(key)
 
+    def release(self, names: list[str] | None = None) -> None:
+        """A user's `teardown()`, from any thread or signal handler."""
+        self.gate.run_when_safe(partial(self.clear, names))
+
     def close(self) -> None:
-        if self.gate.closed or self.gate.forked:
-            return
-        with self.gate:
-            try:
-                self.clear()
-            finally:
-                self.gate.closed = True
+        if not self.gate.forked:
+            self.gate.run_when_safe(partial(self._close, self.clear), in_hooks=False)
+
+    def _close(self, clear: Callable[[], None]) -> None:
+        try:
+            clear()
+        finally:
+            self.gate.closed = True
 
     def close_unattended(self) -> None:
-        """Close on collection or at exit, where hooks would find their objects half gone."""
-        if not self.gate.forked and self.gate.lock.acquire(timeout=EXIT_WAIT_SECONDS):
-            try:
-                self._clear_without_hooks()
-                self.gate.closed = True
-            finally:
-                self.gate.lock.release()
+        """Close at exit, where hooks would find their objects half gone."""
+        if not self.gate.forked and self.gate.is_free_within(EXIT_WAIT_SECONDS):
+            self.gate.run_when_safe(partial(self._close, self._clear_without_hooks))
 
     def __del__(self) -> None:
-        if not self._entries:
-            return
-        if threading.current_thread() is threading.main_thread():
-            self.close_unattended()
-        else:
-            # The collector may be running on one of the very threads that a teardown waits for.
-            threading.Thread(target=self.close_unattended, daemon=False).start()
+        if self._entries:
+            self.gate.run_unattended(self._clear_without_hooks)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._entries:

@@ -1,6 +1,8 @@
 """One stretch during which a loader is live: its stream, and the figures for its report."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ class Session:
         self._build_seconds = self._wait_seconds = 0.0
         self.began = time.perf_counter()
         self.batches = 0
+        self.epoch_batches = 0
         self.peeked: tuple[Cursor, Any, Bookmark | None] | None = None
         """A batch that was read for a peek and is still to be delivered."""
         if not getattr(source, "takes_spares", False):
@@ -42,6 +45,7 @@ class Session:
         self.meter = Meter(placement.device)
 
     def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
+        """Have a stream whose next batch is the one at `cursor`."""
         if self._stream is None or self._at != (cursor.epoch, cursor.position):
             started = time.perf_counter()
             with on_device(self._placement.device):
@@ -54,20 +58,28 @@ class Session:
                     self._stream.start()
                     self._at = cursor.epoch, cursor.position
             self._build_seconds += time.perf_counter() - started
+        self.epoch_batches = self._stream.size.batches
         return self._stream.size
 
     def read(self, cursor: Cursor) -> tuple[Any, Bookmark | None]:
+        """The batch at `cursor`, and the bookmark of the position after it."""
         size = self.seek(cursor)
         assert self._stream is not None
-        started = time.perf_counter()
         self._at = None  # If the read is cut short, nobody knows where the stream stands.
-        result = self._stream.read()
+        with self.waiting():
+            result = self._stream.read()
         self._at = cursor.epoch, cursor.position + 1
         if self._stream.spans_epochs and cursor.position + 1 == size.batches:
             self._at = cursor.epoch + 1, 0
+        return result
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Count the block as a wait for one batch."""
+        started = time.perf_counter()
+        yield
         self._wait_seconds += time.perf_counter() - started
         self.meter.sample_if_due()
-        return result
 
     def end(self, *, hand_over: bool) -> SessionReport:
         """Give everything back. With `hand_over`, parts that the next stream can use are kept."""
@@ -80,9 +92,9 @@ class Session:
             if not hand_over:
                 self._spares.close()
             if device.type == "cuda":
-                # Frees are ordered on streams: a pool cannot return what they have yet to reach.
+                # Memory is freed in stream order, so it is free only once the GPU has caught up.
                 torch.cuda.synchronize(device)
-                # Only now are DALI's blocks wholly free, and it returns no others.
+                # DALI's pool returns only blocks of which no part is in use.
                 release_dali()
                 if self._empty_torch_cache:
                     torch.cuda.empty_cache()

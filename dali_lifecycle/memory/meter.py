@@ -16,13 +16,15 @@ class Meter:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._card = nvml.card_id(device) if device.type == "cuda" else None
+        self._on_gpu = device.type == "cuda"
+        self._card = nvml.card_id(device) if self._on_gpu else None
         self._start = self._highest = self._before_teardown = self._used()
-        self._torch_before_teardown = 0
+        self._torch_before_teardown = self._free_before_teardown = 0
         self._batches = self._most_reserved = 0
         self._next_look = 0.0
         self.freed: int | None = None
         self.freed_outside_torch = 0
+        """What the pipelines held. Without NVML, it comes from CUDA's figure for the whole card."""
 
     @property
     def peak(self) -> int | None:
@@ -32,7 +34,7 @@ class Meter:
 
     def sample_if_due(self) -> None:
         """NVML takes milliseconds, so a settled pipeline asks it only when torch has grown."""
-        if self._card is None:
+        if self._start is None:
             return
         self._batches += 1
         if self._batches <= EAGER_SAMPLES or time.monotonic() > self._next_look:
@@ -44,15 +46,22 @@ class Meter:
 
     def begin_teardown(self) -> None:
         self._before_teardown = self._sample()
-        if self._before_teardown is not None:
+        if self._on_gpu:
             self._torch_before_teardown = torch.cuda.memory_reserved(self._device)
+            if self._before_teardown is None:
+                self._free_before_teardown = torch.cuda.mem_get_info(self._device)[0]
 
     def end_teardown(self) -> None:
-        after = self._used()
-        if after is not None and self._before_teardown is not None:
-            self.freed = max(0, self._before_teardown - after)
-            by_torch = self._torch_before_teardown - torch.cuda.memory_reserved(self._device)
-            self.freed_outside_torch = max(0, self.freed - by_torch)
+        if not self._on_gpu:
+            return
+        if self._before_teardown is None:
+            freed = torch.cuda.mem_get_info(self._device)[0] - self._free_before_teardown
+        elif (after := self._used()) is not None:
+            freed = self.freed = max(0, self._before_teardown - after)
+        else:
+            return
+        by_torch = self._torch_before_teardown - torch.cuda.memory_reserved(self._device)
+        self.freed_outside_torch = max(0, freed - by_torch)
 
     def _sample(self) -> int | None:
         used = self._used()
@@ -61,4 +70,4 @@ class Meter:
         return used
 
     def _used(self) -> int | None:
-        return None if self._card is None else nvml.used_bytes(self._card)
+        return nvml.used_bytes(self._card) if self._on_gpu else None

@@ -1,9 +1,11 @@
 """GPU memory as `nvidia-smi` shows it. Where NVML is missing, the figures are None."""
 
+import ctypes
 import functools
 import logging
 import os
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 if TYPE_CHECKING:
     import torch
@@ -11,11 +13,30 @@ if TYPE_CHECKING:
 log = logging.getLogger("dali_lifecycle")
 
 
-def card_id(device: "torch.device") -> str:
-    """The UUID of a device. NVML's own numbering ignores CUDA_VISIBLE_DEVICES."""
+def card_id(device: "torch.device") -> str | None:
+    """The UUID of a device, if it can be had. NVML's own numbering ignores CUDA_VISIBLE_DEVICES."""
     import torch
 
-    return str(torch.cuda.get_device_properties(device).uuid)
+    uuid = getattr(torch.cuda.get_device_properties(device), "uuid", None)
+    if uuid is not None:
+        return str(uuid)
+    # torch has it from release 2.5 on.
+    return _uuid_from_driver(torch.cuda.current_device() if device.index is None else device.index)
+
+
+@functools.cache
+def _uuid_from_driver(index: int) -> str | None:
+    handle, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+        failed = (
+            driver.cuInit(0)
+            or driver.cuDeviceGet(ctypes.byref(handle), index)
+            or driver.cuDeviceGetUuid_v2(uuid, handle)
+        )
+    except (OSError, AttributeError):
+        return None
+    return None if failed else str(UUID(bytes=uuid.raw))
 
 
 @functools.cache

@@ -1,77 +1,65 @@
 """A user's pipeline factory as a source: one new, reseeded pipeline for each epoch."""
 
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from nvidia.dali import Pipeline
 
-from .._core.arguments import call_with, required_parameters, whole_number
+from .._core.arguments import whole_number
 from .._core.cursor import Cursor
 from .._core.interrupts import uninterrupted, unpin
 from .._core.seeds import derive
 from .._core.shards import EpochSize, epoch_size_of
 from .._core.source import Placement
 from .._dali import private
-from .._dali.failures import translated
+from .._dali.failures import lacks_checkpoint, translated
 from ..errors import ConfigurationError, DeviceError, LifecycleWarning, PipelineError
 from .batch_format import BatchFormat
+from .calling import BuildContext, call_factory, factory_of, require_settings, takes_context
 from .external_sources import bound
+from .fingerprints import DIFFERENT_DATA, Fingerprints
 from .readers import choose_reader
 from .stream import FactoryStream, checkpoint_in
 
-_returned: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
-
-
-@dataclass(frozen=True)
-class BuildContext:
-    """What a factory with one required parameter is given."""
-
-    device_id: int | None
-    """None on the CPU, as DALI expects."""
-    seed: int
-    """New each epoch and equal across ranks, so it must not be used to split data."""
-    shard_id: int
-    num_shards: int
-
 
 class FactorySource:
-    """Meets the `Source` protocol for a callable that returns unbuilt pipelines."""
+    """Meets the `Source` protocol for a pipeline, or a callable that returns unbuilt ones."""
 
     kind = "factory"
 
     def __init__(
         self,
         name: str,
-        factory: Callable[..., Any],
+        factory: Pipeline | Callable[..., Any],
         outputs: Sequence[str] | None,
         ragged: Sequence[str],
         reader_name: str | None,
         epoch_size: int | None,
     ) -> None:
-        if isinstance(factory, Pipeline):
+        if not callable(factory) and not isinstance(factory, Pipeline):
             raise ConfigurationError(
-                f'Loader "{name}" was given a pipeline, which cannot be built again after a '
-                "teardown. Pass a factory that makes it: partial(my_pipeline, batch_size=8, ...)."
-            )
-        if not callable(factory):
-            raise ConfigurationError(
-                f'The source of loader "{name}" must be a VideoSource or a factory that returns '
-                f"a DALI pipeline, not {type(factory).__name__}."
+                f'The source of loader "{name}" must be a VideoSource, a ClipSource, a DALI '
+                f"pipeline or a factory that returns one, not {type(factory).__name__}."
             )
         if epoch_size is not None and reader_name is not None:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
         self._name = name
-        self._factory = factory
-        self._takes_context = len(required_parameters(factory)) == 1
         self._format = BatchFormat.of(name, outputs, ragged)
         self._reader_name = reader_name
         self._epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
+        self._factory = factory_of(name, factory) if isinstance(factory, Pipeline) else factory
+        self._takes_context = takes_context(self._factory)
+        self._checkpoints = True
+        """False once a build has shown that an operator has no checkpoint."""
         self._data_size: int | None = None
         self._iterators: list[Any] = []
         self._warned: set[str] = set()
+
+    @property
+    def ragged(self) -> Sequence[str]:
+        return self._format.ragged
 
     def size(self, placement: Placement) -> None:
         return None
@@ -82,32 +70,40 @@ class FactorySource:
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
         return None
 
-    def open(self, placement: Placement, cursor: Cursor) -> FactoryStream:
+    def open(self, placement: Placement, cursor: Cursor, shards: int = 0) -> FactoryStream:
         try:
-            return self._open(placement, cursor)
+            return self._open(placement, cursor, shards)
         except PipelineError as error:
-            unsharded = self._takes_context and self._data_size is None
+            if self._checkpoints and lacks_checkpoint(error):
+                self._checkpoints = False
+                return self.open(placement, cursor, shards)
+            unsharded = self._takes_context and self._data_size is None and not shards
             if unsharded and "requested number of shards" in str(error):
                 # A reader refuses fewer samples than shards. Learn how many shards it can take.
-                self._open(placement, Cursor(cursor.epoch), shards=1).close()
-                return self._open(placement, cursor)
+                self.open(placement, Cursor(cursor.epoch), shards=1).close()
+                return self._open(placement, cursor, 0)
             raise
 
-    def _open(self, placement: Placement, cursor: Cursor, shards: int = 0) -> FactoryStream:
+    def _open(self, placement: Placement, cursor: Cursor, shards: int) -> FactoryStream:
         shards = shards or min(placement.ranks, self._data_size or placement.ranks)
         epoch_seed = derive("epoch", placement.seed, cursor.epoch)
-        context = BuildContext(placement.device.index, epoch_seed, placement.rank % shards, shards)
+        context = BuildContext(
+            placement.device.index, epoch_seed, placement.rank % shards, shards, cursor.epoch
+        )
 
         def reseed(argument: str, written: int | None) -> int:
             # Ranks must agree on the order that they split, and on nothing else.
             rank = None if argument == "shuffle_after_epoch_seed" else placement.rank
             return derive(argument, epoch_seed, written, rank)
 
+        factory = self._factory
+        if isinstance(factory, private.Blueprint):
+            factory = factory.with_seeds(reseed)
         pipeline = None
         try:
             with translated(self._name, "could not be built", "Correct the factory or its data."):
                 with private.rewritten_seeds(reseed) as reseeded:
-                    pipeline = self._call_factory(context)
+                    pipeline = call_factory(self._name, factory, context)
                     graph = private.Graph(pipeline)
                 graph.set_epoch(
                     cursor.epoch,
@@ -123,33 +119,6 @@ class FactorySource:
                     private.destroy(pipeline)
             raise
 
-    def _call_factory(self, context: BuildContext) -> Pipeline:
-        with translated(self._name, "has a factory that raised", self._calling_convention()):
-            pipeline = call_with(self._factory, context) if self._takes_context else self._factory()
-        if not isinstance(pipeline, Pipeline):
-            raise ConfigurationError(
-                f'The factory of loader "{self._name}" returned {type(pipeline).__name__}, not a '
-                "DALI pipeline. Return what calling a @pipeline_def function or a Pipeline class "
-                "gives."
-            )
-        private.check_compatible(pipeline)
-        if pipeline in _returned:
-            raise ConfigurationError(
-                f'The factory of loader "{self._name}" returned the same pipeline twice. A '
-                "pipeline does not survive its teardown, so make a new one inside the factory."
-            )
-        if not private.is_fresh(pipeline):
-            raise ConfigurationError(
-                f'The factory of loader "{self._name}" returned a pipeline that is already built, '
-                "so its seeds cannot be set. Remove build(), run() and start_py_workers()."
-            )
-        _returned.add(pipeline)
-        return pipeline
-
-    def _calling_convention(self) -> str:
-        given = "a BuildContext" if self._takes_context else "no arguments"
-        return f"It was called with {given}; bind what else it needs with functools.partial."
-
     def _build(
         self,
         pipeline: Pipeline,
@@ -160,11 +129,7 @@ class FactorySource:
     ) -> FactoryStream:
         self._format.check_count(graph.output_count)
         self._check_device(pipeline, graph, placement)
-        if (pipeline.max_batch_size or 0) < 1 or (pipeline.num_threads or 0) < 1:
-            raise ConfigurationError(
-                f'The pipeline of loader "{self._name}" needs a batch_size and num_threads: '
-                "partial(my_pipeline, batch_size=8, num_threads=4)."
-            )
+        require_settings(self._name, pipeline)
         size = None
         if self._epoch_size is not None:
             size = epoch_size_of(
@@ -173,10 +138,12 @@ class FactorySource:
             )  # fmt: skip
             for external in graph.external_sources():
                 bound(external, size)
-        checkpoints = graph.supports_checkpoints
+        checkpoints = self._checkpoints and graph.supports_checkpoints
         checkpoint = checkpoint_in(cursor.bookmark, placement.rank) if checkpoints else None
         graph.set_checkpoint(checkpoints, checkpoint)
-        graph.avoid_fork_after_cuda()
+        fed = Fingerprints()
+        graph.watch_inputs(fed.record)
+        private.avoid_fork_after_cuda(pipeline)
         pipeline.build()
         if size is None:
             size = self._size_from_reader(pipeline, placement, context)
@@ -185,6 +152,7 @@ class FactorySource:
         return FactoryStream(
             pipeline, placement, size, self._format, cursor,
             restored=checkpoint is not None, checkpoints=checkpoints,
+            fed=fed, on_different_data=partial(self._warn, "state", DIFFERENT_DATA),
         )  # fmt: skip
 
     def _check_device(self, pipeline: Pipeline, graph: private.Graph, placement: Placement) -> None:
@@ -196,12 +164,14 @@ class FactorySource:
                     'on the CPU, as it is when torch finds no GPU or driver. Use device="cpu" '
                     "operators, or find what is missing with `dali-lifecycle doctor`."
                 )
-            graph.keep_off_gpu()
+            graph.set_device(None)
         elif pipeline.device_id not in (None, device.index):
             raise DeviceError(
                 f'The pipeline of loader "{self._name}" has device_id={pipeline.device_id}, but '
                 f"the manager is on {device}. Take a BuildContext and pass on its device_id."
             )
+        elif graph.uses_gpu:
+            graph.set_device(device.index)
 
     def _size_from_reader(
         self, pipeline: Pipeline, placement: Placement, context: BuildContext

@@ -1,6 +1,7 @@
 """One epoch of a user's pipeline."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 import nvidia.dali
@@ -14,6 +15,7 @@ from .._dali import private
 from .._dali.failures import GOES_ON, translated
 from ..errors import PipelineError
 from .batch_format import BatchFormat
+from .fingerprints import Fingerprints
 
 
 def checkpoint_in(bookmark: Bookmark | None, rank: int) -> bytes | None:
@@ -41,13 +43,19 @@ class FactoryStream:
         *,
         restored: bool,
         checkpoints: bool,
+        fed: Fingerprints,
+        on_different_data: Callable[[], None],
     ) -> None:
         self.size = size
         self._pipeline = pipeline
         self._placement = placement
         self._format = batch_format
         self._first = cursor.position
-        self._position = cursor.position if restored else 0
+        self._position = self._built_at = cursor.position if restored else 0
+        self._came_from = cursor.bookmark or {}
+        self._fed = fed
+        self._on_different_data = on_different_data
+        self._calls_python = private.calls_python(pipeline)
         self._checkpoints = checkpoints
         self._scheduled = False
         self._deferred: Exception | None = None
@@ -61,6 +69,10 @@ class FactoryStream:
                 self._finish()
             if self._pipeline.exec_async and self._position < self.size.batches:
                 self._schedule()
+        match self._came_from:
+            case {"rank": self._placement.rank, "fed": [int(start), int(stop), int(earlier)]}:
+                if self._fed.contradict(start - self._built_at, stop - self._built_at, earlier):
+                    self._on_different_data()
 
     def read(self) -> tuple[Any, Bookmark | None]:
         with self._translated():
@@ -91,7 +103,7 @@ class FactoryStream:
         self._schedule()
         wanted = self.size.size_of_batch(self._position)
         try:
-            outputs = self._pipeline.share_outputs()
+            outputs = private.share_outputs(self._pipeline, interruptible=self._calls_python)
             found = min(len(output) for output in outputs)
         except StopIteration:
             found = 0
@@ -117,13 +129,19 @@ class FactoryStream:
                 self._deferred = error
 
     def _bookmark(self) -> Bookmark | None:
-        if not self._checkpoints or self._position + 1 == self.size.batches:
+        following = self._position + 1
+        if following == self.size.batches:
             return None
-        return {
-            "rank": self._placement.rank,
-            "dali": nvidia.dali.__version__,
-            "checkpoint": base64.b64encode(self._pipeline.checkpoint()).decode(),
-        }
+        bookmark: Bookmark = {}
+        if self._checkpoints:
+            bookmark["dali"] = nvidia.dali.__version__
+            bookmark["checkpoint"] = base64.b64encode(self._pipeline.checkpoint()).decode()
+        # A rebuild is fed some batches again: the prefetched one or, in a replay, all so far.
+        start, stop = (following, following + 1) if self._checkpoints else (0, following)
+        fingerprint = self._fed.of(start - self._built_at, stop - self._built_at)
+        if fingerprint is not None:
+            bookmark["fed"] = [start, stop, fingerprint]
+        return {"rank": self._placement.rank, **bookmark} if bookmark else None
 
     def _translated(self) -> Any:
         return translated(

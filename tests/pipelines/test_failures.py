@@ -15,9 +15,14 @@ from ..factories import numbers, reading, small
 from ..support import plain
 
 
-def test_a_pipeline_in_place_of_a_factory(manager, arrays):
-    with pytest.raises(dl.ConfigurationError, match=r"given a pipeline.*partial\("):
-        manager.add("data", reading(arrays))
+def test_a_pipeline_with_python_parts_needs_a_factory(manager, arrays):
+    for part, pipeline in {
+        "external_source": factories.external(factories.by_batch, batch_info=True),
+        "python_function": factories.with_python_function(arrays),
+        "iter_setup": factories.FedByHand(),
+    }.items():
+        with pytest.raises(dl.ConfigurationError, match=rf"pipeline with an? {part}.*partial\("):
+            manager.add("data", pipeline)
     with pytest.raises(dl.ConfigurationError, match="not str"):
         manager.add("data", "videos/")
     assert len(manager.add("data", partial(reading, arrays))) == 3

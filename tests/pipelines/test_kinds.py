@@ -1,6 +1,8 @@
 """Promises 3 and 4 for every kind of factory."""
 
 import io
+import itertools
+import json
 import tarfile
 import warnings
 from functools import partial
@@ -111,6 +113,31 @@ def test_dalis_video_reader_on_the_cpu(manager, tmp_path):
     assert sorted(found) == [[n, n + 1] for n in range(0, 20, 2)]
 
 
+def test_an_operator_without_a_checkpoint_is_replayed(manager, tmp_path):
+    factory = partial(factories.decoding, factories.short_videos(tmp_path))
+    (expected,) = epochs_of(factory, {}, 1)
+    loader = manager.add("data", factory)
+    found = [loader.teardown() or loader.run() for _ in expected]
+    assert plain(found) == plain(expected) and sorted(numbers(found)) == list(range(6))
+
+
+@pytest.mark.parametrize("built", [False, True])
+@pytest.mark.parametrize("kind", factories.SERIALISABLE)
+def test_a_pipeline_object_is_like_a_factory_of_it(manager, arrays, kind, built):
+    factory = factories.kinds(arrays)[kind][0]
+    pipeline = factory()
+    if built:
+        pipeline.run()
+    loader = manager.add("data", pipeline)
+    found = [[loader.teardown() or batch for batch in loader] for _ in range(2)]
+    assert plain(found) == plain(epochs_of(factory, {}))
+    assert list(pipeline.epoch_size().values()) in ([10], [12])
+
+
+def test_a_pipeline_object_may_name_a_gpu_that_it_does_not_use(manager, arrays):
+    assert numbers(manager.add("data", factories.reading(arrays, device_id=0))) == list(range(10))
+
+
 def test_a_dozen_outputs_keep_their_types(manager, arrays):
     names = "BOOL FLOAT FLOAT16 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
 
@@ -158,6 +185,32 @@ def test_reader_name_chooses_the_epoch(manager, arrays):
         len(manager.add("neither", pipeline))
     with pytest.raises(ValueError, match='no reader named "other"'):
         len(manager.add("other", pipeline, reader_name="other"))
+
+
+@pytest.mark.parametrize("style", factories.SHUFFLING)
+@pytest.mark.parametrize("seeded", [False, True])
+def test_a_source_that_shuffles_itself_is_exact_or_gets_a_warning(style, seeded):
+    counter = itertools.count()
+
+    def factory(context):
+        seed = context.seed if seeded else next(counter)
+        return factories.SHUFFLING[style](np.random.default_rng(seed))
+
+    state, found = None, []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for batches in (1, 2):
+            with PipelineManager() as manager:
+                loader = manager.add("data", factory, epoch_size=10)
+                if state:
+                    loader.load_state_dict(json.loads(state))
+                found += [loader.teardown() or loader.run() for _ in range(batches)]
+                state = json.dumps(loader.state_dict())
+    messages = [str(item.message) for item in caught if item.category is LifecycleWarning]
+    if seeded:
+        assert sorted(numbers(found)) == list(range(10)) and not messages
+    else:
+        assert ["default_rng(context.seed)" in message for message in messages] == [True]
 
 
 def hidden_state(arrays):

@@ -1,6 +1,5 @@
-"""The only code that touches DALI's private attributes."""
+"""A pipeline between the definition of its operators and its build."""
 
-import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -8,43 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import nvidia.dali
 from nvidia.dali import Pipeline, backend, ops, pickling
 
-from ..errors import PipelineError
+from ..serialized import SEED_ARGUMENTS
+from .blueprint import RestoredPipeline, graph_uses_gpu
+from .checks import require
 
-TESTED_VERSION = "2.4"
-
-_PIPELINE_ATTRIBUTES = (
-    "_backend_prepared", "_build_graph", "_built", "_checkpoint", "_consumer_epoch_idx",
-    "_device_id", "_enable_checkpointing", "_epoch_idx", "_graph_outputs", "_input_callbacks",
-    "_ops", "_pipe", "_pipes", "_py_callback_pickler", "_py_graph_built", "_py_pool",
-    "_py_start_method", "_seed", "_shutdown",
-)  # fmt: skip
-_SEED_ARGUMENTS = ("seed", "shuffle_after_epoch_seed")
 _patching = threading.RLock()
-
-
-def _require(owner: Any, *names: str) -> None:
-    if missing := [name for name in names if not hasattr(owner, name)]:
-        raise PipelineError(
-            f"DALI {nvidia.dali.__version__} lacks the private {', '.join(missing)} that "
-            "dali-lifecycle relies on. Upgrade dali-lifecycle, or install DALI "
-            f"{TESTED_VERSION}, with which this release was tested."
-        )
-
-
-def check_compatible(pipeline: Pipeline) -> None:
-    _require(pipeline, *_PIPELINE_ATTRIBUTES)
-
-
-def is_fresh(pipeline: Pipeline) -> bool:
-    return not (pipeline._built or pipeline._backend_prepared or pipeline._py_graph_built)
-
-
-def holds_gpu(pipeline: Pipeline) -> bool:
-    built = getattr(pipeline, "_pipe", None)
-    return built is not None and bool(built.requires_gpu())
 
 
 @contextmanager
@@ -54,14 +23,14 @@ def rewritten_seeds(rewrite: Callable[[str, int], int]) -> Iterator[list[Any]]:
     An operator's arguments can be neither read nor replaced afterwards, so they are caught on the
     way in. Gives the list of operator specifications that were changed.
     """
-    _require(ops, "_process_arguments")
+    require(ops, "_process_arguments")
     thread = threading.get_ident()
     changed: list[Any] = []
 
     def process(schema: Any, spec: Any, arguments: dict[str, Any], *rest: Any) -> Any:
         if threading.get_ident() == thread:
             arguments = dict(arguments)
-            for name in _SEED_ARGUMENTS:
+            for name in SEED_ARGUMENTS:
                 if _is_seed(arguments.get(name)):
                     arguments[name] = rewrite(name, int(arguments[name]))
                     changed.append(spec)
@@ -106,21 +75,21 @@ class Graph:
         pipeline._enable_checkpointing = False
         pipeline._build_graph()
         for operator in pipeline._ops:
-            _require(operator, "_op")
+            require(operator, "_op")
 
     @property
     def output_count(self) -> int:
+        if isinstance(self._pipeline, RestoredPipeline):
+            return self._pipeline.outline.output_count
         return len(self._pipeline._graph_outputs)
 
     @property
     def uses_gpu(self) -> bool:
-        return any(operator._op.device != "cpu" for operator in self._pipeline._ops) or any(
-            output.device != "cpu" for output in self._pipeline._graph_outputs
-        )
+        return graph_uses_gpu(self._pipeline)
 
     @property
     def supports_checkpoints(self) -> bool:
-        """Whether DALI's checkpoint holds all of the pipeline's state."""
+        """Whether a checkpoint would hold all state. The build tells if an operator has none."""
         pipeline = self._pipeline
         return (
             not pipeline.exec_separated
@@ -131,8 +100,8 @@ class Graph:
 
     def external_sources(self) -> list[ExternalSource]:
         externals = []
-        for group in self._pipeline._input_callbacks:
-            _require(group, "source_desc", "callback", "batch", "parallel")
+        for group in self._pipeline._input_callbacks or ():
+            require(group, "source_desc", "callback", "batch", "parallel")
             found = group.source_desc
             is_function = found.kind.name == "CALLABLE"
             takes_argument = is_function and found.has_inputs
@@ -170,42 +139,32 @@ class Graph:
         self._pipeline._enable_checkpointing = enabled
         self._pipeline._checkpoint = checkpoint
 
-    def keep_off_gpu(self) -> None:
-        self._pipeline._device_id = None
+    def set_seed(self, seed: int) -> None:
+        self._pipeline._seed = seed
 
-    def avoid_fork_after_cuda(self) -> None:
-        """DALI refuses to fork workers once CUDA has started, which a rebuild cannot avoid."""
-        pipeline = self._pipeline
-        if pipeline._py_start_method == "fork" and backend.IsDriverInitialized():
-            _require(pickling, "_DaliPickle")
-            pipeline._py_start_method = "spawn"
-            pipeline._py_callback_pickler = pickling._DaliPickle
+    def set_device(self, index: int | None) -> None:
+        self._pipeline._device_id = index
+
+    def watch_inputs(self, observe: Callable[[str, Any], None]) -> None:
+        """Show `observe` the name and the batch whenever an input is fed, by whatever means."""
+        pipeline = weakref.ref(self._pipeline)
+        feed = type(self._pipeline)._feed_input
+
+        def observed(name: str, data: Any, *arguments: Any, **keywords: Any) -> None:
+            feed(pipeline(), name, data, *arguments, **keywords)
+            observe(name, data)
+
+        self._pipeline._feed_input = observed
+
+
+def avoid_fork_after_cuda(pipeline: Pipeline) -> None:
+    """Spawn a pipeline's workers if DALI would refuse to fork them, as it does once CUDA runs."""
+    if pipeline._py_start_method == "fork" and backend.IsDriverInitialized():
+        require(pickling, "_DaliPickle")
+        pipeline._py_start_method = "spawn"
+        pipeline._py_callback_pickler = pickling._DaliPickle
 
 
 def _arguments(operator: Any) -> dict[str, Any]:
     # Operators written in Python, such as external_source, have none.
     return getattr(operator._op, "_init_args", {})
-
-
-def destroy(pipeline: Pipeline) -> None:
-    """Free a pipeline's memory, threads, workers and files while it is still referenced."""
-    try:
-        # The executor may be reading the workers' shared memory, so it stops first.
-        pipeline._shutdown()
-    finally:
-        pipeline._pipe = None
-        pool, pipeline._py_pool = pipeline._py_pool, None
-        if pool is not None:
-            pool.close()
-            # DALI's finaliser holds the pool, and with it descriptors and shared memory.
-            for reference in weakref.getweakrefs(pipeline):
-                finaliser = getattr(reference, "__callback__", None)
-                held = finaliser.peek() if isinstance(finaliser, weakref.finalize) else None
-                if held and any(argument is pool for argument in held[2]):
-                    finaliser()  # type: ignore[misc]
-
-
-def abandon(pipeline: Pipeline) -> None:
-    """Leak a pipeline that is stuck in native code: shutting it down would hang, at exit too."""
-    Pipeline._pipes.discard(weakref.ref(pipeline))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))

@@ -1,0 +1,23 @@
+"""The only code that touches DALI's private attributes. It checks that they are there."""
+
+from .blueprint import Blueprint, python_part, retire
+from .checks import check_compatible, is_fresh
+from .graph import ExternalSource, Graph, avoid_fork_after_cuda, rewritten_seeds
+from .running import abandon, calls_python, destroy, holds_gpu, share_outputs
+
+__all__ = [
+    "Blueprint",
+    "ExternalSource",
+    "Graph",
+    "abandon",
+    "avoid_fork_after_cuda",
+    "calls_python",
+    "check_compatible",
+    "destroy",
+    "holds_gpu",
+    "is_fresh",
+    "python_part",
+    "retire",
+    "rewritten_seeds",
+    "share_outputs",
+]

@@ -1,0 +1,155 @@
+"""A user's pipeline object as plain data, from which it can be built any number of times."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from nvidia.dali import Pipeline
+
+from ...errors import UsageError
+from .. import serialized
+from .checks import check_compatible
+from .running import calls_python, destroy
+
+_PUBLIC_SETTINGS = (
+    "num_threads", "device_id", "seed", "exec_pipelined", "exec_async", "exec_dynamic",
+    "set_affinity", "enable_memory_stats", "stream_policy", "concurrency",
+)  # fmt: skip
+
+
+def python_part(pipeline: Pipeline) -> str | None:
+    """Name what ties a pipeline to Python objects, so that its serialised form would not run."""
+    check_compatible(pipeline)
+    if getattr(pipeline.iter_setup, "__func__", None) is not Pipeline.iter_setup:
+        return "an iter_setup method"
+    if not (pipeline._py_graph_built or pipeline._backend_prepared):
+        pipeline._build_graph()
+    if calls_python(pipeline):
+        return "a python_function"
+    if pipeline._ops is None:  # It was made by Pipeline.deserialize.
+        names = serialized.outline(pipeline._pipe.SerializeToProtobuf()).schemas
+    else:
+        names = tuple(getattr(op._op, "schema_name", type(op._op).__name__) for op in pipeline._ops)
+    if any("ExternalSource" in name or "inputs__" in name for name in names):
+        return "an external_source"
+    return "a Numba function" if any("Numba" in name for name in names) else None
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A serialised pipeline, and the arguments of its constructor."""
+
+    graph: bytes
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Blueprint":
+        """Describe a pipeline, built or not, that has no `python_part`."""
+        settings = {name: getattr(pipeline, name) for name in _PUBLIC_SETTINGS}
+        settings["batch_size"] = pipeline.max_batch_size
+        settings["bytes_per_sample"] = pipeline._bytes_per_sample or 0
+        # Separated queues have no checkpoints, and the depth of a queue changes no batch.
+        settings["prefetch_queue_depth"] = pipeline.gpu_queue_size
+        if pipeline.exec_separated:
+            settings["exec_dynamic"] = False
+        if pipeline._backend_prepared:
+            return cls(pipeline._pipe.SerializeToProtobuf(), settings)
+        twin = copy.copy(pipeline)
+        if not graph_uses_gpu(pipeline):
+            twin._device_id = None
+        try:
+            return cls(twin.serialize(), settings)
+        finally:
+            twin._pipe = None
+
+    def with_seeds(self, rewrite: Callable[[str, int | None], int]) -> "Blueprint":
+        return replace(self, graph=serialized.with_seeds(self.graph, rewrite))
+
+    def __call__(self) -> "RestoredPipeline":
+        """A new, unbuilt pipeline."""
+        return RestoredPipeline(self)
+
+
+class RestoredPipeline(Pipeline):  # type: ignore[misc]
+    """A pipeline whose operators come from a `Blueprint`, and have no Python objects."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(**blueprint.settings)
+        self._serialized = blueprint.graph
+        self.outline = serialized.outline(blueprint.graph)
+
+    def _build_graph(self) -> None:
+        self._ops: list[Any] = []
+
+    def build(self) -> None:
+        if not self._built:
+            self.deserialize_and_build(self._serialized)
+
+
+def graph_uses_gpu(pipeline: Pipeline) -> bool:
+    """Whether a pipeline whose operators are defined has one on the GPU."""
+    if isinstance(pipeline, RestoredPipeline):
+        return pipeline.outline.uses_gpu
+    return any(operator._op.device != "cpu" for operator in pipeline._ops) or any(
+        output.device != "cpu" for output in pipeline._graph_outputs
+    )
+
+
+class _Retired:
+    """Takes the place of a pipeline's native half, and answers the questions that need no run."""
+
+    def __init__(self, native: Any, graph: bytes | None) -> None:
+        self._readers = native.reader_meta()
+        self._dtypes, self._ndims = native.output_dtype(), native.output_ndim()
+        self._graph = graph
+        self.successor: Any = None
+
+    def reader_meta(self, name: str | None = None) -> Any:
+        if name is not None and name not in self._readers:
+            raise UsageError(
+                f'The pipeline has no reader named "{name}"; it has {list(self._readers)}. '
+                "Give the reader that name=."
+            )
+        return copy.deepcopy(self._readers if name is None else self._readers[name])
+
+    def output_dtype(self) -> Any:
+        return self._dtypes
+
+    def output_ndim(self) -> Any:
+        return self._ndims
+
+    def SerializeToProtobuf(self) -> bytes | None:
+        return self._graph
+
+    def requires_gpu(self) -> bool:
+        return False
+
+    def Shutdown(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise UsageError(
+            "This pipeline object was handed to dali_lifecycle, which runs copies of it so that "
+            "its memory can be freed. Take batches and checkpoints from the iterator or loader, "
+            "or make another pipeline to run by hand."
+        )
+
+
+def retire(pipeline: Pipeline, graph: bytes | None, successor: Any = None) -> None:
+    """Free a built pipeline that the script still holds. `epoch_size` and the like still work.
+
+    `successor` is what runs in its place, for `successor_of` to find.
+    """
+    if pipeline._built and not isinstance(pipeline._pipe, _Retired):
+        retired = _Retired(pipeline._pipe, graph)
+        destroy(pipeline)
+        pipeline._pipe = retired
+    if successor is not None:
+        pipeline._pipe.successor = successor
+
+
+def successor_of(pipeline: Pipeline) -> Any:
+    return pipeline._pipe.successor if isinstance(pipeline._pipe, _Retired) else None

@@ -1,0 +1,120 @@
+"""The private side of DALI's iterators: what they ask of a pipeline, and their counters."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from nvidia.dali import Pipeline, types
+
+from .checks import require
+
+_ITERATOR_ATTRIBUTES = (
+    "_advance_and_check_drop_last", "_auto_reset", "_counter", "_ever_consumed", "_first_batch",
+    "_report_no_data_in_pipeline",
+)  # fmt: skip
+_STATE = (
+    "_counter", "_counter_per_gpu", "_shard_sizes_per_gpu", "_shards_id", "_size",
+    "_ever_consumed", "_first_batch", "_auto_reset",
+)  # fmt: skip
+
+
+class PipelineProxy:
+    """Base of what DALI's iterator is given in place of a pipeline.
+
+    What it does not define, such as `reader_meta`, is answered by the user's own pipeline.
+    """
+
+    exec_dynamic = False
+    """The iterator then copies each batch into torch's memory, where it pins nothing of DALI's."""
+    _first_iter = False
+
+    def __init__(self, original: Pipeline) -> None:
+        self.original = original
+
+    def checkpoint_with(self, iterator_data: str) -> bytes:
+        raise NotImplementedError
+
+    def _get_checkpoint(self, iterator_data: str = "") -> bytes:
+        return self.checkpoint_with(iterator_data)
+
+    def _check_api_type_scope(self, kind: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "original":
+            raise AttributeError(name)
+        return getattr(self.original, name)
+
+
+def build_for_iterator(pipeline: Pipeline) -> None:
+    """Build as DALI's iterator does, which refuses a pipeline that `run()` has driven."""
+    with pipeline._check_api_type_scope(types.PipelineAPIType.ITERATOR):
+        pipeline.build()
+    pipeline.enable_api_check(False)
+
+
+def has_started(pipeline: Pipeline) -> bool:
+    return not pipeline._first_iter or not pipeline.empty()
+
+
+def has_run_dry(pipeline: Pipeline) -> bool:
+    """Whether a Python source has ended its epoch. Only then does `reset()` do anything."""
+    return bool(pipeline._last_iter)
+
+
+def wants_checkpoints(pipeline: Pipeline) -> bool:
+    return bool(pipeline._enable_checkpointing)
+
+
+def checkpoint_of(pipeline: Pipeline) -> bytes:
+    return bytes(pipeline._get_checkpoint())
+
+
+class Counters:
+    """Reads and restores where one of DALI's torch iterators stands."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._iterator = iterator
+
+    def check_compatible(self) -> None:
+        require(self._iterator, *_ITERATOR_ATTRIBUTES)
+
+    def save(self) -> dict[str, Any]:
+        """The state. DALI replaces its arrays and never changes them, so they need no copy."""
+        state = vars(self._iterator)
+        return {name: state[name] for name in _STATE if name in state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self._iterator).update(state)
+
+    def suspend_auto_reset(self) -> None:
+        """Until the next `restore`, leave an epoch's end as it is."""
+        self._iterator._auto_reset = "no"
+
+    @property
+    def prepared_batch(self) -> Any:
+        return self._iterator._first_batch
+
+    @property
+    def size(self) -> int:
+        """Samples in this epoch, or -1 where the pipeline ends the epoch."""
+        return int(self._iterator._size)
+
+    @property
+    def epoch_is_over(self) -> bool:
+        """Whether the counters tell that no batch follows."""
+        iterator = self._iterator
+        if iterator._first_batch is not None or self.size < 0:
+            return False
+        dropped = iterator._advance_and_check_drop_last(dry_run=True, end_iteration=False)
+        return bool(dropped or iterator._counter >= self.size)
+
+    def prepare_first_batch(self, fetch: Callable[[], Any]) -> None:
+        """Have the effect of `prepare_first_batch=True`, later than the constructor would."""
+        iterator = self._iterator
+        try:
+            iterator._first_batch = fetch()
+        except StopIteration:
+            iterator._report_no_data_in_pipeline()
+        else:
+            iterator._ever_consumed = False
