@@ -1,0 +1,1 @@
+"""Drop-in replacements for the iterators of `nvidia.dali.plugin`."""
