@@ -131,8 +131,7 @@ def new_trainer(manager, *callbacks, **settings):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     return pl.Trainer(
         callbacks=[*callbacks, LifecycleCallback(manager)],
-        enable_checkpointing=False,
-        **{"max_epochs": 3, "devices": 1, **quiet, **settings},
+        **{"max_epochs": 3, "enable_checkpointing": False, "devices": 1, **quiet, **settings},
     )
 
 

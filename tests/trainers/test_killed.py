@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 import torch.distributed as dist
+from lightning.pytorch.callbacks import OnExceptionCheckpoint
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 from .fragile import KINDS, TRAINER_HOOKS, AtEachHook, assert_goes_on, fit, save_just_in_time, train
@@ -99,3 +100,34 @@ def test_ranks_answer_slurms_signal_together_and_once(data, tmp_path):
     for rank in range(2):
         assert len(resumed[rank][0]) == 3
         assert_goes_on(resumed[rank], whole[rank])
+
+
+def failing_alone(data, folder):
+    """Rank 1 dies in a step. Rank 0 learns of it from a collective call that fails."""
+
+    def die(trainer, name, _):
+        if name == "on_before_backward" and (trainer.global_step, trainer.global_rank) == (3, 1):
+            os._exit(0)
+
+    callbacks = AtEachHook(die), OnExceptionCheckpoint(folder)
+    with pytest.raises(RuntimeError):
+        fit("factory", data, *callbacks, enable_checkpointing=True, **on_ranks())
+    os._exit(7)
+
+
+def test_the_rank_that_survives_saves_for_all(data, tmp_path):
+    file = tmp_path / "on_exception.ckpt"
+    whole = launch(2, in_lightning, "factory", data, file)
+    launch(2, failing_alone, data, tmp_path, status=7)
+    resumed = launch(2, in_lightning, "factory", data, file)
+    assert [rank[0] for rank in resumed] == [dict(list(rank[0].items())[3:]) for rank in whole]
+
+
+def test_lightning_resumes_on_more_ranks_with_no_clip_lost(data, tmp_path):
+    file = tmp_path / "last.ckpt"
+    whole = fit("video", data).trained
+    launch(1, in_lightning, "video", data, file, ("on_after_backward", 7), status=KILLED)
+    ranks = [rank[0] for rank in launch(2, in_lightning, "video", data, file)]
+    assert [list(rank) for rank in ranks] == [[(1, 1), (2, 0), (2, 1), (3, 0), (3, 1)]] * 2
+    rest = [index for rank in ranks for index in rank[1, 1][0][0]]
+    assert rest == whole[1, 2][0][0] + whole[1, 3][0][0]

@@ -130,3 +130,20 @@ def test_a_resumed_run_is_the_run_never_stopped(
     resumed = fit(new_manager(videos), checkpoint=saver.best_model_path, **settings)
     assert resumed.trained == whole.trained[goes_on_at:]
     assert resumed.weights() == whole.weights()
+
+
+def test_the_learning_rate_finder_leaves_the_run_whole(manager, tmp_path):
+    module = new_module()
+    module.lr = 1e-4
+    finder = pl.callbacks.LearningRateFinder(num_training_steps=5, update_attr=False)
+    model = fit(manager, module, finder, default_root_dir=tmp_path)
+    assert_exact_epochs(model.trained[5:], 3)
+
+
+def test_a_second_fit_goes_on_with_new_epochs(manager):
+    module, trainer = new_module(), new_trainer(manager, max_epochs=1)
+    trainer.fit(module, manager["train"], manager["val"])
+    trainer.validate(module, manager["val"], verbose=False)
+    trainer.fit_loop.max_epochs = 3
+    trainer.fit(module, manager["train"], manager["val"])
+    assert_exact_epochs(module.model.trained, 3)

@@ -12,6 +12,7 @@ from lightning.pytorch.utilities import CombinedLoader
 
 import dali_lifecycle as dl
 
+from ..support import ROOT
 from .fragile import KINDS, TRAIN, AtEachHook, Module, add, assert_goes_on, fit, new_trainer
 from .runs import Stopped
 
@@ -206,3 +207,10 @@ def test_checkpoints_hold_only_plain_data(data, tmp_path):
     fit("factory", data, AtEachHook(save), max_epochs=1)
     state = torch.load(tmp_path / "last.ckpt", weights_only=True)["callbacks"]["LifecycleCallback"]
     assert state["ranks"][0]["loaders"]["train"]["position"] == 3
+
+
+def test_a_stored_checkpoint_from_mid_step(data):
+    """It was saved in `on_after_backward` of the second epoch's third batch."""
+    checkpoint = ROOT / "tests/samples/lightning-v2.ckpt"
+    whole, resumed = fit("video", data).trained, fit("video", data, checkpoint=checkpoint).trained
+    assert list(resumed.items()) == list(whole.items())[6:]
