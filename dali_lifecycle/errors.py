@@ -18,7 +18,7 @@ class UnknownLoaderError(LifecycleError, KeyError):
 
 
 class UsageError(LifecycleError, RuntimeError):
-    """A call came at the wrong time, or from the wrong thread or process."""
+    """A call came at the wrong time, or from the wrong process."""
 
 
 class DeviceError(LifecycleError, RuntimeError):

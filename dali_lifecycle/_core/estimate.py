@@ -11,16 +11,20 @@ _MEASURED = "pipeline"
 
 @dataclass(frozen=True)
 class Estimate:
-    """The GPU memory of a live loader, in bytes."""
+    """The GPU memory of a live loader, in bytes.
+
+    Attributes:
+        parts: What the pipelines hold, by purpose.
+        batch: One batch. A `for` loop holds two while it fetches the next.
+        ceiling: The most that the pipelines can hold at any moment. It counts against
+            `memory_budget`.
+        basis: The settings or the measurement behind the figures.
+    """
 
     parts: Mapping[str, int]
-    """What the pipelines hold, by purpose."""
     batch: int
-    """One batch. A `for` loop holds two while it fetches the next."""
     ceiling: int
-    """The most that the pipelines can hold at any moment: what counts against `memory_budget`."""
     basis: str
-    """The settings or the measurement behind the figures."""
 
     @property
     def held(self) -> int:
@@ -34,9 +38,11 @@ class Estimate:
 
     @property
     def measured(self) -> bool:
+        """Whether the figures come from a trial build, and not from the settings."""
         return _MEASURED in self.parts
 
     def at_least(self, measured: int) -> "Estimate":
+        """Internal: this estimate, raised to a measurement."""
         held = max(self.held, measured)
         return replace(self, parts={_MEASURED: held}, ceiling=held)
 

@@ -8,19 +8,26 @@ from .sizes import format_size
 
 @dataclass(frozen=True)
 class SessionReport:
-    """One stretch during which a loader was live."""
+    """One stretch during which a loader was live.
+
+    Attributes:
+        name: The loader's name.
+        batches: How many it delivered.
+        build_seconds: Spent building pipelines, at the start and at each new epoch.
+        wait_seconds: Spent by the consumer waiting for batches.
+        teardown_seconds: Spent giving everything back.
+        peak_bytes: The highest sampled rise of the process's GPU memory. None without a GPU or
+            NVML.
+        freed_bytes: The fall of the process's GPU memory during the teardown. None likewise.
+    """
 
     name: str
     batches: int
     build_seconds: float
-    """Spent building pipelines, at the start and at each new epoch."""
     wait_seconds: float
-    """Spent by the consumer waiting for batches."""
     teardown_seconds: float
     peak_bytes: int | None
-    """The highest sampled rise of the process's GPU memory; None without a GPU or NVML."""
     freed_bytes: int | None
-    """The fall of the process's GPU memory during the teardown; None without a GPU or NVML."""
 
     def __str__(self) -> str:
         memory = "no GPU memory to report"

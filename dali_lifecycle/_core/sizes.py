@@ -21,7 +21,7 @@ def parse_size(name: str, size: object) -> int:
             return round(float(match[1]) * _UNITS[match[2]])
     elif isinstance(size, numbers.Real) and not isinstance(size, bool):
         value = float(size)
-        # A number below one is a share of the card to torch, and would be no bytes here.
+        # torch reads 0.5 as half the card. Here it would round to no bytes, so it is refused.
         if math.isfinite(value) and (value == 0 or value >= 1):
             return int(value)
     raise ConfigurationError(

@@ -1,4 +1,4 @@
-"""What a loader asks of a source. Factories and `VideoSource` both meet it."""
+"""What a loader asks of a source. Pipelines, video sources and the plugin all meet it."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable

@@ -4,6 +4,7 @@ import ctypes
 import logging.handlers
 import os
 import platform
+import re
 import sys
 import tempfile
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from .. import __version__
 from .._core.sizes import MIB, format_size
 
 LEFT_AT_MOST = 32 * MIB
+_DALI_BUILD = re.compile(r"nvidia-dali-(nightly-|weekly-)?cuda\d{3}")
 
 
 class Absent(Exception):
@@ -20,10 +22,11 @@ class Absent(Exception):
 
 
 class Wrong(Exception):
-    """Its text holds the fix."""
+    """A check failed. Its text says what was found."""
 
 
 def run() -> bool:
+    """Print a line for each check, and tell whether none failed."""
     print(f"ok    dali-lifecycle  {__version__} on Python {platform.python_version()}")
     healthy = True
     for name, check, fix in _CHECKS:
@@ -33,7 +36,8 @@ def run() -> bool:
             status, text = "note", str(error)
         except Exception as error:
             cause = str(error) if isinstance(error, Wrong) else f"{type(error).__name__}: {error}"
-            status, text, healthy = "FAIL", f"{cause}\n{'':22}Fix: {fix}", False
+            advice = fix if isinstance(fix, str) else fix()
+            status, text, healthy = "FAIL", f"{cause}\n{'':22}Fix: {advice}", False
         print(f"{status:<6}{name:<16}{text}", flush=True)
     return healthy
 
@@ -55,16 +59,30 @@ def _torch() -> str:
 
 
 def _dali() -> str:
+    # This comes first, because two builds mixed in one folder may not even import.
+    if len(builds := _dali_builds()) > 1:
+        raise Wrong(f"{' and '.join(builds)} overwrite each other's files")
     import nvidia.dali
 
     from .._dali import private
 
     private.check_compatible(nvidia.dali.Pipeline(1, 1, None))
-    names = {(d.metadata["Name"] or "").replace("_", "-") for d in metadata.distributions()}
-    builds = sorted(name for name in names if name.startswith("nvidia-dali-cuda"))
-    if len(builds) > 1:
-        raise Wrong(f"{' and '.join(builds)} overwrite each other's files")
-    return str(nvidia.dali.__version__)
+    return ", ".join([nvidia.dali.__version__, *builds])
+
+
+def _dali_builds() -> list[str]:
+    names = {(d.metadata["Name"] or "").lower().replace("_", "-") for d in metadata.distributions()}
+    return sorted(filter(_DALI_BUILD.fullmatch, names))
+
+
+def _dali_fix() -> str:
+    """Install one build: for torch's release of CUDA or, failing that, the newest one there."""
+    builds = _dali_builds()
+    cuda = getattr(getattr(sys.modules.get("torch"), "version", None), "cuda", None)
+    tag = f"{cuda.split('.')[0]}0" if cuda else max((b[-3:] for b in builds), default="120")
+    wanted = next((build for build in builds if build.endswith(tag)), f"nvidia-dali-cuda{tag}")
+    removal = f"pip uninstall -y {' '.join(builds)} && " if builds else ""
+    return f"{removal}pip install {wanted}"
 
 
 def _pyav() -> str:
@@ -101,8 +119,8 @@ def _nvml() -> str:
         return f"driver {pynvml.nvmlSystemGetDriverVersion()}"
     except Exception as error:
         raise Absent(
-            f"not available ({error}), which costs only the memory figures. It needs nvidia-ml-py "
-            "and the driver's libnvidia-ml."
+            f"not available ({error}), which costs only the reports' memory figures. It needs "
+            "nvidia-ml-py and the driver's libnvidia-ml."
         ) from error
 
 
@@ -159,9 +177,9 @@ def _trial() -> str:
     return str(manager.reports[-1])
 
 
-_CHECKS: list[tuple[str, Callable[[], str], str]] = [
+_CHECKS: list[tuple[str, Callable[[], str], str | Callable[[], str]]] = [
     ("torch", _torch, "pip install --force-reinstall torch"),
-    ("DALI", _dali, "uninstall every nvidia-dali package, then pip install nvidia-dali-cuda120"),
+    ("DALI", _dali, _dali_fix),
     ("PyAV", _pyav, "pip install --force-reinstall av"),
     ("GPU", _gpu, "install a CUDA build of torch that the driver supports (see nvidia-smi)"),
     ("NVML", _nvml, ""),

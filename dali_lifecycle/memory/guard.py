@@ -7,6 +7,12 @@ from .pools import loaded_pools
 class MemoryGuard:
     """Call `step()` once in each step of a loop.
 
+    Args:
+        limit: The most idle memory to allow, as bytes or text such as "1GiB".
+
+    Raises:
+        ConfigurationError: `limit` is not a size.
+
     Attributes:
         limit: The most idle bytes that torch, CuPy and CV-CUDA may keep together.
         releases: How often `step()` has had to release.
@@ -19,7 +25,10 @@ class MemoryGuard:
     def step(self) -> int:
         """Empty pools, one by one, until the idle memory is within the limit.
 
-        Returns the bytes released. It neither collects cycles nor waits for the GPU otherwise.
+        It collects no cycles, and waits for the GPU only when it empties a pool.
+
+        Returns:
+            The bytes released.
         """
         pools = list(loaded_pools().values())
         idle = [pool.usage().idle for pool in pools]

@@ -12,13 +12,18 @@ from .references import walk
 
 @dataclass(frozen=True)
 class Holder:
-    """An object that keeps GPU memory from being released."""
+    """An object that keeps GPU memory from being released.
+
+    Attributes:
+        path: The variable that leads to it, such as `cache['clip']`.
+        kind: What it is, in words.
+        size: Bytes. None for a pipeline without `enable_memory_stats`, whose size DALI does not
+            tell.
+    """
 
     path: str
-    """The variable that leads to it, such as `cache['clip']`."""
     kind: str
     size: int | None
-    """Bytes. None for a pipeline without `enable_memory_stats`, whose size DALI does not tell."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.kind}, {format_size(self.size)}"
@@ -28,9 +33,13 @@ Describe = Callable[[Any], tuple[str, int | None] | None]
 
 
 def find_holders() -> list[Holder]:
-    """DALI pipelines and outputs, CuPy arrays and DLPack tensors in reach, the largest first.
+    """Find what pins GPU memory outside torch's allocator.
 
     It looks at every object of the process, which can take seconds.
+
+    Returns:
+        The DALI pipelines and outputs, CuPy arrays and DLPack tensors that the script can reach,
+        the largest first.
     """
     describers = _describers()
     by_type: dict[type, Describe | None] = {}
@@ -91,7 +100,7 @@ def _tensor(tensor: Any) -> tuple[str, int] | None:
         storage = tensor.untyped_storage() if tensor.is_cuda else None
     except (RuntimeError, NotImplementedError):  # Sparse and other tensors without a storage.
         return None
-    # torch cannot resize memory that it only borrows.
+    # A storage that cannot be resized is one that torch has borrowed from another library.
     if storage is None or storage.resizable() or not storage.nbytes():
         return None
     return "torch tensor of another library's memory (DLPack)", storage.nbytes()

@@ -19,18 +19,25 @@ _NOTE_TITLE = "GPU memory when this was raised:"
 
 @dataclass(frozen=True)
 class MemoryUsage:
-    """GPU memory by owner, in bytes."""
+    """GPU memory by owner, in bytes.
+
+    Attributes:
+        torch: torch's `in_use`, `idle` and `total`.
+        cupy: The same for CuPy's default pool.
+        cvcuda: The same for CV-CUDA's cache.
+        other: DALI, video decoders, the CUDA context and loaded code. None without NVML.
+        total: What `nvidia-smi` shows. None without NVML.
+    """
 
     torch: Usage
     cupy: Usage
     cvcuda: Usage
     other: int | None
-    """DALI, video decoders, the CUDA context and loaded code. None without NVML."""
     total: int | None
-    """What `nvidia-smi` shows. None without NVML."""
 
     @property
     def idle(self) -> int:
+        """What the three pools keep without using it."""
         return self.torch.idle + self.cupy.idle + self.cvcuda.idle
 
     def __str__(self) -> str:
@@ -44,16 +51,23 @@ class MemoryUsage:
 
 @dataclass(frozen=True)
 class Released:
-    """The bytes that each library gave back."""
+    """The bytes that each library gave back.
+
+    Attributes:
+        dali: From DALI's pool. None without NVML.
+        torch: From torch's cache.
+        cupy: From CuPy's default pool.
+        cvcuda: From CV-CUDA's cache.
+    """
 
     dali: int | None = 0
-    """None without NVML."""
     torch: int = 0
     cupy: int = 0
     cvcuda: int = 0
 
     @property
     def total(self) -> int:
+        """Their sum."""
         return (self.dali or 0) + self.torch + self.cupy + self.cvcuda
 
     def __str__(self) -> str:
@@ -71,7 +85,11 @@ def process_bytes() -> int | None:
 
 
 def memory_usage() -> MemoryUsage:
-    """This process's memory on the current device, by owner."""
+    """Tell who has this process's memory on the current device.
+
+    Returns:
+        The bytes by owner. Printed, they are a table.
+    """
     usages = dict.fromkeys(("torch", "cupy", "cvcuda"), Usage())
     usages |= {owner: pool.usage() for owner, pool in loaded_pools().items()}
     total = process_bytes()
@@ -82,7 +100,11 @@ def memory_usage() -> MemoryUsage:
 
 
 def release_memory() -> Released:
-    """Collect cycles, then empty the idle pools of DALI, torch, CuPy and CV-CUDA."""
+    """Collect cycles, then empty the idle pools of DALI, torch, CuPy and CV-CUDA.
+
+    Returns:
+        The bytes that each gave back.
+    """
     # A dead cycle may hold one library's memory through another's tensor, so this comes first.
     gc.collect()
     if (torch := running_torch()) is not None:

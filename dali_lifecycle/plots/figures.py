@@ -40,6 +40,13 @@ def contact_sheet(
         file: Where to save the picture.
         layout: "TCHW", "THWC" or "CTHW". By default the first of these that the shape allows.
         columns: Frames in a row.
+
+    Returns:
+        A matplotlib figure.
+
+    Raises:
+        ConfigurationError: `clip` is not one clip in such a layout.
+        UsageError: matplotlib is not installed.
     """
     video = clip.get("video") if isinstance(clip, dict) else clip
     layouts = [layout] if layout else ["TCHW", "THWC", "CTHW"]

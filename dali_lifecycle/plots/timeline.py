@@ -34,6 +34,13 @@ class Span(NamedTuple):
 class MemoryTimeline(Callback):
     """Samples GPU memory on a thread while its `with` block runs. Without a GPU: host memory.
 
+    Args:
+        manager: The manager whose sessions are marked, and whose device is sampled.
+        interval: Seconds between samples.
+
+    Raises:
+        ConfigurationError: `interval` is not above 0.
+
     Attributes:
         samples: Pairs of seconds and bytes.
         spans: The sessions of `manager`, if one was given.
@@ -88,7 +95,18 @@ class MemoryTimeline(Callback):
         return max((size for _, size in self.samples), default=0)
 
     def plot(self, file: str | Path | None = None, *, axes: "Axes | None" = None) -> "Figure":
-        """Draw the timeline, on a new figure or on `axes`, and save it if `file` is given."""
+        """Draw the timeline.
+
+        Args:
+            file: Where to save the picture.
+            axes: The matplotlib axes to draw on, in place of a new figure.
+
+        Returns:
+            The figure.
+
+        Raises:
+            UsageError: matplotlib is not installed.
+        """
         if axes is None:
             axes = new_figure(9, 3.2).subplots()
         samples = list(self.samples)
