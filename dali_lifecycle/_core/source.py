@@ -25,7 +25,11 @@ class Placement:
 
 
 class Stream(Protocol):
-    """Built pipelines that deliver batches from one position on."""
+    """Built pipelines that deliver batches from one position on.
+
+    A stream with `hands_over = True` also takes `close(keep=spares)` in a switch, and puts the
+    parts that the next stream may reuse into that dict. Each has a `close()`.
+    """
 
     size: EpochSize
     spans_epochs: bool
@@ -42,7 +46,11 @@ class Stream(Protocol):
 
 
 class Source(Protocol):
-    """A recipe for streams. It holds nothing that needs freeing."""
+    """A recipe for streams. It holds nothing that needs freeing.
+
+    A source may have `identity`: named plain values that decide which samples a position means.
+    One with `takes_spares = True` also takes `open(..., spares=spares)`, and pops what it uses.
+    """
 
     kind: str
 

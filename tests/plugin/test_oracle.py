@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, reject, settings
 from hypothesis import strategies as st
 from nvidia.dali import Pipeline, fn, ops
 from nvidia.dali.plugin import pytorch as dali
@@ -182,7 +182,10 @@ def test_checkpoints_restore_as_dalis_do(arrays):
             found = ours.DALIGenericIterator(make(), NAMES, **iterator, manager=manager)
             compare(expected, found, before[:8], arrays)
             (theirs,), (mine,) = expected.checkpoints(), found.checkpoints()
-            expected = dali.DALIGenericIterator(make(checkpoint=theirs), NAMES, **iterator)
+            try:
+                expected = dali.DALIGenericIterator(make(checkpoint=theirs), NAMES, **iterator)
+            except RuntimeError:
+                reject()  # DALI refuses its own checkpoint of a synchronous pipeline's last batch.
             found = ours.DALIGenericIterator(
                 make(checkpoint=mine), NAMES, **iterator, manager=manager
             )
