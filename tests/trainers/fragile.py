@@ -138,7 +138,8 @@ def new_trainer(manager, *callbacks, **settings):
 def fit(kind, data, *callbacks, module=None, checkpoint=None, train=None, **settings):
     """Four batches an epoch on one rank, and two of validation."""
     module = module or Module()
-    with dl.PipelineManager(seed=5) as manager:
+    # Loaders that are read side by side need a budget, to stay live together.
+    with dl.PipelineManager(seed=5, memory_budget="8GiB" if train else None) as manager:
         loaders = train(manager) if train else add(manager, "train", kind, data, TRAIN)
         val = add(manager, "val", kind, data, VAL)
         trainer = new_trainer(manager, *callbacks, **settings)
