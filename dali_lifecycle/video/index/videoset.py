@@ -50,7 +50,7 @@ class VideoSet(Sequence[Video]):
         skipped: The rows that `skip_bad` left out, each with its `path`, `cause` and `row`.
         multi_label: Whether each video's label is a tuple of class numbers.
         column_types: The type that all values of each carried key have: `int`, `float`, `bool`,
-            `str`, `list` (of numbers), or `object` for anything else.
+            `str`, `list` (of numbers, all of one shape), or `object` for anything else.
 
     Raises:
         ConfigurationError: An argument cannot work.

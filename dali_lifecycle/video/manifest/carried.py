@@ -83,7 +83,9 @@ def _of_one_type(values: list[Any]) -> Column:
     if present == {list}:
         values = [value or [] for value in values]
         kind = _number_type(list(_leaves(values)))
-        return (object, values) if kind is None else (list, _cast(kind, values))
+        if kind is None:
+            return object, values
+        return list if _is_rectangular(values) else object, _cast(kind, values)
     if present and (kind := _number_type(values)):
         return kind, values if kinds == {kind} else _cast(kind, values)
     if all(issubclass(kind, str | int | float) for kind in present):
@@ -99,6 +101,15 @@ def _number_type(values: list[Any]) -> type | None:
     kind = bool if kinds == {bool} else int if kinds <= {bool, int} else float
     limit = 2**63 - 1 if kind is int else 2**53
     return kind if all(abs(value) <= limit for value in values if type(value) is int) else None
+
+
+def _is_rectangular(values: list[Any]) -> bool:
+    """Whether the lists have one shape, so that any batch of them makes a tensor."""
+    while (lengths := {len(v) if isinstance(v, list) else None for v in values}) - {None}:
+        if len(lengths) > 1:
+            return False
+        values = [item for value in values for item in value]
+    return True
 
 
 def _leaves(values: list[Any]) -> Iterator[Any]:

@@ -86,6 +86,14 @@ def test_tuples_by_position(folder):
     assert column(videos, "captions") == [["A dog.", "A pup."], ["A cat."]]
 
 
+@pytest.mark.parametrize(
+    ("last", "kind"), [([[5], [6]], list), ([[5], [6, 7]], object), ([5, 6], object), ([], object)]
+)
+def test_only_lists_of_one_shape_can_be_tensors(folder, last, kind):
+    videos = dl.VideoSet([("a.mp4", [[1], [2]]), ("b.mp4", last)], columns={"path": 0, "x": 1})
+    assert (videos.column_types, column(videos, "x")) == ({"x": kind}, [[[1], [2]], last])
+
+
 def test_one_line_of_json_lines_is_one_row(read):
     text = '{"file": "a.mp4", "objects": [{"name": "dog"}]}'
     assert named(read(text, "one.jsonl", columns={"path": "file"})) == [("a.mp4", None)]
