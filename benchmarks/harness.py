@@ -1,5 +1,6 @@
 """What the benchmarks share: test videos, an independent memory probe, and a case runner."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -7,6 +8,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 DATA = Path(os.environ.get("BENCHMARK_DATA", Path(tempfile.gettempdir(), "dali-lifecycle-bench")))
@@ -19,8 +21,7 @@ import pynvml  # noqa: E402
 import torch  # noqa: E402
 
 from dali_lifecycle.video.index.cache import IndexCache  # noqa: E402
-from dali_lifecycle.video.index.container import stamp_of  # noqa: E402
-from dali_lifecycle.video.index.probe import probe  # noqa: E402
+from dali_lifecycle.video.index.scan import scan  # noqa: E402
 
 MIB = 2**20
 SIZES = {"256p": (256, 340), "360p": (360, 640), "480p": (480, 854), "720p": (720, 1280)}
@@ -56,16 +57,22 @@ def video(size, bt709=False):
 def collection(size, count, bt709=False):
     """`count` links to one video, already in the index cache."""
     original = video(size, bt709)
-    folder = original.with_suffix("")
+    return linked([original], original.with_suffix(""), count)
+
+
+def linked(originals, folder, count):
+    """`count` links that go round the originals, already in the index cache."""
     folder.mkdir(exist_ok=True)
-    paths = [f"{folder}/{number:06}.mp4" for number in range(count)]
-    new = [path for path in paths if not os.path.lexists(path)]
-    for path in new:
+    cycle = itertools.islice(itertools.cycle(originals), count)
+    targets = {f"{folder}/{n:06}{original.suffix}": original for n, original in enumerate(cycle)}
+    present = set(os.listdir(folder))
+    new = {path: to for path, to in targets.items() if os.path.basename(path) not in present}
+    scans = {original: scan(str(original)) for original in set(new.values())}
+    for path, original in new.items():
         os.symlink(original, path)
-    if new:
-        stamp, info = stamp_of(str(original)), probe(str(original))
-        IndexCache().store((path, stamp, info) for path in new)
-    return paths
+    with closing(IndexCache()) as cache:
+        cache.store((path, scans[original]) for path, original in new.items())
+    return list(targets)
 
 
 def card_mib():

@@ -34,8 +34,10 @@ if TYPE_CHECKING:
     from .plots.figures import contact_sheet
     from .plots.timeline import MemoryTimeline
     from .transforms import per_clip
+    from .video.clip_source import ClipSource
     from .video.index.video import Video
     from .video.index.videoset import VideoSet
+    from .video.sampling.clip import Clip
     from .video.source import VideoSource
 
 __version__ = "0.1.0"
@@ -44,6 +46,8 @@ __all__ = [
     "BudgetError",
     "BuildContext",
     "Callback",
+    "Clip",
+    "ClipSource",
     "ConfigurationError",
     "DeviceError",
     "Estimate",
@@ -93,6 +97,8 @@ _MODULES = {
     "per_clip": "transforms",
     "Video": "video.index.video",
     "VideoSet": "video.index.videoset",
+    "Clip": "video.sampling.clip",
+    "ClipSource": "video.clip_source",
     "VideoSource": "video.source",
 }
 

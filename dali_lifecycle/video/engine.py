@@ -1,38 +1,65 @@
-"""A `VideoSource` as one loader's source: routes, layout and streams for a placement."""
+"""The one path from clips to batches, as a loader's source."""
 
+import functools
+import itertools
 import logging
-import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import torch
 
 from .._core.cursor import Cursor
 from .._core.estimate import Estimate
-from .._core.shards import EpochSize, epoch_size_of
+from .._core.shards import EpochSize
 from .._core.source import Placement
+from ..errors import UsageError
+from .batching.geometry import cut_of, memory_of
 from .batching.stream import VideoStream
+from .decoding.assignment import Routes, work_of
 from .decoding.capabilities import ASSUMED_CARD, query_card
-from .decoding.footprint import (
-    DecoderConfig,
-    Demand,
-    choose_layout,
-    demand_of,
-    reads_densely,
-    shares_across_batches,
-)
-from .decoding.kinds import group_by_kind
+from .decoding.config import DecoderConfig, Demand, choose_config
+from .decoding.frames import format_bound
+from .decoding.health import FileHealth
 from .decoding.pool import DecoderPool
-from .decoding.results import FileHealth
-from .decoding.routes import Routes
 from .index.build import usable_cores
-from .planning.epoch import seen_before
-from .planning.reads import Cutting
-from .sampling.recipe import Recipe
+from .planning.epoch import EpochOrder
+from .sampling.clips import Draw
+from .sampling.recipe import Delivery, Outlook, Recipe
 
-MOST_SOFTWARE_LANES = 16
+SAMPLES_TRIED = 128
+"""To plan the buffers of a recipe that does not state its shapes."""
+AUGMENT_COPIES = 3
+"""DALI is taken to hold so many copies of a batch while it augments it."""
 
 log = logging.getLogger("dali_lifecycle")
+
+
+class EngineSource:
+    """What `VideoSource` and `ClipSource` share."""
+
+    kind: str
+
+    def __init__(self, recipe: Recipe, order: EpochOrder, delivery: Delivery) -> None:
+        self._parts = recipe, order, delivery
+
+    def as_source(self, name: str, budget: int | None) -> "VideoEngine":
+        """Internal: what the loader `name` reads from."""
+        return VideoEngine(name, self.kind, *self._parts, budget)
+
+    def __len__(self) -> int:
+        """Samples in an epoch, over all ranks."""
+        return self._parts[1].size
+
+    def __iter__(self) -> NoReturn:
+        raise UsageError(
+            f"A {type(self).__name__} only describes batches. Add it to a manager first, and use "
+            'the loader: manager.add("train", source).'
+        )
+
+    def __getitem__(self, index: object) -> NoReturn:
+        self.__iter__()
 
 
 @dataclass(frozen=True)
@@ -41,102 +68,138 @@ class _Fit:
 
     routes: Routes
     demand: Demand
-    layout: DecoderConfig
-    slow_reasons: Counter[str]
+    config: DecoderConfig
+    cpu_reasons: Counter[str]
+    videos: int
 
 
 class VideoEngine:
     """Meets the `Source` protocol."""
 
-    kind = "video"
+    takes_spares = True
 
-    def __init__(self, name: str, source: Recipe, budget: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        recipe: Recipe,
+        order: EpochOrder,
+        delivery: Delivery,
+        budget: int | None,
+    ) -> None:
+        self.kind = kind
         self._name = name
-        self._source = source
+        self._recipe = recipe
+        self._order = order
+        self._delivery = delivery
         self._budget = budget
-        self._findings = FileHealth()
+        self._health = FileHealth()
         self._logged_routes = False
-        # Going through the videos now keeps that out of the first switch, and refuses a budget
-        # that cannot be met before anything is allocated.
-        self._kinds = group_by_kind(source.videos)
-        self._fits: dict[torch.device, _Fit] = {}
-        self._fit(torch.device("cpu"))
+        self._fits: dict[tuple[torch.device, bool], _Fit] = {}
+        if budget is not None:
+            # A budget that cannot be met is refused before anything is allocated.
+            self._fit_to(recipe.outlook(None, list), None)
+
+    @functools.cached_property
+    def identity(self) -> Mapping[str, str | int | bool]:
+        return {"list order": self._recipe.fingerprint(), **self._order.identity}
 
     def size(self, placement: Placement) -> EpochSize:
-        return epoch_size_of(
-            len(self._source), self._source.batch_size, placement.rank, placement.ranks,
-            drop_last=placement.drop_last, pad=placement.pad_shards,
-        )  # fmt: skip
+        return self._order.epoch_size(placement)
+
+    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
+        return self._order.reshard(placement, cursor, saved_ranks)
 
     def estimate(self, placement: Placement) -> Estimate:
-        fit = self._fit(placement.device)
-        demand, layout = fit.demand, fit.layout
-        card = "a card like the H100" if placement.device.type == "cpu" else str(placement.device)
-        basis = f"decoders: {layout.lanes}, frames a read: {layout.length}, on {card}"
-        return Estimate(demand.parts(layout), demand.batch_bytes, demand.ceiling(layout), basis)
+        on_cpu = placement.device.type == "cpu"
+        fit = self._fit(placement, assumed=on_cpu)
+        demand, config = fit.demand, fit.config
+        basis = (
+            f"decoders: {len(config.decoders)}, frames at a time: "
+            f"{config.slot_bytes // demand.frame_bytes}, batches ahead: {config.ahead}, on "
+            f"{'a card like the H100' if on_cpu else placement.device}"
+        )
+        return Estimate(config.parts(demand), demand.batch_bytes, config.ceiling(demand), basis)
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor:
-        """Go back to the step that holds the first unseen clip; its seen ones are not valid."""
-        size = self.size(placement)
-        seen = max(seen_before(cursor), cursor.position * size.batch_size * saved_ranks)
-        if seen >= size.data_size:
-            return replace(cursor, position=size.batches, bookmark=None)
-        position = min(size.batches, seen // (size.batch_size * placement.ranks))
-        return replace(cursor, position=position, bookmark={"seen": seen} if seen else None)
-
-    def open(self, placement: Placement, cursor: Cursor) -> VideoStream:
-        source, fit = self._source, self._fit(placement.device)
-        on_gpu = placement.device.type == "cuda"
-        self._log_routes(fit.slow_reasons if on_gpu else None)
-        software_lanes = source.decoders or min(usable_cores(), MOST_SOFTWARE_LANES)
-        length = fit.layout.length if on_gpu else source.sampling.frames
-        return VideoStream(
-            source,
+    def open(
+        self, placement: Placement, cursor: Cursor, spares: dict[str, Any] | None = None
+    ) -> VideoStream:
+        fit = self._fit(placement, assumed=False)
+        self._log_routes(fit, placement.device)
+        pool = DecoderPool(placement.device, fit.config, fit.routes, self._health)
+        stream = VideoStream(
             placement,
-            self.size(placement),
             cursor,
-            Cutting(length, fit.layout.step, shares_across_batches(source)),
-            DecoderPool(placement, fit.layout, software_lanes, self._findings),
-            self._findings,
-            lambda video: on_gpu and not fit.routes.slow_reason(video.info),
-            fit.layout.ahead,
+            self._recipe,
+            self._order,
+            self._delivery,
+            fit.demand,
+            fit.config,
+            pool,
+        )
+        pool.adopt(spares or {}, larger=self._budget is None)
+        return stream
+
+    def _fit(self, placement: Placement, assumed: bool) -> _Fit:
+        key = placement.device, assumed
+        if key not in self._fits:
+            outlook = self._recipe.outlook(placement.seed, lambda: self._some_draws(placement))
+            self._fits[key] = self._fit_to(outlook, None if assumed else placement.device)
+        return self._fits[key]
+
+    def _some_draws(self, placement: Placement) -> list[Draw]:
+        """Spread over epoch 0, and the same on every rank."""
+        whole = replace(placement, rank=0, ranks=1, drop_last=False)
+        batches = self._order.epoch_size(whole).batches
+        count = -(-SAMPLES_TRIED // self._order.batch_size)
+        positions = range(0, batches, -(-batches // count))
+        found = (next(self._order.batches(whole, Cursor(0, position))) for position in positions)
+        return list(itertools.chain.from_iterable(found))
+
+    def _fit_to(self, outlook: Outlook, device: torch.device | None) -> _Fit:
+        kinds = outlook.kinds
+        formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
+        routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
+        reasons: Counter[str] = Counter()
+        for kind, count in kinds.items():
+            reasons[routes.card.cpu_reason(kind)] += count
+        del reasons[""]
+        demand = self._demand(outlook, routes)
+        config = choose_config(
+            self._name, demand, routes, usable_cores(), self._delivery.decoders, self._budget
+        )
+        return _Fit(routes, demand, config, reasons, kinds.total())
+
+    def _demand(self, outlook: Outlook, routes: Routes) -> Demand:
+        delivery, kinds = self._delivery, outlook.kinds
+        batch_size = min(self._order.batch_size, self._order.size)
+        levels = batch_size * outlook.sample_pixels * 3
+        itemsize = delivery.pixels.dtype.itemsize
+        memory = [
+            memory_of(cut_of(view, kind, format_bound(kind)), format_bound(kind), itemsize)
+            for kind, view in outlook.views
+        ]
+        work = {kind: work_of(kind, count) for kind, count in kinds.items()}
+        on_cpu = sum(part for kind, part in work.items() if routes.card.cpu_reason(kind))
+        return Demand(
+            batch_size=batch_size,
+            batch_bytes=levels * itemsize,
+            clip_frames=outlook.clip_frames,
+            frame_bytes=max((format_bound(kind).nbytes for kind in kinds), default=1),
+            work_bytes=max((held for held, _ in memory), default=1),
+            scratch_bytes=max((scratch for _, scratch in memory), default=1),
+            augment_bytes=0 if delivery.augment is None else levels * (AUGMENT_COPIES + itemsize),
+            in_order=outlook.in_order,
+            cpu_share=on_cpu / sum(work.values()) if work else 1,
         )
 
-    def _fit(self, device: torch.device) -> _Fit:
-        if device not in self._fits:
-            formats = {
-                (k.info.codec, k.info.bit_depth) for k in self._kinds if not k.info.slow_reason
-            }
-            card = query_card(device, formats) if device.type == "cuda" else ASSUMED_CARD
-            routes = Routes.of(self._kinds, card, reads_densely(self._source))
-            reasons: Counter[str] = Counter()
-            for kind in self._kinds:
-                reasons[routes.slow_reason(kind.info)] += kind.videos
-            del reasons[""]
-            fast = [kind for kind in self._kinds if not routes.slow_reason(kind.info)]
-            demand = demand_of(self._source, fast, self._batch_bytes())
-            decoders = self._source.decoders
-            layout = choose_layout(self._name, demand, card.engines, decoders, self._budget)
-            self._fits[device] = _Fit(routes, demand, layout, reasons)
-        return self._fits[device]
-
-    def _batch_bytes(self) -> int:
-        source, framing = self._source, self._source.framing
-        sizes = {
-            size for kind in self._kinds for size in framing.resized_sizes(kind.info.upright_size)
-        }
-        pixels = math.prod(framing.crop) if framing.crop else max(map(math.prod, sizes))
-        frames = source.batch_size * source.sampling.frames
-        return frames * pixels * 3 * source.pixels.dtype.itemsize
-
-    def _log_routes(self, reasons: Counter[str] | None) -> None:
-        total = len(self._source.videos)
-        if self._logged_routes:
-            return
-        self._logged_routes = True
-        message = 'Loader "%s" decodes %d of %d videos on the CPU, which is slower: %s.'
-        if reasons is None:
-            log.info(message, self._name, total, total, "the manager is not on a GPU")
-        elif reasons:
-            why = ", ".join(f"{reason} ({count})" for reason, count in reasons.most_common())
-            log.warning(message, self._name, reasons.total(), total, why)
+    def _log_routes(self, fit: _Fit, device: torch.device) -> None:
+        if fit.cpu_reasons and not self._logged_routes:
+            self._logged_routes = True
+            reasons = fit.cpu_reasons.most_common()
+            why = ", ".join(f"{reason} ({count})" for reason, count in reasons)
+            log.log(
+                logging.WARNING if device.type == "cuda" else logging.INFO,
+                'Loader "%s" decodes %d of %d videos on the CPU, which is slower: %s.',
+                self._name, fit.cpu_reasons.total(), fit.videos, fit.routes.card.absent or why,
+            )  # fmt: skip

@@ -1,38 +1,83 @@
 """`VideoSource`: a collection of videos, and how to cut batches from it."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import torch
 
 from .._core.arguments import whole_number
-from ..errors import ConfigurationError
+from .engine import EngineSource
 from .index.catalog import Skipped
-from .index.videoset import VideoSet
+from .index.videoset import PathLike, VideoSet
+from .planning.epoch import EpochOrder, checked_weights
+from .sampling.clips import check_batch_size
 from .sampling.framing import Framing
 from .sampling.pixels import Pixels
-from .sampling.recipe import Recipe
+from .sampling.recipe import Delivery
+from .sampling.regular import RegularRecipe, checked_extras
 from .sampling.timing import Sampling
 
-PathLike = str | os.PathLike[str]
 
-
-class VideoSource:
-    """Clips from a folder or list of videos, for `PipelineManager.add`.
+class VideoSource(EngineSource):
+    """Clips from a folder, list or table of videos, for `PipelineManager.add`.
 
     Making one reads the list and indexes the videos. It uses no GPU. A batch is a dict of `video`,
-    `label`, `index`, `start` and `valid`. docs/video.md describes each argument.
+    `label`, `index` (the video's row), `start` (the first frame) and `valid` (false for padding,
+    and for a clip that stands in for a damaged one).
+
+    Args:
+        videos: A video, a folder, a list or table, a sequence of paths, pairs or dicts, or a
+            `VideoSet`.
+        frames: Frames in a clip. A video that is too short repeats its last.
+        batch_size: Clips in a batch.
+        root: Where relative paths start. Default: at the list.
+        classes: The class names in label order, or a file of them.
+        labels: "folder" takes each video's label from the folder that holds it.
+        segments: The unit of a row's start and end.
+        stride: The distance between a clip's frames. "spread" takes one from each equal part.
+        fps: Count `stride` and `clip_step` at this rate, whatever the video's.
+        clips_per_video: One clip is centred; several run evenly from the start to the end.
+        clip_step: Instead, take every clip, so many frames apart.
+        shuffle: A new order each epoch.
+        random_start: Draw each clip's place anew each epoch. Default: as `shuffle`.
+        resize: The short side, a range to draw it from, or (height, width).
+        crop: One side or (height, width), after any resize.
+        crop_mode: Where to crop. "three" gives three samples along the long side.
+        scale: The share of the area that "random_resized" takes, as (low, high).
+        ratio: Its width over its height, as (low, high).
+        hflip: The chance of mirroring.
+        dtype: uint8, or a float type, which scales the levels to 0..1.
+        mean: One number or three, on the 0..1 scale.
+        std: Likewise.
+        layout: The order of a clip's axes.
+        skip_bad: Leave out unreadable videos, and deliver damaged clips as black and not `valid`.
+        decoders: How many decoders run side by side. Default: as suits the card.
+        columns: A table's column for each of `path`, `label`, `start` and `end`. Any other key
+            is carried into the batch.
+        multi_label: The separator between a cell's labels, or True where cells are lists.
+        encoding: Of a text list and a class file. Default: Unicode, or Windows-1252.
+        extras: More keys for the batch: any of "frames", "times", "mask", "box" and "flipped".
+        weights: One for each row. An epoch keeps its length, and draws with replacement.
+        augment: A function from a DALI data node of uint8 FHWC clips to another. It comes after
+            the crop and flip, and before `dtype`, `mean` and `layout`.
 
     Attributes:
+        videos: The readable videos, as a `VideoSet`.
         files: Every row's absolute path, skipped ones included. A batch's `index` points here.
         classes: The class names, in label order.
         skipped: The videos that `skip_bad` left out, with their causes.
+
+    Raises:
+        ConfigurationError: An argument cannot work, or clips could not share a batch.
+        ListError: The list is malformed or ambiguous.
+        VideoError: A video cannot be read, and `skip_bad` is off.
     """
+
+    kind = "video"
 
     def __init__(
         self,
-        videos: PathLike | Iterable[Any],
+        videos: Any,
         *,
         frames: int,
         batch_size: int,
@@ -58,55 +103,40 @@ class VideoSource:
         layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
         skip_bad: bool = False,
         decoders: int | None = None,
+        columns: Mapping[str, str | int] | None = None,
+        multi_label: str | bool | None = None,
+        encoding: str | None = None,
+        extras: Sequence[str] = (),
+        weights: Sequence[float] | None = None,
+        augment: Callable[[Any], Any] | None = None,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
-        self.skip_bad = bool(skip_bad)
-        self.decoders = None if decoders is None else whole_number("decoders", decoders, 1)
         drawn = self.shuffle if random_start is None else bool(random_start)
         sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
         framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
-        pixels = Pixels.of(dtype, layout, mean, std)
+        delivery = Delivery.of(Pixels.of(dtype, layout, mean, std), augment, skip_bad, decoders)
+        self.skip_bad, self.decoders = delivery.skip_bad, delivery.decoders
+        extras = checked_extras(extras)
 
-        readable = VideoSet(
-            videos, root=root, classes=classes, labels=labels, segments=segments, skip_bad=skip_bad
-        )
-        self.files: list[str] = readable.files
-        self.classes: list[str] = readable.classes
-        self.skipped: list[Skipped] = readable.skipped
-        self.recipe = Recipe(
-            readable, sampling, framing, pixels,
-            self.batch_size, self.shuffle, self.skip_bad, self.decoders,
+        self.videos = VideoSet(
+            videos, root=root, classes=classes, labels=labels, segments=segments, columns=columns,
+            multi_label=multi_label, encoding=encoding, skip_bad=self.skip_bad,
         )  # fmt: skip
-        """Internal: what a loader is made from."""
-        self._check_sizes()
-
-    def __len__(self) -> int:
-        """Samples in an epoch, over all ranks."""
-        return len(self.recipe)
+        self.files: list[str] = self.videos.files
+        self.classes: list[str] = self.videos.classes
+        self.skipped: list[Skipped] = self.videos.skipped
+        chances = None
+        if weights is not None:
+            rows = [video.row for video in self.videos]
+            chances = checked_weights(weights, len(self.files), "rows")[rows]
+        recipe = RegularRecipe(
+            self.videos, sampling, framing, extras, self.shuffle, weights is not None
+        )
+        clips, size = min(self.batch_size, recipe.samples), recipe.largest_size(self.batch_size)
+        check_batch_size(clips, sampling.frames, size, delivery.pixels.dtype.itemsize)
+        order = EpochOrder(recipe.samples, self.batch_size, self.shuffle, chances)
+        super().__init__(recipe, order, delivery)
 
     def __repr__(self) -> str:
-        return f"<VideoSource of {len(self.recipe.videos)} videos, {len(self)} samples an epoch>"
-
-    def _check_sizes(self) -> None:
-        framing = self.recipe.framing
-        examples = {video.info.upright_size: video.path for video in reversed(self.recipe.videos)}
-        sizes = {
-            size: path
-            for upright, path in examples.items()
-            for size in framing.resized_sizes(upright)
-        }
-        described = {size: f'{size[1]}x{size[0]} ("{path}")' for size, path in sizes.items()}
-        if framing.crop is None and len(sizes) > 1 and self.batch_size > 1:
-            first, second = list(described.values())[:2]
-            raise ConfigurationError(
-                f"Clips of {first} and of {second} cannot share a batch. Pass crop=224, or "
-                "resize=(height, width)."
-            )
-        if framing.crop is not None and framing.mode != "random_resized":
-            for size, description in described.items():
-                if size[0] < framing.crop[0] or size[1] < framing.crop[1]:
-                    raise ConfigurationError(
-                        f"A crop of {framing.crop[1]}x{framing.crop[0]} does not fit frames of "
-                        f"{description}. Pass resize={max(framing.crop)} or more, or crop less."
-                    )
+        return f"<VideoSource of {len(self.videos)} videos, {len(self)} samples an epoch>"

@@ -7,10 +7,10 @@ import av
 import numpy as np
 import pytest
 import torch
+from dali_lifecycle.video.index.probe import probe
 
 from dali_lifecycle import VideoSource
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, Limits, NvdecCapabilities
-from dali_lifecycle.video.index.probe import probe
 
 from .. import clips
 from ..clips import colour_error, samples, stamps

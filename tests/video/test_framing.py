@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from nvidia.dali import fn, pipeline_def
-
 from dali_lifecycle.video.decoding.nvdec import resize_arguments
 from dali_lifecycle.video.index.probe import probe
+from nvidia.dali import fn, pipeline_def
+
 from dali_lifecycle.video.sampling.framing import Region
 
 from .. import clips

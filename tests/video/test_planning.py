@@ -4,22 +4,22 @@ import array
 import itertools
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
-from dali_lifecycle.errors import BudgetError
 from dali_lifecycle.video.batching.assembly import even_runs
-from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD
 from dali_lifecycle.video.decoding.footprint import Demand, choose_layout
 from dali_lifecycle.video.decoding.kinds import Kind
 from dali_lifecycle.video.decoding.routes import RARE, Routes
-from dali_lifecycle.video.index.catalog import Video
-from dali_lifecycle.video.index.info import VideoInfo
-from dali_lifecycle.video.planning.epoch import Clip
 from dali_lifecycle.video.planning.order import Permutation
 from dali_lifecycle.video.planning.reads import BatchPlan, DecodeRequest, cut
 from dali_lifecycle.video.planning.schedule import hardware_lanes
 from dali_lifecycle.video.planning.windows import next_window
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dali_lifecycle.errors import BudgetError
+from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD
+from dali_lifecycle.video.index.catalog import Video
+from dali_lifecycle.video.index.info import VideoInfo
+from dali_lifecycle.video.planning.epoch import Clip
 
 MIB = 2**20
 DEMAND = Demand(19 * MIB, 27 * MIB, 3 * MIB, MIB // 7, 3 * MIB, interval=60, length=16)

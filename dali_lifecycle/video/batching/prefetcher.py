@@ -1,88 +1,177 @@
-"""Assembling the next batch while the model works on this one."""
+"""The thread that plans batches, feeds the decoders, and runs DALI on what they deliver."""
 
-import ctypes
-import functools
+import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import torch
 
 from ..._core.interrupts import unpin
-from ...errors import DeviceError
+from ..._dali.failures import GOES_ON, translated
+from ..decoding.config import DecoderConfig, Demand
+from ..decoding.driver import side_stream, use_device
+from ..decoding.pool import DecoderPool, Event
+from ..decoding.staging import DecodedFrames
+from ..planning.requests import DecodeRequest
+from ..sampling.clips import BatchPlan
+from .assembler import Assembler
 
-Batch = dict[str, torch.Tensor]
-
-_NON_BLOCKING = 1
-_HIGH_PRIORITY = -1
+WATCH_SECONDS = 0.5
+"""How often the decoders are checked for one that hangs."""
 
 
 class BatchPrefetcher:
-    """A thread that keeps one batch ready. An error waits its turn, as a batch would."""
+    """Batches leave it in order. An error waits its turn, as a batch would, and ends the thread."""
 
     def __init__(
-        self, assemble: Callable[[], Batch], turns: Iterable[object], device: torch.device
+        self,
+        name: str,
+        plans: Iterator[tuple[BatchPlan, int]],
+        pool: DecoderPool,
+        assembler: Assembler,
+        demand: Demand,
+        config: DecoderConfig,
     ) -> None:
-        self._stream = _side_stream(device) if device.type == "cuda" else None
-        self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
-        self._go_on: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._name = name
+        self._plans: Iterator[tuple[BatchPlan, int]] | None = plans
+        self._pool = pool
+        self._assembler = assembler
+        self._demand = demand
+        self._config = config
+        self._events: deque[Event] = deque()
+        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._awaited: set[DecodeRequest] = set()
+        self._unconverted = 0
+        self._ready: queue.SimpleQueue[dict[str, Any] | BaseException] = queue.SimpleQueue()
+        self._asked = self._begun = 0
+        self._planning_error: Exception | None = None
+        self._stopping = False
         self._thread = threading.Thread(
-            target=self._run, args=(assemble, turns), name="dali-lifecycle batches", daemon=True
+            target=self._run, name="dali-lifecycle batches", daemon=True
         )
+
+    def start(self) -> None:
         self._thread.start()
 
-    def take(self) -> Batch:
+    def take(self) -> dict[str, Any]:
+        self._asked += 1
+        self._wake.put(None)
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
-        if self._stream is not None:
-            stream = torch.cuda.current_stream(self._stream.device)
-            for tensor in batch.values():
-                # Otherwise a later batch could take its memory while the model still reads it.
-                tensor.record_stream(stream)
-        self._go_on.put(True)
+        if self._pool.device.type == "cuda":
+            _record_use(batch, torch.cuda.current_stream(self._pool.device))
         return batch
 
     def close(self) -> None:
-        self._go_on.put(False)
-        self._thread.join()
+        self._stopping = True
+        self._wake.put(None)
+        if self._thread.ident is not None:
+            self._thread.join()
         while not self._ready.empty():
             self._ready.get()
 
-    def _run(self, assemble: Callable[[], Batch], turns: Iterable[object]) -> None:
+    def forget_frames(self) -> None:
+        """Once the decoders have ended: what they reported last holds the staging area."""
+        self._events.clear()
+
+    def _run(self) -> None:
         try:
-            if self._stream is not None:
-                torch.cuda.set_device(self._stream.device)
-                torch.cuda.set_stream(self._stream)
-            for _ in turns:
-                self._ready.put(self._finished(assemble()))
-                if not self._go_on.get():
-                    return
+            with translated(self._name, "could not make a batch", GOES_ON):
+                device = self._pool.device
+                use_device(device)
+                if device.type == "cuda":
+                    torch.cuda.set_stream(side_stream(device))
+                self._pool.start(self._report)
+                # The decoders are made while DALI builds.
+                self._plan()
+                self._assembler.build(self._demand, self._config)
+                self._work()
         except BaseException as error:
             unpin(error)
             self._ready.put(error)
+        finally:
+            self._planning_error = self._plans = None
+            self._assembler.close()
 
-    def _finished(self, batch: Batch) -> Batch:
-        if self._stream is not None:
-            copied = torch.cuda.Event(blocking=True)
-            copied.record(self._stream)
-            copied.synchronize()
+    def _work(self) -> None:
+        assembler, pool = self._assembler, self._pool
+        decoded: list[DecodedFrames] = []
+        watch = time.monotonic() + WATCH_SECONDS
+        while not self._stopping:
+            self._plan()
+            if self._planning_error is not None and not len(assembler):
+                raise self._planning_error
+            for event in self._wait():
+                if isinstance(event, DecodedFrames):
+                    decoded.append(event)
+                else:
+                    assembler.note_decoded(event)
+            due = len(decoded) >= self._config.ready or assembler.next_is_decoded
+            if decoded and (due or pool.staging.is_full) and not self._stopping:
+                self._unconverted -= len(decoded)
+                assembler.fill(decoded)
+                pool.staging.give_back([frames.memory for frames in decoded])
+                decoded.clear()
+            if assembler.next_is_decoded and not self._stopping:
+                self._ready.put(self._finished(assembler.finish_next()))
+            if time.monotonic() > watch:
+                watch = time.monotonic() + WATCH_SECONDS
+                pool.replace_stalled()
+
+    def _report(self, event: Event) -> None:
+        """On a worker's thread. Waking this one costs the model time, so it is done sparingly."""
+        self._events.append(event)
+        if not isinstance(event, DecodedFrames):
+            self._awaited.discard(event)
+        self._unconverted += isinstance(event, DecodedFrames)
+        due = self._unconverted >= self._config.ready or self._pool.staging.is_full
+        if due or not self._awaited:
+            self._wake.put(None)
+
+    def _wait(self) -> Iterator[Event]:
+        """What has happened. With no batch under way, only the consumer can wake it."""
+        self._awaited = self._assembler.awaited
+        if not self._events and not self._assembler.next_is_decoded:
+            with suppress(queue.Empty):
+                self._wake.get(timeout=WATCH_SECONDS if len(self._assembler) else None)
+        while not self._wake.empty():
+            self._wake.get()
+        while self._events:
+            yield self._events.popleft()
+
+    def _plan(self) -> None:
+        config = self._config
+        while self._plans is not None and not self._stopping:
+            room = self._asked + config.ahead - self._begun
+            if room < config.together and self._begun >= self._asked:
+                return
+            count, plans = min(room, config.together), []
+            try:
+                for plan in itertools.islice(self._plans, count):
+                    plans.append(plan)  # Those before an error are good.
+            except Exception as error:
+                self._planning_error = error
+            if len(plans) < count:
+                self._plans = None
+            self._begun += len(plans)
+            self._pool.submit(self._assembler.begin(plans))
+
+    def _finished(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if self._pool.device.type == "cuda":
+            side_stream(self._pool.device).synchronize()
         return batch
 
 
-@functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for good, since torch caches memory by stream.
-
-    It is the driver's own: asking torch for one makes a whole pool of streams, which stays.
-    """
-    handle = ctypes.c_void_p()
-    with torch.cuda.device(device):
-        torch.cuda.current_stream().query()  # The driver needs a current context.
-        create = ctypes.CDLL("libcuda.so.1").cuStreamCreateWithPriority
-        if status := create(ctypes.byref(handle), _NON_BLOCKING, _HIGH_PRIORITY):
-            raise DeviceError(
-                f"The driver could not make a stream on {device} (CUDA error {status}). Check "
-                "the card's free memory, and run `dali-lifecycle doctor`."
-            )
-    return torch.cuda.ExternalStream(handle.value, device)
+def _record_use(value: Any, stream: torch.cuda.Stream) -> None:
+    """Otherwise a later batch could take a tensor's memory while the model still reads it."""
+    if isinstance(value, torch.Tensor):
+        value.record_stream(stream)
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            _record_use(part, stream)

@@ -1,19 +1,28 @@
-"""What a card's video engines can do, asked of the driver."""
+"""What a card's video engines can do, and the library that drives them."""
 
 import ctypes
 import functools
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 
 import torch
 
-from ..._dali.failures import NVCUVID_FIX
 from ...errors import DeviceError
 from ..index.info import VideoInfo
+from .driver import use_device
 
-_CODECS = {"mpeg4": 2, "h264": 4, "hevc": 8, "vp8": 9, "vp9": 10}
+CODECS = {"mpeg2video": 1, "mpeg4": 2, "h264": 4, "hevc": 8, "vp8": 9, "vp9": 10, "av1": 11}
+"""FFmpeg's names, with the numbers of the Video Codec SDK."""
+ALL_FORMATS = tuple((codec, depth) for codec in CODECS for depth in (8, 10))
 _CHROMA_420 = 1
-ALL_FORMATS = tuple((codec, depth) for codec in _CODECS for depth in (8, 10))
+_SMALLEST = {"hevc": (144, 144), "vp9": (128, 128)}
+_DRIVER_FIX = (
+    "install your distribution's libnvidia-decode and libnvidia-encode packages or, in a "
+    "container, add video to NVIDIA_DRIVER_CAPABILITIES"
+)
 
 
 class _Capabilities(ctypes.Structure):
@@ -49,11 +58,15 @@ class Limits:
 class NvdecCapabilities:
     engines: int
     limits: dict[tuple[str, int], Limits]
+    absent: str = ""
+    """Why there are no engines to be had."""
 
-    def slow_reason(self, info: VideoInfo) -> str:
+    def cpu_reason(self, info: VideoInfo) -> str:
         """Why a video cannot go to these engines; empty if it can."""
-        if info.slow_reason:
-            return info.slow_reason
+        if self.absent or info.cpu_reason:
+            return self.absent or info.cpu_reason
+        if info.height % 2:
+            return "odd height"
         limits = self.limits.get((info.codec, info.bit_depth))
         if limits is None:
             return f"{info.bit_depth}-bit {info.codec}, which this card lacks"
@@ -68,21 +81,47 @@ class NvdecCapabilities:
 ASSUMED_CARD = NvdecCapabilities(
     7,
     {
-        (codec, depth): Limits((0, 0), (8192, 8192), 2**18)
-        for codec in _CODECS
-        for depth in ((8, 10) if codec in ("hevc", "vp9") else (8,))
+        (codec, depth): Limits(_SMALLEST.get(codec, (16, 48)), (8192, 8192), 2**18)
+        for codec, depth in ALL_FORMATS
+        if codec != "av1" and (depth == 8 or codec in ("hevc", "vp9"))
     },
 )
-"""For estimates where there is no GPU: as many engines as an H100."""
+"""For estimates where there is no GPU: a card like the H100."""
+
+
+@functools.cache
+def nvdec_library() -> Any:
+    """PyNvVideoCodec. Raises `DeviceError` with the fix if it or the driver's part is missing."""
+    # It logs a page of advice when its import fails.
+    logger = logging.getLogger("PyNvVideoCodec")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        ctypes.CDLL("libnvcuvid.so.1")
+        return import_module("PyNvVideoCodec")
+    except ModuleNotFoundError as error:
+        raise DeviceError("PyNvVideoCodec is missing: pip install pynvvideocodec") from error
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise DeviceError(
+            f"the driver's video libraries cannot be used ({cause}): {_DRIVER_FIX}"
+        ) from error
+    finally:
+        logger.disabled = was_disabled
 
 
 def query_card(
     device: torch.device, formats: Iterable[tuple[str, int]] = ALL_FORMATS
 ) -> NvdecCapabilities:
     """`formats` are codecs with bit depths. Asking about one takes as long as making a decoder."""
+    if device.type != "cuda":
+        return NvdecCapabilities(0, {}, "the manager is not on a GPU")
+    try:
+        nvdec_library()
+    except DeviceError as error:
+        return NvdecCapabilities(0, {}, str(error))
     engines, limits = 1, {}
     for codec, depth in formats:
-        if codec in _CODECS and (found := _capabilities(device, codec, depth)).supported:
+        if codec in CODECS and (found := _capabilities(device, codec, depth)).supported:
             engines = max(engines, found.engines)
             limits[codec, depth] = Limits(
                 (found.min_height, found.min_width),
@@ -94,11 +133,8 @@ def query_card(
 
 @functools.cache
 def _capabilities(device: torch.device, codec: str, depth: int) -> _Capabilities:
-    try:
-        library = ctypes.CDLL("libnvcuvid.so.1")
-    except OSError as error:
-        raise DeviceError(f'{NVCUVID_FIX} Or decode on the CPU, with device="cpu".') from error
-    found = _Capabilities(_CODECS[codec], _CHROMA_420, depth - 8)
+    found = _Capabilities(CODECS[codec], _CHROMA_420, depth - 8)
     with torch.cuda.device(device):
-        torch.cuda.synchronize()  # The query needs a current context.
-        return found if library.cuvidGetDecoderCaps(ctypes.byref(found)) == 0 else _Capabilities()
+        use_device(device)
+        status = ctypes.CDLL("libnvcuvid.so.1").cuvidGetDecoderCaps(ctypes.byref(found))
+    return _Capabilities() if status else found

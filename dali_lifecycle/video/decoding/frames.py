@@ -1,121 +1,89 @@
-"""Frames by number from FFmpeg's decoders."""
+"""How decoded frames lie in memory. It is NVDEC's way, so both routes give DALI the same bytes."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import av
-import av.container
-import av.video
 import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
 
-from ..index.container import Unreadable, make_strict, open_container
 from ..index.info import VideoInfo
+from ..index.scan import PLANAR_420, colours_of
 
-_RUN_UPS = (8, 64, 512)
-"""Frames by which to back off, in turn, when a seek misses its key frame."""
-_GUESSED_TIMES = ("mpeg", "mpegts", "wtv", "mpegvideo", "m4v", "vc1")
-_STAMPS_TO_SETTLE = 4
-
-
-class FrameReader:
-    """One open video. Asking for rising numbers decodes each frame once."""
-
-    def __init__(self, path: str, info: VideoInfo) -> None:
-        self.path = path
-        self._info = info
-        self._times = info.origin + info.times()
-        self._container: av.container.InputContainer | None = None
-        self._frames: Iterator[av.VideoFrame] | None = None
-        self._position = -1
-
-    def get(self, number: int) -> av.VideoFrame:
-        """Raises `Unreadable` if the frame, or one that it depends on, is damaged."""
-        key = self._info.key_before(number)
-        try:
-            if self._frames is None or not key - 1 <= self._position < number:
-                self._start_at(key)
-            found = self._advance(key, number)
-            start = key
-            for run_up in (*_RUN_UPS, key):
-                # Some containers seek past the place that was asked for.
-                if found is None and start > max(0, key - run_up):
-                    start = self._info.key_before(max(0, key - run_up))
-                    self._start_at(start)
-                    found = self._advance(key, number)
-            if found is None:
-                raise Unreadable(f"is damaged: frame {number} is missing")
-            return found
-        except av.FFmpegError as error:
-            self.close()
-            raise Unreadable(f"is damaged at or before frame {number} ({error.strerror})") from None
-        except Unreadable:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._frames = None
-        if self._container is not None:
-            self._container.close()
-            self._container = None
-
-    def _start_at(self, key: int) -> None:
-        if key == 0:
-            # Not every container can seek back to its very start.
-            self.close()
-        opened = self._container is None
-        container = self._container = self._container or open_container(self.path)
-        stream = container.streams[self._info.stream]
-        assert isinstance(stream, av.video.VideoStream)
-        if opened:
-            make_strict(stream)
-        self._position = -1
-        if key > 0:
-            assert stream.time_base is not None
-            jitter = 0 if self._info.packed_times else 0.46 / self._info.rate
-            try:
-                container.seek(round((self._times[key] + jitter) / stream.time_base), stream=stream)
-            except av.FFmpegError:  # A miss like any other: the file may read well from its start.
-                self._frames = iter(())
-                return
-        packets = container.demux(stream)
-        if key > 0 and container.format.name in _GUESSED_TIMES:
-            packets = _settled(packets)
-        self._frames = (frame for packet in packets for frame in stream.decode(packet))
-
-    def _advance(self, key: int, number: int) -> av.VideoFrame | None:
-        """Decode up to a frame. None if it, or a frame between it and its key frame, never came."""
-        assert self._frames is not None
-        for frame in self._frames:
-            previous, self._position = self._position, self._number_of(frame)
-            if self._position < key:
-                continue
-            if self._position != max(key, previous + 1):
-                return None
-            if frame.is_corrupt:
-                raise Unreadable(f"is damaged at frame {self._position}")
-            if self._position == number:
-                return frame
-        return None
-
-    def _number_of(self, frame: av.VideoFrame) -> int:
-        if not self._info.seekable or frame.time is None:
-            return self._position + 1
-        later = min(int(np.searchsorted(self._times, frame.time)), len(self._times) - 1)
-        nearer_before = (
-            later and frame.time - self._times[later - 1] < self._times[later] - frame.time
-        )
-        return later - 1 if nearer_before else later
+RGB = "rgb"
+"""The colour space of frames whose three planes are green, blue and red."""
+_ACCURATE_BILINEAR = 0x40002
 
 
-def _settled(packets: Iterator["av.Packet[Any]"]) -> Iterator["av.Packet[Any]"]:
-    """The packets from the first key frame whose time is sure after a seek.
+class FrameFormat(NamedTuple):
+    """A plane of luma, then one in which the two chroma samples alternate. All have 8 bits."""
 
-    MPEG streams stamp only some frames. FFmpeg counts on from those, and after a seek it gives
-    the first stamp to the tail of an earlier frame, so that the next frames pass for later ones.
-    """
-    stamps = 0
-    for packet in packets:
-        stamps += packet.pos is not None
-        if stamps >= _STAMPS_TO_SETTLE and packet.is_keyframe:
-            yield packet
-            yield from packets
+    height: int
+    width: int
+    chroma_step: int
+    """2 where chroma has half the height and width, else 1."""
+    colorspace: str
+    full_range: bool
+    truncated: bool
+    """The samples are the upper 8 of 10 bits."""
+
+    @classmethod
+    def of(cls, info: VideoInfo) -> "FrameFormat":
+        """For a video of 4:2:0."""
+        return cls(info.height, info.width, 2, info.colorspace, info.full_range, info.bit_depth > 8)
+
+    @property
+    def pitch(self) -> int:
+        return self.width + self.width % 2
+
+    @property
+    def chroma_size(self) -> tuple[int, int]:
+        return -(-self.height // self.chroma_step), self.pitch // self.chroma_step
+
+    @property
+    def luma_bytes(self) -> int:
+        """A whole number of chroma's rows too."""
+        return self.pitch * (self.height + self.height % 2 * (self.chroma_step == 1))
+
+    @property
+    def nbytes(self) -> int:
+        rows, columns = self.chroma_size
+        return self.luma_bytes + 2 * rows * columns
+
+
+def format_bound(info: VideoInfo) -> FrameFormat:
+    """The largest format in which a video's frames may come."""
+    return FrameFormat.of(info)._replace(chroma_step=1 if info.cpu_reason else 2)
+
+
+def planar(
+    frame: av.VideoFrame, info: VideoInfo, reformatter: VideoReformatter
+) -> tuple[av.VideoFrame, FrameFormat]:
+    """A frame of FFmpeg's as three planes. One of another size is scaled to the video's first."""
+    if not info.cpu_reason:
+        return frame, FrameFormat.of(info)
+    size, pixels = (info.height, info.width), frame.format
+    if pixels.name in PLANAR_420 and (frame.height, frame.width) == size:
+        return frame, FrameFormat(*size, 2, *colours_of(frame), pixels.name.endswith("10le"))
+    is_rgb = pixels.is_rgb or pixels.has_palette or len(pixels.components) < 3
+    colours = (RGB, True) if is_rgb else colours_of(frame)
+    if not is_rgb:
+        frame.colorspace = 2  # The scaler refuses some matrices, even where it applies none.
+    levels = "JPEG" if colours[1] else "MPEG"
+    converted = reformatter.reformat(
+        frame, info.width, info.height, "gbrp" if is_rgb else "yuv444p",
+        interpolation=_ACCURATE_BILINEAR, dst_color_range=levels, threads=1,
+        src_color_range=frame.color_range if is_rgb else levels,
+    )  # fmt: skip
+    return converted, FrameFormat(*size, 1, *colours, False)
+
+
+def write_frame(frame: av.VideoFrame, form: FrameFormat, target: NDArray[np.uint8]) -> None:
+    """Copy three planes into `form.nbytes` bytes."""
+    luma = target[: form.luma_bytes].reshape(-1, form.pitch)
+    chroma = target[form.luma_bytes :].reshape(*form.chroma_size, 2)
+    for plane, into in zip(frame.planes, (luma, chroma[..., 0], chroma[..., 1]), strict=True):
+        rows, columns = plane.height, plane.width
+        samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)
+        samples = samples.reshape(rows, -1)[:, :columns]
+        into[:rows, :columns] = samples >> 2 if form.truncated else samples

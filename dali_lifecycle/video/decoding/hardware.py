@@ -1,107 +1,119 @@
-"""The fast route: NVDEC through DALI, with FFmpeg for whatever it then fails on."""
+"""One long-lived NVDEC decoder, driven through PyNvVideoCodec."""
 
-import itertools
-import logging
-from collections import deque
-from collections.abc import Generator, Sequence
+import ctypes
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from ..._core.interrupts import unpin
-from ..._core.source import Placement
-from ..._dali import private
-from ..._dali.failures import GOES_ON, cause_of, translate
-from ...errors import DeviceError, LifecycleError, OutOfMemoryError
-from ..index.container import Unreadable
-from ..planning.reads import DecodeRequest
-from .footprint import DecoderConfig
-from .nvdec import NvdecPipeline
-from .results import DecodedFrames, FileHealth
-from .software import SoftwareDecoder
+import torch
 
-log = logging.getLogger("dali_lifecycle")
+from ..planning.runs import Run
+from . import capabilities
+from .assignment import DecoderSpec
+from .driver import new_copier
+from .frames import FrameFormat
+from .joining import joined, most_joined
+from .reader import PacketReader
+
+MOST_PACKETS_A_CALL = 128
+_END_OF_STREAM = 1
+"""With this flag the decoder gives up the frames that it holds back, and takes any key frame."""
+LATENCY = "LOW"
+EOS = True
+
+
+class DecoderMismatch(Exception):
+    """The card's decoder sees a file differently from the index."""
+
+
+def packets_a_call(codec: str, frame_bytes: int, call_bytes: int) -> int:
+    """The decoder keeps a buffer for each frame that comes out of one call."""
+    return max(1, int(min(MOST_PACKETS_A_CALL, most_joined(codec), call_bytes // frame_bytes)))
 
 
 class HardwareDecoder:
-    """Belongs to one lane's thread, and has at most one pipeline at a time."""
+    """One thread uses it at a time. The driver's decoder is made with the first packet."""
 
-    def __init__(self, placement: Placement, layout: DecoderConfig, findings: FileHealth) -> None:
-        self._placement = placement
-        self._layout = layout
-        self._findings = findings
-        self._fallback = SoftwareDecoder(findings)
-        self._nvdec: NvdecPipeline | None = None
-
-    def decode(self, reads: Sequence[DecodeRequest]) -> Generator[DecodedFrames, None, None]:
-        for _, group in itertools.groupby(reads, lambda read: read.video.info.format):
-            todo = deque(group)
-            most = len(todo)
-            while todo:
-                job = self._next_job(todo, most)
-                if not job:
-                    yield self._fallback.decode_one(todo.popleft())
-                    continue
-                failure = yield from self._run(job, todo)
-                # An error can come early, or from any file in the list. Halving finds the file.
-                most = max(1, len(job) // 2) if failure else 2 * most
-                if failure and len(job) == 1:
-                    refuse(self._findings, job[0].video.path, failure)
+    def __init__(self, spec: DecoderSpec, device: torch.device) -> None:
+        self.spec = spec
+        self.calling_since: float | None = None
+        """When the call that has yet to return began."""
+        self.copier = new_copier(device)
+        self._size: tuple[int, int] | None = None
+        self._in_run = False
+        """A run was cut short by a switch, and left frames in the decoder."""
+        try:
+            library = capabilities.nvdec_library()
+            self._packet = library.PacketData()
+            self._decoder = library.CreateDecoder(
+                gpuid=device.index or 0,
+                codec=library.cudaVideoCodec(capabilities.CODECS[spec.family.codec]),
+                cudacontext=self.copier.context,
+                cudastream=self.copier.handle,
+                usedevicememory=True,
+                maxwidth=spec.width,
+                maxheight=spec.height,
+                latency=getattr(library.DisplayDecodeLatencyType, LATENCY),
+            )
+        except BaseException:
+            self.copier.close()
+            raise
 
     def close(self) -> None:
-        self._fallback.close()
+        self.copier.synchronize()
+        self._decoder = None
+        self.copier.close()
 
-    def abandon(self) -> None:
-        """Called from another thread, when this one is stuck."""
-        if (nvdec := self._nvdec) is not None:
-            private.abandon(nvdec.pipeline)
+    def decode(
+        self, reader: PacketReader, run: Run, call_bytes: int, after_call: Callable[[], None]
+    ) -> Iterator[tuple[int, int]]:
+        """Each wanted frame's number and address, which holds until the next is asked for.
 
-    def _next_job(self, todo: deque[DecodeRequest], most: int) -> list[DecodeRequest]:
-        """The first reads, as far as their files are fit for the reader, which hangs on others."""
-        job: list[DecodeRequest] = []
-        fit: set[str] = set()
-        for read in itertools.islice(todo, most):
-            if read.video.path not in fit and not self._is_fit(read):
-                break
-            fit.add(read.video.path)
-            job.append(read)
-        return job
+        The decoder's timestamps are not to be trusted, so the frames are known by counting them.
+        """
+        assert run.outputs is not None
+        info = reader.table.info
+        form = FrameFormat.of(info)
+        frame_bytes = form.nbytes * (1 + form.truncated)
+        if self._in_run:
+            self._call(b"", _END_OF_STREAM)
+        self._in_run = True
+        self._expect(info.height, info.width)
+        # By the largest frame, because the buffers grow to that.
+        most = packets_a_call(info.codec, self.spec.frame_bytes, call_bytes)
+        calls, count = joined(info.codec, reader.bare_packets(run), most), 0
+        following = next(calls, None)
+        while (data := following) is not None:
+            following = next(calls, None if EOS or not data else b"")
+            frames = self._call(data, _END_OF_STREAM if following is None else 0)
+            after_call()
+            for packet, frame in zip(run.outputs[count:], frames, strict=False):
+                if packet in run.wanted:
+                    if frame.framesize() != frame_bytes:
+                        raise DecoderMismatch("its frames have another size")
+                    yield run.wanted[packet], frame.GetPtrToPlane(0)
+            count += len(frames)
+        self._in_run = False
+        if count != len(run.outputs):
+            raise DecoderMismatch(f"{count} frames came for {len(run.outputs)} pictures")
 
-    def _is_fit(self, read: DecodeRequest) -> bool:
+    def _expect(self, height: int, width: int) -> None:
+        """Have the decoder take the next stream at its own size.
+
+        A width of 0 asks for that. The true size would instead rescale odd widths, garble the edge
+        of a picture that is coded at the size of the last, and free buffers while the model waits.
+        """
+        if self._size != (height, width):
+            self._size = height, width
+            self._decoder.setReconfigParams(0, 1)
+
+    def _call(self, data: bytes, flags: int) -> list[Any]:
+        self._packet.bsl_data = ctypes.cast(data, ctypes.c_void_p).value if data else 0  # type: ignore[arg-type]
+        self._packet.bsl = len(data)
+        self._packet.decode_flag = flags
+        self.calling_since = time.monotonic()
         try:
-            self._findings.verify(read.video)
-        except Unreadable:
-            return False
-        return read.video.path not in self._findings.refused
-
-    def _run(
-        self, job: list[DecodeRequest], todo: deque[DecodeRequest]
-    ) -> Generator[DecodedFrames, None, str]:
-        """Yield the job's pieces, taking each off `todo`. Returns the cause of a failure."""
-        self._nvdec = NvdecPipeline(job, self._layout, self._placement.device)
-        results = iter(self._nvdec)
-        try:
-            for number in range(len(job)):
-                # Taking one read makes the reader begin another, whose file may have gone since.
-                ahead = number + self._layout.depth
-                if not all(map(self._is_fit, job[ahead : ahead + 1])):
-                    break
-                piece = DecodedFrames(next(results))
-                todo.popleft()
-                yield piece
-            return ""
-        except LifecycleError:
-            raise
-        except Exception as error:
-            unpin(error)
-            translated = translate(self._placement.name, error, "could not decode", GOES_ON)
-            if isinstance(translated, OutOfMemoryError | DeviceError):
-                raise translated from error
-            return cause_of(error)
+            frames: list[Any] = self._decoder.Decode(self._packet)
         finally:
-            results.close()
-            self._nvdec.close()
-            self._nvdec = None
-
-
-def refuse(findings: FileHealth, path: str, cause: str) -> None:
-    if path not in findings.refused:
-        findings.refused.add(path)
-        log.warning('The GPU could not decode "%s" (%s), so the CPU will.', path, cause)
+            self.calling_since = None
+        return frames

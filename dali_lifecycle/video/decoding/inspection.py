@@ -1,24 +1,41 @@
-"""What `dali-lifecycle check` asks about a video."""
+"""What the commands `check` and `doctor` ask about a video and a card."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-from ..index.catalog import Video
 from ..index.container import Unreadable
 from ..index.info import VideoInfo
-from .frames import FrameReader
+from ..index.video import Video
+from .files import VideoFiles
+from .software import SoftwareDecoder
+
+if TYPE_CHECKING:
+    import torch
 
 
 def cpu_only_reason(info: VideoInfo) -> str:
     """Why no card would decode this video; empty if one might."""
-    return info.slow_reason
+    return info.cpu_reason
 
 
 def find_damage(video: Video) -> str:
     """Decode every frame. Returns what is wrong, or nothing."""
-    with closing(FrameReader(video.path, video.info)) as reader:
-        try:
-            for number in range(video.first, video.end):
-                reader.get(number)
-        except Unreadable as error:
-            return str(error)
-    return ""
+    try:
+        with closing(VideoFiles()) as files, files.open(video.path, video.info) as reader:
+            faults = SoftwareDecoder().decode(reader, video.segment, lambda number, frame: None)
+    except Unreadable as error:
+        return str(error)
+    return faults[min(faults)] if faults else ""
+
+
+def describe_hardware(device: "torch.device") -> str:
+    """The card's video engines. Raises `DeviceError` with the fix if they cannot be used."""
+    from ...errors import DeviceError
+    from .capabilities import query_card
+
+    card = query_card(device)
+    if not card.limits:
+        cause = card.absent or "this card has no video engine"
+        raise DeviceError(f"Videos are decoded on the CPU, because {cause}.")
+    codecs = sorted({codec for codec, _ in card.limits})
+    return f"decoder engines: {card.engines}, for {', '.join(codecs)}"

@@ -1,138 +1,202 @@
-"""All the lanes of one stream."""
+"""All the decoders of one stream. Which of them takes a task decides speed, and never a pixel."""
 
+import functools
 import logging
+import threading
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
 import torch
 
-from ..._core.interrupts import uninterrupted
-from ..._core.source import Placement
-from ..._dali.failures import GOES_ON, translated
-from ..planning.reads import DecodeRequest
-from ..planning.schedule import CREATE_SECONDS, hardware_lanes, software_lanes
-from .footprint import DecoderConfig
-from .hardware import HardwareDecoder, refuse
-from .results import DecodedFrames, FileHealth
-from .software import SoftwareDecoder
-from .worker import DecodeWorker, Stalled
+from ..index.info import VideoInfo
+from ..planning.requests import DecodeRequest
+from .assignment import DecoderSpec, Routes
+from .config import DecoderConfig
+from .files import VideoFiles
+from .hardware import HardwareDecoder
+from .health import FileHealth
+from .staging import Cancelled, DecodedFrames, Staging
+from .worker import DecodeWorker, HardwareWorker, SoftwareWorker, Task
 
 STALL_SECONDS = 60.0
-"""DALI's reader waits forever for a frame that never comes."""
-SOFTWARE_DEPTH = 2
 
 log = logging.getLogger("dali_lifecycle")
 
-
-class Dismissed(Exception):
-    """The stream is closing, so the batch in hand is not wanted."""
+Event = DecodedFrames | DecodeRequest
+"""Frames that are ready, or a request whose frames have all been reported."""
 
 
 class DecoderPool:
-    """Starts each lane when it first has work, and replaces one that hangs."""
+    """Hands out tasks, makes each decoder when there is work for it, and replaces one that hangs."""
+
+    staging: Staging
 
     def __init__(
-        self, placement: Placement, layout: DecoderConfig, cores: int, findings: FileHealth
+        self, device: torch.device, config: DecoderConfig, routes: Routes, health: FileHealth
     ) -> None:
-        self._placement = placement
-        self._layout = layout
-        self._cores = cores
-        self._findings = findings
-        self._lanes: dict[tuple[bool, int], DecodeWorker] = {}
-        self._borrowed: list[DecodeRequest] = []
-        self._windows = 0
-        self._dismissed = False
+        self.device = device
+        self.health = health
+        self.files = VideoFiles()
+        self.call_bytes = config.call_bytes
+        self.least_frames = config.clip_frames
+        self._config = config
+        self._routes = routes
+        self._report: Callable[[Event], None] = lambda event: None
+        self._lock = threading.Lock()
+        self._hardware = [HardwareWorker(self, specs) for specs in config.decoders]
+        self._software = [SoftwareWorker(self) for _ in range(config.threads)]
+        self._waiting: dict[bool, list[Task]] = {True: [], False: []}
+        """By whether they are for the card."""
+        self._open_tasks: Counter[DecodeRequest] = Counter()
+        self._closing = False
 
-    @property
-    def lanes(self) -> int:
-        return max(self._layout.lanes, 1)
+    def adopt(self, spares: dict[str, Any], larger: bool) -> None:
+        """Take over the decoders that fit, and `larger` ones too if no budget counts them."""
+        for worker in self._hardware:
+            for key, spare in spares.items():
+                if isinstance(spare, HardwareDecoder) and any(
+                    spare.spec[:3] == spec[:3] or (larger and spare.spec.covers(spec))
+                    for spec in worker.specs
+                ):
+                    worker.decoder, worker.is_warm = spares.pop(key), True
+                    break
 
-    def submit(self, reads: Sequence[DecodeRequest]) -> None:
-        fast = [read for read in reads if read.hardware]
-        slow = [read for read in reads if not read.hardware]
-        numbers = hardware_lanes(fast, self.lanes)
-        if self._windows % 2:
-            # The lanes that left the last window first are the first to be ready for this one.
-            last = max(numbers, default=0)
-            numbers = [last - number for number in numbers]
-        shares: dict[tuple[bool, int], list[DecodeRequest]] = {}
-        for read, number in zip(
-            fast + slow, numbers + software_lanes(slow, self._cores), strict=True
-        ):
-            read.lane = number
-            shares.setdefault((read.hardware, number), []).append(read)
-        for key, share in shares.items():
-            if key not in self._lanes:
-                delay = 0 if self._windows else key[1] * CREATE_SECONDS
-                self._start_lane(*key, delay)
-            self._lanes[key].submit(share)
-        self._windows += bool(reads)
+    def start(self, report: Callable[[Event], None]) -> None:
+        """Allocate on the current stream. `report` is called on the workers' threads."""
+        self.staging = Staging(self.device, self._config.slots, self._config.slot_bytes)
+        self._report = report
 
-    def take(self, read: DecodeRequest) -> DecodedFrames:
-        """Wait for a read, whose piece is valid until the next call.
+    def submit(self, requests: Sequence[DecodeRequest]) -> None:
+        self.files.fetch(request.video for request in requests)
+        tasks = [Task(request, request.frames, self._needs(request)) for request in requests]
+        with self._lock:
+            for task in tasks:
+                self._open_tasks[task.request] += 1
+                self._waiting[task.needs is not None].append(task)
+            self._dispatch()
 
-        Reads must be taken in the order in which they were submitted.
-        """
-        if self._dismissed:
-            raise Dismissed
-        if not self._lanes[read.hardware, read.lane].is_ready:
-            # Otherwise lanes are left asleep, so that they do not slow a batch that is all there.
-            self.give_back()
-        piece = self._wait_for(read)
-        self._borrowed.append(read)
-        return piece
+    def add_urgent(self, task: Task) -> None:
+        with self._lock:
+            self._open_tasks[task.request] += 1
+            self._waiting[task.needs is not None].insert(0, task)
+            self._dispatch()
 
-    def give_back(self) -> None:
-        """Say that all copies from the pieces taken so far are queued on the current stream."""
-        copied = None
-        if any(read.hardware for read in self._borrowed):
-            copied = torch.cuda.Event(blocking=True)
-            copied.record(torch.cuda.current_stream(self._placement.device))
-        for read in self._borrowed:
-            self._lanes[read.hardware, read.lane].give_back(copied if read.hardware else None)
-        self._borrowed.clear()
+    def publish(self, worker: DecodeWorker, frames: DecodedFrames) -> None:
+        if worker.stopped:
+            raise Cancelled
+        self._report(frames)
 
-    def dismiss(self) -> None:
-        """Have the next `take` raise, on whichever thread it is."""
-        self._dismissed = True
+    def finish(self, worker: DecodeWorker, task: Task) -> None:
+        with self._lock:
+            if not worker.stopped:
+                worker.task = None
+                self._close_task(task)
+                self._dispatch()
 
-    def close(self) -> None:
-        # All are told first, so that they wind down side by side.
-        for lane in self._lanes.values():
-            lane.stop()
+    def decoder_made(self, worker: DecodeWorker) -> None:
+        with self._lock:
+            self._dispatch()
+
+    def replace_stalled(self) -> None:
+        """Give up the decoders that hang, and have the CPU do their work."""
+        for place, worker in enumerate(self._hardware):
+            decoder, task = worker.decoder, worker.task
+            since = decoder.calling_since if decoder else None
+            if since is None or task is None or time.monotonic() - since < STALL_SECONDS:
+                continue
+            self.health.refuse(task.request.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
+            with self._lock:
+                if worker.task is task:
+                    filling = worker.filling
+                    _abandon(worker)
+                    self.staging.give_back([filling.memory] if filling else [])
+                    self._hardware[place] = HardwareWorker(self, worker.specs)
+                    self._waiting[False].insert(0, replace(task, needs=None))
+                    self._dispatch()
+
+    def stop(self) -> None:
+        """Tell all workers at once, so that they wind down side by side."""
+        with self._lock:
+            self._closing = True
+            for worker in (*self._hardware, *self._software):
+                worker.stop()
+        if hasattr(self, "staging"):
+            self.staging.wake_all()
+
+    def close(self, keep: dict[str, Any] | None = None) -> None:
+        """Free everything but the decoders, if there is a `keep` to put them in."""
+        self.stop()
         deadline = time.monotonic() + STALL_SECONDS
-        for lane in self._lanes.values():
-            if not lane.join(deadline):
-                _abandon(lane)
-        self._lanes.clear()
+        with ExitStack() as steps:
+            steps.callback(self.files.close)
+            if hasattr(self, "staging"):
+                steps.callback(self.staging.close)
+            for worker in (*self._software, *self._hardware):
+                ended = worker.join(max(0, deadline - time.monotonic()))
+                if not isinstance(worker, HardwareWorker):
+                    continue
+                if not ended:
+                    _abandon(worker)
+                elif (decoder := worker.decoder) is not None:
+                    worker.decoder = None
+                    if keep is None:
+                        steps.callback(decoder.close)
+                    else:
+                        decoder.copier.synchronize()
+                        keep[f"decoder {id(decoder)}"] = decoder
+        self._hardware, self._software = [], []
+        self._report = lambda event: None
 
-    def _wait_for(self, read: DecodeRequest) -> DecodedFrames:
-        lane = self._lanes[read.hardware, read.lane]
-        watched = read.hardware and read.video.path not in self._findings.refused
-        failure = f'could not decode "{read.video.path}"'
-        with translated(self._placement.name, failure, GOES_ON), suppress(Stalled):
-            return lane.take(STALL_SECONDS if watched else None)
-        refuse(self._findings, read.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
-        lane.stop()
-        _abandon(lane)
-        self._start_lane(True, read.lane)
-        self._lanes[True, read.lane].submit(list(lane.pending))
-        return self._wait_for(read)
+    def _needs(self, request: DecodeRequest) -> DecoderSpec | None:
+        info = request.video.info
+        if self._routes.card.cpu_reason(info) or self.health.is_refused(request.video.path):
+            return None
+        needs = _least_spec(info._replace(frames=0, rate=0.0, load_times=None))
+        fits = any(spec.covers(needs) for specs in self._config.decoders for spec in specs)
+        return needs if fits else None
 
-    def _start_lane(self, hardware: bool, number: int, delay: float = 0) -> None:
-        # A lane that has started but is not listed would never be stopped.
-        with uninterrupted():
-            self._lanes[hardware, number] = (
-                DecodeWorker(
-                    HardwareDecoder(self._placement, self._layout, self._findings), 1, delay
-                )
-                if hardware
-                else DecodeWorker(SoftwareDecoder(self._findings), SOFTWARE_DEPTH)
-            )
+    def _close_task(self, task: Task) -> None:
+        self._open_tasks[task.request] -= 1
+        if not self._open_tasks[task.request]:
+            del self._open_tasks[task.request]
+            self._report(task.request)
+
+    def _dispatch(self) -> None:
+        if self._closing:
+            return
+        fast, slow = self._waiting[True], self._waiting[False]
+        idle = [worker for worker in self._hardware if worker.task is None] if fast else []
+        for worker in reversed(idle):
+            if worker.is_warm and (task := next(filter(worker.can_take, fast), None)):
+                fast.remove(task)
+                worker.give(task)
+        # The driver makes one decoder at a time, so the others are better spent on waiting work.
+        if fast and idle and all(w.is_warm or w.task is None for w in self._hardware):
+            self._start_decoder(fast, [worker for worker in idle if not worker.is_warm])
+        for worker in self._software if slow else ():
+            if slow and worker.task is None:
+                worker.give(slow.pop(0))
+
+    def _start_decoder(self, tasks: list[Task], cold: list[HardwareWorker]) -> None:
+        """Only for a task that no decoder can take, or for more than the present ones soon will."""
+        warm = [worker for worker in self._hardware if worker.is_warm]
+        for task in tasks:
+            worker = next((worker for worker in cold if worker.can_take(task)), None)
+            if worker and (len(tasks) > len(warm) / 2 or not any(w.can_take(task) for w in warm)):
+                tasks.remove(task)
+                return worker.give(task)
 
 
-def _abandon(lane: DecodeWorker) -> None:
-    if isinstance(lane.decoder, HardwareDecoder):
-        lane.decoder.abandon()
-        log.warning("A GPU decoder is stuck. Its memory stays in use until the process ends.")
+@functools.lru_cache(1024)
+def _least_spec(kind: VideoInfo) -> DecoderSpec:
+    return DecoderSpec.of([kind])
+
+
+def _abandon(worker: HardwareWorker) -> None:
+    worker.abandoned = True
+    worker.stop()
+    log.warning("A GPU decoder is stuck. Its memory stays in use until its call returns.")

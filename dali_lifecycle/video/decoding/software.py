@@ -1,91 +1,123 @@
-"""The slow route: FFmpeg decodes, and a DALI pipeline on the CPU resamples."""
+"""Decoding runs with FFmpeg, which also tells exactly which frames are damaged."""
 
-from collections.abc import Generator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import av
-import numpy as np
-import torch
-from av.video.reformatter import VideoReformatter
-from numpy.typing import NDArray
-from nvidia.dali import Pipeline, fn
 
-from ..._dali import private
-from ..index.container import Unreadable
-from ..index.info import VideoInfo
-from ..planning.reads import DecodeRequest
-from ..sampling.framing import Region
-from .frames import FrameReader
-from .results import DecodedFrames, FileHealth
+from ..index.container import make_strict, padded_packet, refuse_if_exhausted
+from ..index.packets import DROPPABLE, PacketTable
+from ..planning.runs import Run, key_packets, plan_runs
+from .reader import PacketReader
 
-# FFmpeg's scaler flags, of which PyAV 17 names only the first.
-_BILINEAR, _FULL_CHROMA, _ACCURATE_ROUNDING = 0x2, 0x2000, 0x40000
-_EXACT = _BILINEAR | _FULL_CHROMA | _ACCURATE_ROUNDING
+Deliver = Callable[[int, av.VideoFrame], None]
+Faults = dict[int, str]
+"""What is wrong with a file, by the frames that it spoils."""
+
+_DECODER_NAMES = {"av1": "libdav1d"}
+_REUSABLE = ("av1", "h264", "hevc", "vp8", "vp9")
+"""The MPEG decoders remember the quirks of an encoder from one file to the next."""
 
 
 class SoftwareDecoder:
-    """Belongs to one lane's thread. It holds no GPU memory."""
+    """Belongs to one thread."""
 
-    def __init__(self, findings: FileHealth) -> None:
-        self._findings = findings
-        self._reader: FrameReader | None = None
-        self._reformatter = VideoReformatter()
-        self._pipeline: Pipeline | None = None
+    def __init__(self, check_stop: Callable[[], None] = lambda: None) -> None:
+        self._check_stop = check_stop
+        self._context: av.VideoCodecContext | None = None
+        self._made_for: object = None
 
-    def decode(self, reads: Sequence[DecodeRequest]) -> Generator[DecodedFrames, None, None]:
-        for read in reads:
-            yield self.decode_one(read)
+    def decode(self, reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:
+        """Deliver rising frames in turn. One may turn out to be spoilt after it was delivered.
 
-    def decode_one(self, read: DecodeRequest) -> DecodedFrames:
-        video, info = read.video, read.video.info
-        frames = np.empty((len(read.frames), info.height, info.width, 3), np.uint8)
-        good, fault = 0, ""
-        try:
-            self._findings.verify(video)
-            if self._reader is None or self._reader.path != video.path:
-                self._close_file()
-                self._reader = FrameReader(video.path, info)
-            for number in read.frames:
-                frames[good] = self._to_rgb(self._reader.get(number), info)
-                good += 1
-        except Unreadable as error:
-            fault = str(error)
-        if not good:
-            return DecodedFrames(None, fault)
-        if read.region.is_whole(info):
-            return DecodedFrames(torch.from_numpy(frames[:good]), fault)
-        return DecodedFrames(self._resample(frames[:good], read.region), fault)
+        A frame is spoilt by damage in its own packet, or in one that others depend on between its
+        key frame and it. So the result does not depend on which frames are asked for together.
+        """
+        table, faults = reader.table, Faults()
+        runs = plan_runs(table, frames)[::-1]
+        while runs:
+            run = runs.pop()
+            delivered, damaged = self._decode_run(reader, run, deliver)
+            if len(delivered) == len(run.wanted) and not damaged:
+                continue
+            wanted = list(run.wanted.values())
+            broken = min((p for p in damaged if not table.flags[p] & DROPPABLE), default=None)
+            again = []
+            for (packet, frame), key in zip(
+                run.wanted.items(), key_packets(table, wanted), strict=True
+            ):
+                if broken is not None and broken < key:
+                    again.append(frame)
+                elif packet in damaged or (broken is not None and broken <= packet):
+                    faults[frame] = f"is damaged at or before frame {frame}"
+                elif frame not in delivered:
+                    faults[frame] = f"is damaged: frame {frame} is missing"
+            runs += plan_runs(table, again)[::-1] if again else []
+        return faults
 
-    def close(self) -> None:
-        self._close_file()
-        if self._pipeline is not None:
-            private.destroy(self._pipeline)
-            self._pipeline = None
+    def _decode_run(
+        self, reader: PacketReader, run: Run, deliver: Deliver
+    ) -> tuple[set[int], set[int]]:
+        if reader.table.facts.bare:
+            packets = map(padded_packet, reader.bare_packets(run))
+            return self._feed(self._bare_context(reader.table), reader.table, run, packets, deliver)
+        with reader.demuxed(run) as (stream, demuxed):
+            make_strict(stream.codec_context)
+            # A copy lacks the flag that would have the decoder withhold the picture.
+            shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
+            return self._feed(stream.codec_context, reader.table, run, shown, deliver)
 
-    def _close_file(self) -> None:
-        if self._reader is not None:
-            self._reader.close()
-            self._reader = None
+    def _feed(
+        self,
+        context: av.VideoCodecContext,
+        table: PacketTable,
+        run: Run,
+        packets: Iterable["av.Packet[Any]"],
+        deliver: Deliver,
+    ) -> tuple[set[int], set[int]]:
+        """Returns the frames that were delivered, and the packets that were found damaged."""
+        delivered: set[int] = set()
+        damaged: set[int] = set()
+        counted, outputs = table.facts.counted, itertools.count()
+        # Pictures that are shown before the key frame may fail without harm to the wanted ones.
+        first_rank = max(0, table.ranks[run.packets[0]])
+        numbered = zip(run.packets, packets, strict=True)
+        for number, packet in itertools.chain(numbered, [(run.packets[-1], None)]):
+            self._check_stop()
+            if packet is not None:
+                packet.pts, packet.dts = number, None
+            try:
+                frames = context.decode(packet)
+            except av.FFmpegError as error:
+                if isinstance(error, OSError):
+                    refuse_if_exhausted(error)
+                if table.ranks[number] >= first_rank and not counted:
+                    damaged.add(number)
+                continue
+            for frame in frames:
+                source = next(outputs) if counted else frame.pts
+                if source is not None and frame.is_corrupt:
+                    if not counted and table.ranks[source] >= first_rank:
+                        damaged.add(source)
+                elif source in run.wanted:
+                    deliver(run.wanted[source], frame)
+                    delivered.add(run.wanted[source])
+            if counted and len(delivered) == len(run.wanted):
+                break
+        return delivered, damaged
 
-    def _to_rgb(self, frame: av.VideoFrame, info: VideoInfo) -> NDArray[np.generic]:
-        # A stream that changes size is scaled to its first, as FFmpeg does.
-        return self._reformatter.reformat(
-            frame, info.width, info.height, "rgb24",
-            interpolation=_EXACT, src_color_range=frame.color_range, threads=1,
-        ).to_ndarray()  # fmt: skip
-
-    def _resample(self, frames: NDArray[np.uint8], region: Region) -> torch.Tensor:
-        if self._pipeline is None:
-            self._pipeline = _resampling_pipeline()
-        start, end, size = (np.array([pair], np.float32) for pair in region)
-        (output,) = self._pipeline.run(frames=[frames], start=start, end=end, size=size)
-        return torch.from_numpy(np.array(output[0]))
-
-
-def _resampling_pipeline() -> Pipeline:
-    pipeline = Pipeline(1, 1, None, exec_async=False, exec_pipelined=False, prefetch_queue_depth=1)
-    private.check_compatible(pipeline)
-    with pipeline:
-        frames = fn.external_source(name="frames", layout="FHWC", no_copy=True)
-        start, end, size = (fn.external_source(name=name) for name in ("start", "end", "size"))
-        pipeline.set_outputs(fn.resize(frames, roi_start=start, roi_end=end, size=size))
-    return pipeline
+    def _bare_context(self, table: PacketTable) -> av.VideoCodecContext:
+        codec, facts = table.info.codec, table.facts
+        made_for = codec, facts.preambles, facts.reorder_depth
+        if self._context is not None and made_for == self._made_for and codec in _REUSABLE:
+            self._context.flush_buffers()
+            return self._context
+        context = av.CodecContext.create(_DECODER_NAMES.get(codec, codec), "r")
+        assert isinstance(context, av.VideoCodecContext)
+        make_strict(context)
+        context.reorder_depth = facts.reorder_depth
+        if facts.codec_tag.strip("\0"):
+            context.codec_tag = facts.codec_tag
+        self._context, self._made_for = context, made_for
+        return context

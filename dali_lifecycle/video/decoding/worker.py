@@ -1,103 +1,288 @@
-"""A lane: one thread that decodes its reads in order, a little ahead of the consumer."""
+"""The threads that decode: each takes a task, fills slots with its frames, and takes the next."""
 
 import queue
 import threading
-import time
-from collections import deque
-from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Protocol
 
+import av
+import numpy as np
 import torch
+from av.video.reformatter import VideoReformatter
 
 from ..._core.interrupts import unpin
-from ..planning.reads import DecodeRequest
-from .results import DecodedFrames
+from ..._dali.failures import cause_of
+from ...errors import LifecycleError, OutOfMemoryError
+from ..index.container import Unreadable
+from ..planning.requests import DecodeRequest
+from ..planning.runs import plan_runs, split_off
+from .assignment import DecoderSpec
+from .driver import Copier, new_copier, use_device
+from .files import VideoFiles
+from .frames import FrameFormat, planar, write_frame
+from .hardware import HardwareDecoder
+from .health import FileHealth
+from .reader import Changed, PacketReader
+from .software import SoftwareDecoder
+from .staging import Cancelled, DecodedFrames, Staging
 
 
-class Decoder(Protocol):
-    def decode(self, reads: Sequence[DecodeRequest]) -> Generator[DecodedFrames, None, None]: ...
+@dataclass(eq=False)
+class Task:
+    """A request's frames, or those of them that one decoder takes."""
 
-    def close(self) -> None: ...
+    request: DecodeRequest
+    frames: list[int]
+    needs: DecoderSpec | None
+    """None for the CPU."""
+    passed_over: int = 0
+    """How often a later task was taken first."""
 
 
-class Stalled(Exception):
-    """The decoder did not deliver in time."""
+class Dispatcher(Protocol):
+    """A worker's view of its pool."""
+
+    device: torch.device
+    files: VideoFiles
+    health: FileHealth
+    staging: Staging
+    call_bytes: int
+    least_frames: int
+
+    def publish(self, worker: "DecodeWorker", frames: DecodedFrames) -> None: ...
+
+    def add_urgent(self, task: Task) -> None: ...
+
+    def finish(self, worker: "DecodeWorker", task: Task) -> None: ...
+
+    def decoder_made(self, worker: "DecodeWorker") -> None: ...
 
 
 class DecodeWorker:
-    """Up to `depth` pieces are out at once. The consumer gives each back when it has copied it.
+    """The thread starts with the first task."""
 
-    A hardware decoder's piece is its own buffer, so its depth is one.
-    """
+    def __init__(self, pool: Dispatcher) -> None:
+        self.task: Task | None = None
+        self.filling: DecodedFrames | None = None
+        self.stopped = False
+        self._pool = pool
+        self._has_device = False
+        self._inbox: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="dali-lifecycle decode", daemon=True)
 
-    def __init__(self, decoder: Decoder, depth: int, delay: float = 0) -> None:
-        self.decoder = decoder
-        self.pending: deque[DecodeRequest] = deque()
-        """Submitted, and not yet taken."""
-        self._depth = depth
-        self._delay = delay
-        self._stopping = threading.Event()
-        self._out: deque[DecodedFrames] = deque()
-        self._work: queue.SimpleQueue[Sequence[DecodeRequest] | None] = queue.SimpleQueue()
-        self._ready: queue.SimpleQueue[DecodedFrames | BaseException] = queue.SimpleQueue()
-        self._returned: queue.SimpleQueue[torch.cuda.Event | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="dali-lifecycle lane", daemon=True)
-        self._thread.start()
-
-    def submit(self, reads: Sequence[DecodeRequest]) -> None:
-        self.pending.extend(reads)
-        self._work.put(reads)
-
-    @property
-    def is_ready(self) -> bool:
-        return not self._ready.empty()
-
-    def take(self, patience: float | None) -> DecodedFrames:
-        try:
-            result = self._ready.get(timeout=patience)
-        except queue.Empty:
-            raise Stalled from None
-        if isinstance(result, BaseException):
-            raise result
-        self.pending.popleft()
-        return result
-
-    def give_back(self, copied: torch.cuda.Event | None) -> None:
-        """Return the oldest piece that is out. Its memory is reused once `copied` has happened."""
-        self._returned.put(copied)
+    def give(self, task: Task) -> None:
+        self.task = task
+        self._inbox.put(task)
+        if self._thread.ident is None:
+            self._thread.start()
 
     def stop(self) -> None:
-        self._stopping.set()
-        self._work.put(None)
-        self._returned.put(None)
+        self.stopped = True
+        self._inbox.put(None)
 
-    def join(self, deadline: float) -> bool:
-        self._thread.join(max(0, deadline - time.monotonic()))
-        # A traceback may still refer to a piece.
-        while self._out and not self._thread.is_alive():
-            self._out.popleft().frames = None
+    def join(self, seconds: float) -> bool:
+        if self._thread.ident is not None:
+            self._thread.join(seconds)
         return not self._thread.is_alive()
+
+    def _check_stop(self) -> None:
+        if self.stopped:
+            raise Cancelled
 
     def _run(self) -> None:
         try:
-            self._stopping.wait(self._delay)
-            while (reads := self._work.get()) is not None and not self._stopping.is_set():
-                self._decode(reads)
+            while (task := self._inbox.get()) is not None and not self.stopped:
+                self._serve(task)
+                self._pool.finish(self, task)
+        finally:
+            self._close()
+
+    def _serve(self, task: Task) -> None:
+        request = task.request
+        try:
+            if not self._has_device:
+                use_device(self._pool.device)
+                self._has_device = True
+            with suppress(Changed):
+                return self._attempt(task)
+            self._attempt(task)
+        except Cancelled:
+            pass
+        except Unreadable as error:
+            request.faults |= dict.fromkeys(task.frames, str(error))
         except BaseException as error:
             unpin(error)
-            self._ready.put(error)
-        finally:
-            self.decoder.close()
+            request.error = error
 
-    def _decode(self, reads: Sequence[DecodeRequest]) -> None:
-        with closing(self.decoder.decode(reads)) as pieces:
-            for piece in pieces:
-                self._out.append(piece)
-                self._ready.put(piece)
-                if len(self._out) >= self._depth:
-                    if (copied := self._returned.get()) is not None:
-                        copied.synchronize()
-                    self._out.popleft().frames = None
-                if self._stopping.is_set():
-                    return
+    def _attempt(self, task: Task) -> None:
+        pool, video = self._pool, task.request.video
+        try:
+            with pool.files.open(video.path, video.info, self._check_stop) as reader:
+                count = split_off(reader.table, task.frames, pool.least_frames)
+                if count < len(task.frames):
+                    rest, task.frames = task.frames[count:], task.frames[:count]
+                    pool.add_urgent(replace(task, frames=rest))
+                self._decode(task, reader)
+        finally:
+            if self.filling is not None and not self.stopped:
+                pool.staging.give_back([self.filling.memory])
+            self.filling = None
+
+    def _take_slot(self, task: Task, form: FrameFormat) -> DecodedFrames:
+        memory = self._pool.staging.take(form, self._check_stop)
+        self.filling = DecodedFrames(task.request, form, memory)
+        return self.filling
+
+    def _publish(self, copier: Copier) -> None:
+        if self.filling is not None:
+            copier.hand_on()
+            self._pool.publish(self, self.filling)
+            self.filling = None
+
+    def _decode(self, task: Task, reader: PacketReader) -> None:
+        raise NotImplementedError
+
+    def _close(self) -> None:
+        raise NotImplementedError
+
+
+class SoftwareWorker(DecodeWorker):
+    """Collects frames in host memory, and takes a slot only to upload them."""
+
+    def __init__(self, pool: Dispatcher) -> None:
+        super().__init__(pool)
+        self._copier: Copier | None = None
+        self._decoder: SoftwareDecoder | None = None
+        self._reformatter = VideoReformatter()
+        self._buffer = np.empty(0, np.uint8)
+
+    def _decode(self, task: Task, reader: PacketReader) -> None:
+        if self._copier is None or self._decoder is None:
+            self._copier = new_copier(self._pool.device)
+            self._decoder = SoftwareDecoder(self._check_stop)
+        copier, staging = self._copier, self._pool.staging
+        numbers: list[int] = []
+        held = FrameFormat.of(reader.table.info)
+
+        def upload() -> None:
+            if numbers:
+                frames = self._take_slot(task, held)
+                frames.numbers += numbers
+                size = len(numbers) * held.nbytes
+                copier.upload(frames.memory.data_ptr(), self._buffer.ctypes.data, size)
+                self._publish(copier)
+                numbers.clear()
+
+        def deliver(number: int, frame: av.VideoFrame) -> None:
+            nonlocal held
+            frame, form = planar(frame, reader.table.info, self._reformatter)
+            size = form.nbytes
+            if form != held or len(numbers) == staging.capacity(held):
+                upload()
+            held = form
+            if len(self._buffer) < size:
+                self._buffer = np.empty(max(size, staging.slot_bytes), np.uint8)
+            write_frame(frame, form, self._buffer[len(numbers) * size :][:size])
+            numbers.append(number)
+
+        faults = self._decoder.decode(reader, task.frames, deliver)
+        upload()
+        task.request.faults |= faults
+
+    def _close(self) -> None:
+        self._decoder, self._buffer = None, np.empty(0, np.uint8)
+        if self._copier is not None:
+            self._copier.close()
+
+
+class HardwareWorker(DecodeWorker):
+    """Holds one decoder at a time, and passes whatever that fails on to the CPU."""
+
+    def __init__(self, pool: Dispatcher, specs: tuple[DecoderSpec, ...]) -> None:
+        super().__init__(pool)
+        self.specs = specs
+        self.decoder: HardwareDecoder | None = None
+        self.is_warm = False
+        """The driver has made a decoder for it."""
+        self.abandoned = False
+
+    def can_take(self, task: Task) -> bool:
+        return task.needs is not None and any(spec.covers(task.needs) for spec in self.specs)
+
+    def _decode(self, task: Task, reader: PacketReader) -> None:
+        pool, table = self._pool, reader.table
+        # The file as it is now may differ from what was planned for.
+        needs = None if table.info.cpu_reason else DecoderSpec.of([table.info])
+        spec = next((spec for spec in self.specs if needs and spec.covers(needs)), None)
+        runs = plan_runs(table, task.frames)
+        if spec is None or any(run.outputs is None for run in runs):
+            return pool.add_urgent(replace(task, needs=None))
+        call_bytes = pool.call_bytes if table.info.codec not in pool.health.unjoined else 0
+        try:
+            decoder = self._decoder_for(spec)
+            form = FrameFormat.of(table.info)
+            size, capacity = form.nbytes, pool.staging.capacity(form)
+            for run in runs:
+                for number, address in decoder.decode(reader, run, call_bytes, self._check):
+                    if self.filling is not None and len(self.filling.numbers) == capacity:
+                        self._publish(decoder.copier)
+                    frames = self.filling or self._take_slot(task, form)
+                    at = len(frames.numbers) * size
+                    if form.truncated:
+                        _copy_upper_bytes(frames.memory[at : at + size], address, decoder.copier)
+                    else:
+                        decoder.copier.copy(frames.memory.data_ptr() + at, address, size)
+                    frames.numbers.append(number)
+            self._publish(decoder.copier)
+        except Cancelled:
+            raise
+        except Exception as error:
+            self._drop_decoder()
+            if isinstance(error, Unreadable | LifecycleError | OSError):
+                raise
+            if "out of memory" in str(error).lower().replace("_", " "):
+                raise OutOfMemoryError(
+                    f"The GPU has no memory for a video decoder: {cause_of(error)}. Free some, or "
+                    "set a memory_budget; the loader will go on from the same batch."
+                ) from error
+            if table.info.codec == "vp9" and call_bytes:
+                # The standard does not ask a decoder to show several frames of one packet.
+                pool.health.unjoined.add("vp9")
+                return pool.add_urgent(replace(task))
+            pool.health.refuse(task.request.video.path, cause_of(error))
+            pool.add_urgent(replace(task, needs=None))
+
+    def _check(self) -> None:
+        self._check_stop()
+        if not self.is_warm:
+            self.is_warm = True
+            self._pool.decoder_made(self)
+
+    def _decoder_for(self, spec: DecoderSpec) -> HardwareDecoder:
+        if self.decoder is None or not self.decoder.spec.covers(spec):
+            self._drop_decoder()
+            self.decoder = HardwareDecoder(spec, self._pool.device)
+        return self.decoder
+
+    def _drop_decoder(self) -> None:
+        decoder, self.decoder = self.decoder, None
+        if decoder is not None:
+            decoder.close()
+
+    def _close(self) -> None:
+        """The pool closes the decoder or hands it over, unless it has given this worker up."""
+        if self.abandoned:
+            self._drop_decoder()
+
+
+def _copy_upper_bytes(target: torch.Tensor, address: int, copier: Copier) -> None:
+    """From samples of 16 bits, whose upper bits hold the value."""
+    layout = {"shape": (len(target), 2), "typestr": "|u1", "data": (address, False), "version": 3}
+    if not target.is_cuda:
+        target.numpy()[:] = np.asarray(SimpleNamespace(__array_interface__=layout))[:, 1]
+        return
+    with torch.cuda.stream(torch.cuda.ExternalStream(copier.handle, target.device)):
+        source = SimpleNamespace(__cuda_array_interface__=layout)
+        target.copy_(torch.as_tensor(source, device=target.device)[:, 1])

@@ -1,86 +1,244 @@
-"""Checks on packets that cost no decoding.
+"""What a packet's own headers say of it. Containers' flags can be wrong, so they are not asked."""
 
-A hardware decoder hides damage: it patches the picture up and reports nothing. So a file whose
-packets look wrong goes to FFmpeg's decoders, which do report it.
-"""
+import itertools
+import re
+from collections.abc import Iterator
 
-import zlib
+from .cropping import crops_the_corner
+from .packets import DROPPABLE, KEY
+from .units import START_CODE, Malformed, read_configuration, split_units
 
-_ZEROS = bytes(64)
+# These flags serve the scan, and are not stored.
+OPEN = 16
+"""A key frame after which some pictures may still depend on earlier ones."""
+SKIPPED_AT_START = 32
+"""An HEVC picture that cannot be decoded after a start at the key frame before it."""
+UNSURE = 64
+"""Only decoding tells which pictures come out here."""
+LAYER_SHIFT = 8
+"""HEVC's temporal layer is kept above the flags."""
+
+VOP = b"\0\0\1\xb6"
+"""The start of an MPEG-4 picture. The next two bits are 0, 1 or 2 for I, P or B."""
+
+_MOST_PARAMETER_SETS = 300
 _H264_BUFFER_BLOCKS = {
     11: 900, 12: 2376, 13: 2376, 20: 2376, 21: 4752, 22: 8100, 30: 8100, 31: 18000, 32: 20480,
     40: 32768, 41: 32768, 42: 34816, 50: 110400, 51: 184320, 52: 184320,
 }  # fmt: skip
 
 
-class PacketCheck:
-    """Looks at each packet of one stream."""
+class Inspector:
+    """Goes through one stream's packets. This one is for codecs whose headers are not read."""
 
-    def __init__(self, codec: str, extradata: bytes) -> None:
-        self._codec = codec
-        self._extradata = extradata
-        self._headers: set[bytes] = set()
-        self.suspect = False
-        self._prefix = 0
-        if codec in ("h264", "hevc") and extradata[:1] == b"\x01":
-            at = 4 if codec == "h264" else 21
-            self._prefix = (extradata[at] & 3) + 1 if len(extradata) > at else 0
+    def __init__(self, extradata: bytes) -> None:
+        self.preamble = b""
+        """What a decoder must be given before the packet that was inspected last."""
+        self.length_bytes = 0
+        self.formats: set[bytes] = set()
+        """The different headers that state a frame size and a pixel format."""
+        self.configure(extradata)
 
-    @property
-    def is_framed(self) -> bool:
-        """False for H.264 and HEVC with start codes, where a packet need not be one frame."""
-        return self._codec not in ("h264", "hevc") or self._prefix > 0
+    def configure(self, extradata: bytes) -> None:
+        """Take the stream's extra data, at the start or when the container replaces it."""
 
-    @property
-    def level(self) -> int:
-        """Of H.264, as its configuration record states it; otherwise 0."""
-        return self._extradata[3] if self._codec == "h264" and self._prefix else 0
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        """Raises `Malformed` or `IndexError` for a packet that cannot be one of this codec."""
+        return KEY if marked_key else 0
 
-    @property
-    def changes_format(self) -> bool:
-        return len(self._headers) > 1
+    def references(self, width: int, height: int) -> int:
+        return 8
 
-    @property
-    def signature(self) -> int:
-        """A checksum of the parameters with which a decoder is set up."""
-        parameters = self._extradata
-        if self._codec == "hevc":
-            # x265 appends its settings, as text that differs between files.
-            parameters = parameters.partition(b"x265 (build")[0][:512]
-        return zlib.crc32(b"".join(sorted(self._headers)), zlib.crc32(parameters))
-
-    def add(self, data: bytes, is_key: bool) -> None:
-        if _ZEROS in data:
-            self.suspect = True
-        if self._prefix:
-            self._walk_units(data)
-        elif self._codec == "vp9":
-            self.suspect |= data[0] >> 6 != 2
-            if is_key:
-                self._headers.add(data[1:8])  # Colour and frame size.
-        elif self._codec == "vp8" and is_key:
-            self._headers.add(data[3:10])
-        elif self._codec == "mpeg4":
-            self.suspect |= not data.startswith(b"\x00\x00\x01")
-
-    def _walk_units(self, data: bytes) -> None:
-        """Each unit states its length, and together they must fill the packet."""
-        at = 0
-        while at + self._prefix < len(data):
-            start = at + self._prefix
-            at = start + int.from_bytes(data[at:start], "big")
-            if at == start or data[start] & 0x80:
-                at = -1
-                break
-            h264 = self._codec == "h264"
-            if (data[start] & 0x1F == 7) if h264 else (data[start] >> 1 == 33):
-                self._headers.add(data[start:at])  # A sequence parameter set.
-        self.suspect |= at != len(data)
+    def crops_the_corner(self) -> bool:
+        return False
 
 
-def reference_frames(codec: str, level: int, width: int, height: int) -> int:
-    """The most frames that a decoder of this stream may have to keep."""
-    if codec == "h264":
+class _UnitInspector(Inspector):
+    codec: str
+
+    def configure(self, extradata: bytes) -> None:
+        self.length_bytes, self._configured = read_configuration(self.codec, extradata)
+        self._in_band: dict[bytes, None] = {}
+        self._remember([], False)
+
+    def crops_the_corner(self) -> bool:
+        units = [*self._configured, *self.formats]
+        kinds = [
+            unit[0] & 0x1F == 7 if self.codec == "h264" else unit[0] >> 1 == 33 for unit in units
+        ]
+        return any(crops_the_corner(self.codec, unit) for unit in itertools.compress(units, kinds))
+
+    def _units(self, data: bytes) -> Iterator[bytes]:
+        units = split_units(data, self.length_bytes)
+        if not units or any(unit[0] & 0x80 for unit in units):
+            raise Malformed
+        return map(bytes, units)
+
+    def _remember(self, sets: list[bytes], new_sequence: bool) -> None:
+        """Some streams send their parameter sets once, so a later start has to repeat them."""
+        if new_sequence or len(self._in_band) > _MOST_PARAMETER_SETS:
+            self._in_band = dict.fromkeys(list(self._in_band)[: 0 if new_sequence else 3])
+        for unit in sets:
+            self._in_band.pop(unit, None)
+            self._in_band[unit] = None
+        units = [*self._configured, *self._in_band]
+        self.preamble = b"".join(START_CODE + unit for unit in units)
+
+
+class _H264(_UnitInspector):
+    codec = "h264"
+
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        slices, sets, recovers = [], [], False
+        for unit in self._units(data):
+            kind = unit[0] & 0x1F
+            if 1 <= kind <= 5:
+                slices.append(unit)
+            elif kind == 6:
+                recovers |= _recovers_at_once(unit)
+            elif kind in (7, 8):
+                sets.append(unit)
+        if sets:
+            sequences = [unit for unit in sets if unit[0] & 0x1F == 7]
+            self.formats.update(sequences[:1])
+            self._remember(sets, bool(sequences))
+        if not slices:
+            return UNSURE
+        if slices[0][0] & 0x1F == 5:
+            return KEY
+        # The two ways to write "the first macroblock, of an I slice".
+        if recovers and (slices[0][1] == 0x88 or slices[0][1] >> 4 == 0xB):
+            return KEY | OPEN
+        return 0 if sets or any(unit[0] >> 5 for unit in slices) else DROPPABLE
+
+    def references(self, width: int, height: int) -> int:
+        sequence = re.search(rb"\x00\x00\x00\x01[\x27\x47\x67]..(.)", self.preamble, re.DOTALL)
         blocks = -(-width // 16) * -(-height // 16)
-        return max(2, min(16, _H264_BUFFER_BLOCKS.get(level, 16 * blocks) // blocks))
-    return {"mpeg4": 2, "vp8": 4}.get(codec, 8)
+        room = _H264_BUFFER_BLOCKS.get(sequence[1][0] if sequence else 0, 16 * blocks)
+        return max(2, min(16, room // blocks))
+
+
+def _recovers_at_once(unit: bytes) -> bool:
+    """Whether an SEI unit has a recovery point whose count of frames is 0."""
+    unit, at = unit.replace(b"\0\0\3", b"\0\0"), 1
+    while header := re.match(rb"(\xff*.)(\xff*.)(.)", unit[at:], re.DOTALL):
+        if sum(header[1]) == 6:
+            return header[3][0] >= 0x80
+        at += header.start(3) + sum(header[2])
+    return False
+
+
+class _Hevc(_UnitInspector):
+    codec = "hevc"
+
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        units = [(unit[0] >> 1, unit) for unit in self._units(data)]
+        sets = [unit for kind, unit in units if 32 <= kind <= 34]
+        if sets:
+            sequences = [unit for kind, unit in units if kind == 33]
+            self.formats.update(sequences[:1])
+            self._remember(sets, bool(sequences))
+        kind, first = next(((kind, unit) for kind, unit in units if kind < 32), (0, b""))
+        if not first:
+            return UNSURE
+        # A splice, or the end of a sequence, makes the decoder pass over leading pictures.
+        flags = UNSURE if kind == 16 or any(other == 36 for other, _ in units) else 0
+        if 16 <= kind <= 21:
+            return flags | KEY
+        flags |= SKIPPED_AT_START if kind in (8, 9) else 0
+        flags |= DROPPABLE if kind % 2 == 0 and not sets else 0
+        return flags | max(0, (first[1] & 7) - 1) << LAYER_SHIFT
+
+
+class _Vp8(Inspector):
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        if data[0] & 1:
+            return 0
+        self.formats.add(data[3:10])
+        return KEY
+
+    def references(self, width: int, height: int) -> int:
+        return 4
+
+
+class _Vp9(Inspector):
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        if data[0] >> 6 != 2:
+            raise Malformed
+        # Profile 3 has one more bit before "repeats a frame", "is no key frame" and "is shown".
+        bits = data[0] << (data[0] >> 4 & 3 == 3)
+        if bits & 8:
+            return 0
+        several = data[-1] >> 5 == 6
+        flags = 0 if bits & 2 or several else UNSURE
+        if bits & 4:
+            return flags
+        self.formats.add(data[1:8])
+        return flags | KEY
+
+
+class _Av1(Inspector):
+    def configure(self, extradata: bytes) -> None:
+        self._sequence = extradata[4:] if extradata[:1] == b"\x81" else extradata
+
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        self.preamble, at = self._sequence, 0
+        while at < len(data):
+            start, kind, sized = at, data[at] >> 3 & 15, data[at] & 2
+            at += 1 + (data[at] >> 2 & 1)
+            size = 0 if sized else len(data) - at
+            for shift in range(0, 56 * bool(sized), 7):
+                size |= (data[at] & 0x7F) << shift
+                at += 1
+                if data[at - 1] < 0x80:
+                    break
+            if kind == 1:
+                self._sequence, self.preamble = data[start : at + size], b""
+                self.formats.add(self._sequence)
+            elif kind in (3, 6):
+                # Not a repeat, of type "key", and shown.
+                return KEY if data[at] >> 4 == 1 else 0
+            at += size
+        return UNSURE
+
+
+class _Mpeg4(Inspector):
+    def configure(self, extradata: bytes) -> None:
+        self.preamble = without_packed_mark(extradata)
+
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        start = data.find(VOP)
+        headers = data if start < 0 else data[:start]
+        if re.search(rb"\x00\x00\x01[\x20-\x2f]", headers):
+            self.preamble = without_packed_mark(headers.partition(b"\0\0\1\xb3")[0])
+        return DROPPABLE if start < 0 else (KEY, 0, DROPPABLE, 0)[data[start + 4] >> 6]
+
+    def references(self, width: int, height: int) -> int:
+        return 2
+
+
+def without_packed_mark(data: bytes) -> bytes:
+    """DivX's tag announces two pictures in one packet, and decoders are given them one by one."""
+    return re.sub(rb"(\x00\x00\x01\xb2DivX\d+(?:b|Build)\d+)p", rb"\1 ", data)
+
+
+class _Mpeg2(Inspector):
+    def configure(self, extradata: bytes) -> None:
+        self.preamble = extradata
+
+    def flags(self, data: bytes, marked_key: bool) -> int:
+        start = data.find(b"\0\0\1\0")
+        if start < 0:
+            return 0
+        if (sequence := data.find(b"\0\0\1\xb3", 0, start)) >= 0:
+            self.preamble = data[sequence:start].partition(b"\0\0\1\xb8")[0]
+        return {1: KEY if self.preamble else 0, 3: DROPPABLE}.get(data[start + 5] >> 3 & 7, 0)
+
+    def references(self, width: int, height: int) -> int:
+        return 2
+
+
+INSPECTORS: dict[str, type[Inspector]] = {
+    "h264": _H264, "hevc": _Hevc, "vp8": _Vp8, "vp9": _Vp9, "av1": _Av1, "mpeg4": _Mpeg4,
+    "mpeg2video": _Mpeg2,
+}  # fmt: skip

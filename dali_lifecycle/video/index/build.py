@@ -1,13 +1,13 @@
-"""Probing many videos: from the cache where possible, and else in parallel."""
+"""The facts of many videos: from the cache where possible, and else scanned in parallel."""
 
+import itertools
 import os
-import pickle
-import signal
-import subprocess
-import sys
+import time
 import warnings
+from collections import deque
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from tqdm import TqdmWarning
@@ -15,12 +15,15 @@ from tqdm import TqdmWarning
 from .cache import IndexCache
 from .container import Unreadable, stamp_of
 from .info import Stamp, VideoInfo
-from .probe import probe
+from .scan import Scan
+from .scanners import Scanners
+from .times import StoredTimes
 
-FILES_A_WORKER = 128
-FILES_WORTH_WORKERS = 64
+FILES_WORTH_PROCESSES = 64
 MOST_WORKERS = 32
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+FILES_A_WORKER = 16
+"""So many are claimed at a time."""
+ROUND_SECONDS = 0.25
 
 
 @dataclass
@@ -30,6 +33,15 @@ class Index:
     infos: dict[str, VideoInfo] = field(default_factory=dict)
     stamps: dict[str, Stamp] = field(default_factory=dict)
     causes: dict[str, str] = field(default_factory=dict)
+
+    def missing(self, paths: Iterable[str]) -> dict[str, Stamp]:
+        return {path: self.stamps[path] for path in paths if path not in self.infos}
+
+    def add(self, path: str, info: VideoInfo, packed_times: bytes = b"") -> None:
+        if info.variable_rate:
+            times = StoredTimes(path, self.stamps[path], info.frames, info.rate, packed_times)
+            info = info._replace(load_times=times)
+        self.infos[path] = info
 
 
 def usable_cores() -> int:
@@ -43,60 +55,74 @@ def build_index(paths: Iterable[str]) -> Index:
             index.stamps[path] = stamp_of(path)
         except Unreadable as error:
             index.causes[path] = str(error)
-    cache = IndexCache()
-    index.infos = cache.load(index.stamps)
-    missing = [path for path in index.stamps if path not in index.infos]
-    if not missing:
-        return index
+    with closing(IndexCache()) as cache:
+        _load(index, cache, index.stamps)
+        old = cache.load_version1(index.missing(index.stamps))
+        while scans := list(itertools.islice(old, 4096)):
+            _keep(index, cache, scans)
+        if missing := index.missing(index.stamps):
+            _scan_all(index, cache, deque(missing))
+    return index
 
+
+def _load(index: Index, cache: IndexCache, paths: Iterable[str]) -> None:
+    for path, info in cache.load(index.missing(paths)).items():
+        index.add(path, info)
+
+
+def _keep(index: Index, cache: IndexCache, results: Iterable[tuple[str, Scan | str]]) -> None:
+    scans = []
+    for path, result in results:
+        if isinstance(result, str):
+            index.causes[path] = result
+        else:
+            scans.append((path, result))
+    cache.store(scans)
+    for path, scan in scans:
+        index.stamps[path] = scan.stamp
+        index.add(path, scan.info, b"" if cache.writable else scan.packed_times)
+
+
+def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
+    """Processes that share the cache claim files in turn, and take over each other's results."""
     with warnings.catch_warnings():
         # In a notebook without widgets it says so, and falls back to text.
         warnings.simplefilter("ignore", TqdmWarning)
         from tqdm.auto import tqdm
 
-    workers = min(usable_cores(), MOST_WORKERS)
-    # Going through packets is Python's work, so threads alone would wait for one another.
-    in_processes = len(missing) > FILES_WORTH_WORKERS
-    size = min(FILES_A_WORKER, -(-len(missing) // workers)) if in_processes else 1
-    chunks = [missing[start : start + size] for start in range(0, len(missing), size)]
-    progress = tqdm(total=len(missing), desc="Indexing videos", unit="file", delay=1, disable=None)
-    pool = ThreadPoolExecutor(workers)
+    workers, total = min(usable_cores(), MOST_WORKERS), len(todo)
+    progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
+    scanners = Scanners(workers, total > FILES_WORTH_PROCESSES)
+    running: dict[Future[Scan | str], str] = {}
+    finished: list[str] = []
     try:
-        results = pool.map(_probe_in_process if in_processes else _probe_here, chunks)
-        for chunk, found in zip(chunks, results, strict=True):
-            for path, result in zip(chunk, found, strict=True):
-                if isinstance(result, str):
-                    index.causes[path] = result
-                else:
-                    index.infos[path] = result
-            # Chunk by chunk, so that an interrupted run keeps its work.
-            cache.store((p, index.stamps[p], index.infos[p]) for p in chunk if p in index.infos)
-            progress.update(len(chunk))
+        while todo or running:
+            room = min(len(todo), workers * FILES_A_WORKER - len(running))
+            offered = [todo.popleft() for _ in range(room)]
+            claimed = set(cache.claim(offered, finished))
+            # Only after the claim is it sure that nobody finishes these unseen.
+            _load(index, cache, offered)
+            finished = [path for path in claimed if path in index.infos]
+            unknown = index.missing(offered)
+            running |= {scanners.submit(path): path for path in unknown if path in claimed}
+            todo += (path for path in unknown if path not in claimed)
+
+            deadline = time.monotonic() + ROUND_SECONDS
+            busy = set(running)
+            while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
+                busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done
+            if len(todo) and len(unknown) == len(offered) and not claimed:
+                # All that was tried is in other hands.
+                time.sleep(ROUND_SECONDS / 10)
+            results = [(running[done], done.result()) for done in running if done not in busy]
+            _keep(index, cache, results)
+            running = {future: running[future] for future in running if future in busy}
+            finished += (path for path, _ in results)
+            progress.update(total - len(todo) - len(running) - progress.n)
     finally:
-        pool.shutdown(cancel_futures=True)
+        scanners.close()
         progress.close()
-    return index
-
-
-def _probe_here(paths: list[str]) -> list[VideoInfo | str]:
-    return [probe(path) for path in paths]
-
-
-def _probe_in_process(paths: list[str]) -> list[VideoInfo | str]:
-    # Not multiprocessing: fork is unsafe beside CUDA, and spawn would run the user's script again.
-    worker = subprocess.run(
-        [sys.executable, "-m", probe.__module__],
-        input=pickle.dumps(paths),
-        capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-        check=False,
-    )
-    if worker.returncode == 0:
-        found: list[VideoInfo | str] = pickle.loads(worker.stdout)
-        return found
-    if -worker.returncode not in _CRASHES:
-        return _probe_here(paths)
-    if len(paths) == 1:
-        return ["crashes the decoder"]
-    half = len(paths) // 2
-    return _probe_in_process(paths[:half]) + _probe_in_process(paths[half:])
+        # An interrupted run keeps its work, and leaves no claim for the next one to wait for.
+        done = [future for future in running if not future.cancelled() and not future.exception()]
+        _keep(index, cache, ((running[future], future.result()) for future in done))
+        cache.claim((), [*finished, *running.values()])

@@ -5,78 +5,204 @@ import logging
 import os
 import sqlite3
 import sys
+import threading
+import time
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import platformdirs
 
 from .info import Stamp, VideoInfo
+from .scan import Scan
+from .version1 import convert_facts
 
-VERSION = 1
+VERSION = 2
 LOCK_WAIT_SECONDS = 60
+CLAIM_SECONDS = 20
+"""After so long without a sign of life, another process takes a claimed file over."""
+_LOCK_POLL_SECONDS = 0.2
 _PATHS_A_QUERY = 500
-_SCHEMA = """CREATE TABLE IF NOT EXISTS videos (
-    path BLOB PRIMARY KEY, size INTEGER, changed_ns INTEGER,
-    facts BLOB, keys BLOB, times BLOB, checksum INTEGER) WITHOUT ROWID"""
+_OLD_COLUMNS = "facts, keys, times, checksum"
+_SCHEMA = """
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS videos (
+        path BLOB PRIMARY KEY, size INTEGER, changed_ns INTEGER, facts BLOB, checksum INTEGER
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS details (
+        path BLOB PRIMARY KEY, size INTEGER, changed_ns INTEGER, times BLOB, packets BLOB);
+    CREATE TABLE IF NOT EXISTS claims (
+        path BLOB PRIMARY KEY, owner TEXT, until REAL) WITHOUT ROWID;
+"""
 
 log = logging.getLogger("dali_lifecycle")
 T = TypeVar("T")
+_Row = tuple[str, Stamp, list[Any]]
 
 
-def cache_file() -> Path:
-    return platformdirs.user_cache_path("dali-lifecycle") / f"index-v{VERSION}.sqlite"
+def cache_file(version: int = VERSION) -> Path:
+    return platformdirs.user_cache_path("dali-lifecycle") / f"index-v{version}.sqlite"
 
 
 class IndexCache:
-    """Never fails: a damaged file is replaced, and one that cannot be used only costs time."""
+    """Never fails: a damaged file is replaced, and one that cannot be used only costs time.
+
+    Threads may share it. It keeps the file open until `close`.
+    """
 
     def __init__(self) -> None:
         self._file = cache_file()
-        self._usable = True
+        self._database: sqlite3.Connection | None = None
+        self._lock = threading.Lock()
+        self._owner = os.urandom(8).hex()
+        self.writable = True
+        self._warned = False
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
 
     def load(self, stamps: Mapping[str, Stamp]) -> dict[str, VideoInfo]:
-        """The entries of those files that have not changed."""
-        return self._attempt(lambda database: _select(database, stamps)) or {}
+        """The facts of those files that have not changed."""
+        found = {}
+        for paths in _in_queries(list(stamps)):
+            for path, stamp, (facts, checksum) in self._rows("videos", "facts, checksum", paths):
+                if stamp == stamps[path] and _is_whole([facts], checksum):
+                    found[path] = _info(json.loads(facts))
+        return found
 
-    def store(self, entries: Iterable[tuple[str, Stamp, VideoInfo]]) -> None:
-        rows = []
-        for path, stamp, info in entries:
-            blobs = json.dumps(info[:-2]).encode(), info.packed_keys, info.packed_times
-            rows.append((os.fsencode(path), *stamp, *blobs, zlib.crc32(b"".join(blobs))))
-        statement = "INSERT OR REPLACE INTO videos VALUES (?, ?, ?, ?, ?, ?, ?)"
-        self._attempt(lambda database: database.executemany(statement, rows).rowcount)
+    def load_version1(self, stamps: Mapping[str, Stamp]) -> Iterator[tuple[str, Scan]]:
+        """The entries that an index of version 1 has. They lack their tables of packets."""
+        old = f"{cache_file(1).as_uri()}?mode=ro"
+        with suppress(sqlite3.Error), closing(sqlite3.connect(old, uri=True)) as database:
+            for paths in _in_queries(list(stamps)):
+                for path, stamp, (*blobs, checksum) in _select(
+                    database, "videos", _OLD_COLUMNS, paths
+                ):
+                    if stamp == stamps[path] and _is_whole(blobs, checksum):
+                        facts, _, times = blobs
+                        info = _info(convert_facts(json.loads(facts), bool(times)))
+                        yield path, Scan(stamp, info, times, b"")
 
-    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        for last_try in (False, True) if self._usable else ():
-            try:
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                with closing(sqlite3.connect(self._file, LOCK_WAIT_SECONDS)) as database, database:
-                    database.execute(_SCHEMA)
-                    return work(database)
-            except (sqlite3.Error, OSError, UnicodeError) as error:
-                if last_try or "locked" in str(error):
-                    log.warning("The video index is not cached in %s: %s", self._file, error)
-                    self._usable = False
-                    break
-                with suppress(OSError):
-                    self._file.unlink()
+    def load_times(self, path: str, stamp: Stamp) -> bytes | None:
+        for _, stored, (packed,) in self._rows("details", "times", [path]):
+            with suppress(zlib.error, TypeError):
+                return zlib.decompress(packed) if stored == stamp else None
         return None
 
+    def load_tables(self, paths: list[str]) -> dict[str, tuple[Stamp, bytes]]:
+        """The packed tables of packets, each with the stamp of the file that it was made from."""
+        return {
+            path: (stamp, packed)
+            for some in _in_queries(paths)
+            for path, stamp, (packed,) in self._rows("details", "packets", some)
+        }
 
-def _select(database: sqlite3.Connection, stamps: Mapping[str, Stamp]) -> dict[str, VideoInfo]:
-    found = {}
-    paths = list(stamps)
-    for start in range(0, len(paths), _PATHS_A_QUERY):
-        wanted = {os.fsencode(path): path for path in paths[start : start + _PATHS_A_QUERY]}
-        query = f"SELECT * FROM videos WHERE path IN ({','.join('?' * len(wanted))})"
-        for key, size, changed_ns, *blobs, checksum in database.execute(query, list(wanted)):
-            whole = all(isinstance(blob, bytes) for blob in blobs) and key in wanted
-            if not whole or zlib.crc32(b"".join(blobs)) != checksum:
-                continue
-            if stamps[wanted[key]] == (size, changed_ns):
-                facts = [sys.intern(x) if isinstance(x, str) else x for x in json.loads(blobs[0])]
-                found[wanted[key]] = VideoInfo._make([*facts, *blobs[1:]])
-    return found
+    def store(self, scans: Iterable[tuple[str, Scan]]) -> None:
+        videos, details = [], []
+        for path, scan in scans:
+            key, facts = (os.fsencode(path), *scan.stamp), json.dumps(scan.info[:-1]).encode()
+            videos.append((*key, facts, zlib.crc32(facts)))
+            details.append((*key, scan.packed_times, scan.packed_table))
+
+        def insert(database: sqlite3.Connection) -> None:
+            database.executemany("INSERT OR REPLACE INTO videos VALUES (?, ?, ?, ?, ?)", videos)
+            database.executemany("INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?, ?)", details)
+
+        if videos:
+            self._write(insert)
+
+    def claim(self, paths: Sequence[str], finished: Sequence[str] = ()) -> list[str]:
+        """Those of `paths` that no other process is scanning. The others now leave them alone.
+
+        It also gives up the claims on `finished`, and renews the rest.
+        """
+
+        def claim(database: sqlite3.Connection) -> list[str]:
+            now = time.time()
+            until, owner = now + CLAIM_SECONDS, self._owner
+            database.execute("UPDATE claims SET until = ? WHERE owner = ?", (until, owner))
+            database.execute("DELETE FROM claims WHERE until < ?", (now,))
+            keys = [(os.fsencode(path), owner) for path in finished]
+            database.executemany("DELETE FROM claims WHERE path = ? AND owner = ?", keys)
+            insert = "INSERT OR IGNORE INTO claims VALUES (?, ?, ?)"
+            return [
+                path
+                for path in paths
+                if database.execute(insert, (os.fsencode(path), owner, until)).rowcount
+            ]
+
+        claimed = self._write(claim)
+        return list(paths) if claimed is None else claimed
+
+    def _rows(self, table: str, columns: str, paths: list[str]) -> list[_Row]:
+        return self._attempt(lambda database: _select(database, table, columns, paths)) or []
+
+    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        return self._attempt(work, writes=True) if self.writable else None
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T], writes: bool = False) -> T | None:
+        deadline, replaced = time.monotonic() + LOCK_WAIT_SECONDS, False
+        with self._lock:
+            while True:
+                try:
+                    with self._connection() as database:
+                        return work(database)
+                except (sqlite3.Error, OSError, UnicodeError) as error:
+                    # SQLite's own wait for a lock is kept short, because Ctrl-C cannot end it.
+                    if "locked" in str(error) and time.monotonic() < deadline:
+                        continue
+                    self._disconnect()
+                    # Only damage raises this very class. A full disk or a limit raises another.
+                    if type(error) is sqlite3.DatabaseError and not replaced:
+                        replaced = True
+                        with suppress(OSError):
+                            self._file.unlink()
+                        continue
+                    self.writable &= not writes
+                    if not self._warned:
+                        self._warned = True
+                        log.warning("The video index is not cached in %s: %s", self._file, error)
+                    return None
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            database = sqlite3.connect(self._file, _LOCK_POLL_SECONDS, check_same_thread=False)
+            try:
+                database.executescript(_SCHEMA)
+            except BaseException:
+                database.close()
+                raise
+            self._database = database
+        return self._database
+
+    def _disconnect(self) -> None:
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+
+def _in_queries(paths: list[str]) -> Iterator[list[str]]:
+    return (paths[at : at + _PATHS_A_QUERY] for at in range(0, len(paths), _PATHS_A_QUERY))
+
+
+def _select(database: sqlite3.Connection, table: str, columns: str, paths: list[str]) -> list[_Row]:
+    wanted = {os.fsencode(path): path for path in paths}
+    marks = ",".join("?" * len(wanted))
+    query = f"SELECT path, size, changed_ns, {columns} FROM {table} WHERE path IN ({marks})"
+    return [
+        (wanted[key], Stamp(size, changed_ns), rest)
+        for key, size, changed_ns, *rest in database.execute(query, list(wanted))
+        if key in wanted
+    ]
+
+
+def _is_whole(blobs: list[Any], checksum: int) -> bool:
+    return all(isinstance(b, bytes) for b in blobs) and zlib.crc32(b"".join(blobs)) == checksum
+
+
+def _info(facts: list[Any]) -> VideoInfo:
+    return VideoInfo(*(sys.intern(fact) if isinstance(fact, str) else fact for fact in facts))  # type: ignore[arg-type]

@@ -1,9 +1,13 @@
 """Opening a local video with PyAV, and nothing that is not one."""
 
+import errno
 import math
 import os
 import re
 import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import av
@@ -11,6 +15,7 @@ import av.container
 import av.stream
 import av.video
 
+from ...errors import LifecycleError
 from ..manifest.row import is_url
 from .info import Stamp
 
@@ -28,10 +33,45 @@ _LENIENT_TAGS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+_SAMPLE_BYTES = 8192
+_EXHAUSTED = {
+    errno.EMFILE: "Close some files, or raise the limit with `ulimit -n`.",
+    errno.ENFILE: "Close some files, or raise the machine's fs.file-max.",
+    errno.ENOMEM: "Free some memory.",
+}
 
 
 class Unreadable(Exception):
     """Its text completes the sentence that starts with a file's name."""
+
+
+class SystemLimitError(LifecycleError, OSError):
+    """The process or the machine has run out of something. No video is at fault."""
+
+
+def refuse_if_exhausted(error: Exception) -> None:
+    """Raise if an error of the system or of FFmpeg says nothing about the file."""
+    number = getattr(error, "errno", None)
+    if number in _EXHAUSTED:
+        raise SystemLimitError(
+            f"Videos cannot be read: {os.strerror(number)}. The files are not at fault. "
+            f"{_EXHAUSTED[number]}"
+        ) from error
+
+
+@contextmanager
+def blaming_the_file(failure: str) -> Iterator[None]:
+    """Turn errors into `Unreadable`, unless they come from a limit of the system."""
+    try:
+        yield
+    except LifecycleError:
+        raise
+    except (OSError, av.FFmpegError) as error:
+        # FFmpeg also says "out of memory" when a damaged header states an absurd size.
+        if not isinstance(error, av.error.MemoryError):
+            refuse_if_exhausted(error)
+        failure = "cannot be read" if isinstance(error, OSError) else failure
+        raise Unreadable(f"{failure} ({error.strerror})") from None
 
 
 def stamp_of(path: str) -> Stamp:
@@ -42,21 +82,40 @@ def stamp_of(path: str) -> Stamp:
     except (FileNotFoundError, NotADirectoryError):
         raise Unreadable("does not exist") from None
     except (OSError, ValueError) as error:
+        refuse_if_exhausted(error)
         raise Unreadable(f"cannot be opened ({getattr(error, 'strerror', error)})") from None
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("is not a regular file")
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
+def open_descriptor(path: str) -> tuple[int, os.stat_result]:
+    """Open a regular file. A pipe in its place would make a plain `open` wait for ever."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        refuse_if_exhausted(error)
+        stamp_of(path)
+        raise Unreadable(f"cannot be opened ({error.strerror})") from None
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise Unreadable("is not a regular file")
+    return descriptor, status
+
+
+def fingerprint(descriptor: int, size: int) -> int:
+    """A checksum of a file's start, middle and end, where containers keep their indexes."""
+    starts = (0, size // 2, max(0, size - _SAMPLE_BYTES))
+    return zlib.crc32(b"".join(os.pread(descriptor, _SAMPLE_BYTES, start) for start in starts))
+
+
 def open_container(path: str) -> av.container.InputContainer:
     size = stamp_of(path).size
     if size == 0:
         raise Unreadable("is empty")
-    try:
-        with open(path, "rb") as file:
-            head = file.read(512)
-    except OSError as error:
-        raise Unreadable(f"cannot be opened ({error.strerror})") from None
+    with blaming_the_file("cannot be opened"), open(path, "rb") as file:
+        head = file.read(512)
     if _promised_size(head) > size:
         raise Unreadable("is cut off: its header promises more data than the file holds")
     try:
@@ -65,7 +124,9 @@ def open_container(path: str) -> av.container.InputContainer:
             container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
             **_LENIENT_TAGS,
         )
-    except av.FFmpegError:
+    except av.FFmpegError as error:
+        if isinstance(error, OSError):
+            refuse_if_exhausted(error)
         if _PLAYLIST.search(head):
             raise Unreadable("is a playlist, not a video; what it names is not fetched") from None
         if head[4:8] == b"ftyp":
@@ -110,9 +171,16 @@ def _size(stream: av.video.VideoStream) -> tuple[int, int]:
     return stream.codec_context.width, stream.codec_context.height
 
 
-def make_strict(stream: av.video.VideoStream) -> None:
+def make_strict(context: av.VideoCodecContext) -> None:
     """Have the decoder report damage, in the same place on every run."""
-    stream.codec_context.thread_count = 1
-    if stream.codec_context.name == "hevc":
+    context.thread_count = 1
+    if context.name == "hevc":
         # The other decoders mark a frame that they patched up; this one would keep quiet.
-        stream.codec_context.options = {"err_detect": "explode"}
+        context.options = {"err_detect": "explode"}
+
+
+def padded_packet(data: "bytes | av.Packet[Any]") -> "av.Packet[Any]":
+    """A copy with no flags. Decoders read past a packet's end, so PyAV must allocate it."""
+    packet: av.Packet[Any] = av.Packet(memoryview(data).nbytes)
+    packet.update(data)  # type: ignore[arg-type]
+    return packet

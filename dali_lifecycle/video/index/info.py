@@ -1,10 +1,7 @@
-"""What the index knows of one video."""
+"""What is kept in memory of one video. Its size does not depend on the video's length."""
 
-import array
-import bisect
-import zlib
-from collections.abc import Hashable
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +12,7 @@ TRANSPOSE, FLIP_X, FLIP_Y = 4, 2, 1
 
 
 class VideoInfo(NamedTuple):
-    """Frames are numbered as FFmpeg shows them, from 0. The fields are the cache's format."""
+    """Frames are numbered as FFmpeg shows them, from 0. All fields but the last are cached."""
 
     frames: int
     width: int
@@ -23,72 +20,55 @@ class VideoInfo(NamedTuple):
     """As stored, before any rotation."""
     codec: str
     rate: float
+    variable_rate: bool
     orientation: int
     colorspace: str
     full_range: bool
     bit_depth: int
-    stream: int
-    origin: float
-    """When frame 0 is shown, in the container's seconds."""
-    seekable: bool
-    """Timestamps identify frames. If not, frames are counted from the start."""
-    slow_reason: str
-    """Why DALI's GPU reader would get this file wrong on any card; empty if it would not."""
-    reader_offset: int
-    """The number that DALI's GPU reader gives to frame 0."""
-    signature: int
-    """Equal for files that one hardware decoder can take in turn."""
+    cpu_reason: str
+    """Why no card's decoder may have this file; empty if one may."""
     references: int
     """An upper bound on the frames that a decoder keeps."""
-    packed_keys: bytes
-    """Numbers of the key frames, as native uint32."""
-    packed_times: bytes
-    """Seconds after `origin` of each frame, as deflated float64; empty at a constant rate."""
+    load_times: Callable[[], NDArray[np.float64]] | None = None
+    """Reads the times of a video of variable rate from the cache."""
 
     @property
     def transposed(self) -> bool:
         return bool(self.orientation & TRANSPOSE)
 
     @property
-    def variable_rate(self) -> bool:
-        return bool(self.packed_times)
-
-    @property
     def upright_size(self) -> tuple[int, int]:
         """Height and width."""
         return (self.width, self.height) if self.transposed else (self.height, self.width)
 
-    @property
-    def format(self) -> Hashable:
-        """One DALI reader takes only videos that agree in this.
-
-        It keeps the first file's decoder, and garbles another size or a deeper reference buffer.
-        """
-        return (
-            self.codec, self.width, self.height, self.bit_depth, self.signature,
-            self.colorspace, self.full_range,
-        )  # fmt: skip
-
-    @property
-    def longest_interval(self) -> int:
-        """The most frames from one key frame to the next."""
-        keys = [*array.array("I", self.packed_keys), self.frames]
-        return max(later - key for key, later in pairwise(keys))
-
-    def key_before(self, frame: int) -> int:
-        """The last key frame at or before `frame`."""
-        keys = memoryview(self.packed_keys).cast("I")
-        return keys[bisect.bisect_right(keys, frame) - 1]
-
     def times(self) -> NDArray[np.float64]:
         """Seconds from frame 0 to each frame."""
-        if self.packed_times:
-            return np.frombuffer(zlib.decompress(self.packed_times), np.float64)
+        if self.load_times is not None:
+            return self.load_times()
         return np.arange(self.frames, dtype=np.float64) / self.rate
+
+    def times_of(self, frames: Sequence[int]) -> NDArray[np.float64]:
+        if self.load_times is not None:
+            return self.load_times()[list(frames)]
+        return np.array(frames, np.float64) / self.rate
+
+    def frames_at(self, times: Sequence[float]) -> list[int]:
+        """The frame that is showing at each of these times, which must not be negative."""
+        if self.load_times is not None:
+            return (self.load_times().searchsorted(times, "right") - 1).tolist()  # type: ignore[no-any-return]
+        return [min(int(time * self.rate), self.frames - 1) for time in times]
+
+
+def count_kinds(infos: Iterable[VideoInfo]) -> Counter[VideoInfo]:
+    """Videos that differ only in their length and timing are of one kind."""
+    counts = Counter(info[1:4] + info[6:-1] for info in infos)
+    return Counter(
+        {VideoInfo._make((0, *k[:3], 0, False, *k[3:], None)): n for k, n in counts.items()}
+    )
 
 
 class Stamp(NamedTuple):
-    """A file is taken to be unchanged while these are."""
+    """A file's cached facts are taken to hold while these do."""
 
     size: int
     changed_ns: int

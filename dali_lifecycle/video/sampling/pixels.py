@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...errors import ConfigurationError
-from .framing import Size
+from .clips import Size
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
 DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -41,27 +41,17 @@ class Pixels:
             )
         return cls(dtype, layout, means, deviations)
 
-    def empty(
-        self, clips: int, frames: int, size: Size, device: torch.device
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """A batch, and a view of it as clips x T x H x W x C for filling."""
+    def shape(self, clips: int, frames: int, size: Size) -> list[int]:
         lengths = {"T": frames, "H": size[0], "W": size[1], "C": 3}
-        shape = [clips, *(lengths[axis] for axis in self.layout)]
-        batch = torch.empty(shape, dtype=self.dtype, device=device)
-        return batch, batch.permute(0, *(1 + self.layout.index(axis) for axis in "THWC"))
+        return [clips, *(lengths[axis] for axis in self.layout)]
 
-    def normalise(self, channels_last: torch.Tensor) -> None:
-        """Turn levels of 0..255 into the final values, in place."""
-        if self.dtype == torch.uint8:
-            return
+    def blacken(self, clip: torch.Tensor) -> None:
         for channel, (mean, std) in enumerate(zip(self.mean, self.std, strict=True)):
-            values = channels_last[..., channel]
-            # One operation, so that half precision rounds once.
-            shift = torch.tensor(-mean / std, dtype=torch.float64)
-            if values.is_cuda or self.dtype.itemsize >= 4:
-                torch.add(shift, values, alpha=1 / (255 * std), out=values)
-            else:
-                values.copy_(torch.add(shift, values.float(), alpha=1 / (255 * std)))
+            clip.select(self.layout.index("C"), channel).fill_(0 - mean / std)
+
+
+LEVELS = Pixels(torch.uint8, "THWC", (0, 0, 0), (1, 1, 1))
+"""As `augment` sees them."""
 
 
 def _channels(name: str, value: Any, default: float) -> tuple[float, ...]:

@@ -1,5 +1,6 @@
 """Which frames make a clip."""
 
+import functools
 import math
 import numbers
 from dataclasses import dataclass
@@ -11,7 +12,12 @@ from numpy.typing import NDArray
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.catalog import Video
+from ..index.info import VideoInfo
+from ..index.video import Video
+
+MAX_TICKS = 2**27
+TIMELINES_KEPT = 64
+"""So that the clips of one video share the work of resampling it."""
 
 
 def draw_below(random: Random, count: int) -> int:
@@ -62,21 +68,16 @@ class Sampling:
         """From a clip's first frame to its last, both included, counted at `fps` if given."""
         return (self.frames - 1) * self.stride + 1
 
-    @property
-    def is_random(self) -> bool:
-        return self.random_start and self.clip_step is None
-
     def count(self, video: Video) -> int:
         if self.clip_step is None:
             return self.clips_per_video
-        length = video.end - video.first if self.fps is None else len(self._resampled(video))
-        return max(0, length - self.span) // self.clip_step + 1
+        return max(0, len(self._timeline(video)) - self.span) // self.clip_step + 1
 
     def clip(self, video: Video, number: int, random: Random) -> tuple[int, ...]:
-        """The frame numbers of a video's clip."""
+        """The frame numbers of a video's clip. A video that is too short gives fewer."""
         if self.spread:
             return self._spread(video, number, random)
-        timeline = range(video.first, video.end) if self.fps is None else self._resampled(video)
+        timeline = self._timeline(video)
         slack = max(0, len(timeline) - self.span)
         if self.clip_step is not None:
             start = number * self.clip_step
@@ -87,8 +88,12 @@ class Sampling:
         else:
             start = round(slack * number / (self.clips_per_video - 1))
         chosen = timeline[start : start + self.span : self.stride]
-        found = tuple(chosen if isinstance(chosen, range) else chosen.tolist())
-        return found + (video.end - 1,) * (self.frames - len(found))
+        return tuple(chosen if isinstance(chosen, range) else chosen.tolist())
+
+    def _timeline(self, video: Video) -> "range | NDArray[np.int32]":
+        if self.fps is None:
+            return range(video.first, video.end)
+        return _resampled(video.info, video.first, video.end, self.fps)
 
     def _spread(self, video: Video, number: int, random: Random) -> tuple[int, ...]:
         length = video.end - video.first
@@ -102,14 +107,19 @@ class Sampling:
                 found.append(length * place // (2 * self.frames * self.clips_per_video))
         return tuple(video.first + frame for frame in found)
 
-    def _resampled(self, video: Video) -> NDArray[np.intp]:
-        """The frame on screen at each tick of `fps`, or the one less than half a frame away."""
-        assert self.fps is not None
-        times = video.info.times()[video.first : video.end]
-        times = times - times[0]
-        gaps = np.diff(times, append=times[-1] + 1 / video.info.rate)
-        last_gap = gaps[-2] if len(gaps) > 1 else gaps[-1]
-        count = max(1, math.ceil((times[-1] + last_gap) * self.fps - 0.05))
-        ticks = np.arange(count) / self.fps + 0.47 * gaps.min()
-        shown: NDArray[np.intp] = np.searchsorted(times, ticks, side="right") - 1
-        return video.first + shown
+
+@functools.lru_cache(TIMELINES_KEPT)
+def _resampled(info: VideoInfo, first: int, end: int, fps: float) -> NDArray[np.int32]:
+    """The frame on screen at each tick of `fps`, or the one less than half a frame away."""
+    times = info.times()[first:end]
+    times = times - times[0]
+    gaps = np.diff(times, append=times[-1] + 1 / info.rate)
+    last_gap = gaps[-2] if len(gaps) > 1 else gaps[-1]
+    count = max(1, math.ceil((times[-1] + last_gap) * fps - 0.05))
+    if count > MAX_TICKS:
+        raise ConfigurationError(
+            f"fps={fps:g} would make {count:,} frames of a video of {times[-1]:.0f} s, past the "
+            f"limit of {MAX_TICKS:,}. Lower it."
+        )
+    ticks = np.arange(count) / fps + 0.47 * gaps.min()
+    return (first + np.searchsorted(times, ticks, side="right") - 1).astype(np.int32)

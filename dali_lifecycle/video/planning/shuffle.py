@@ -1,4 +1,7 @@
-"""A shuffle in which any place can be looked up without computing the others."""
+"""Shuffles and draws in which any place can be looked up without computing the others."""
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..._core.seeds import derive
 
@@ -28,3 +31,11 @@ class Permutation:
             place = left << half | right
             if place < self._size:
                 return place
+
+
+def uniform(seed: int, places: NDArray[np.intp]) -> NDArray[np.float64]:
+    """A number from 0 up to 1 for each place, by SplitMix64, which no release of NumPy changes."""
+    mixed = places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed << 32)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
+    return (mixed >> np.uint64(11)) / 2.0**53

@@ -1,0 +1,180 @@
+"""VideoSource and ClipSource beside their peers, on collections like real data sets. Needs a GPU.
+
+python benchmarks/make_collections.py FOOTAGE
+python benchmarks/real_data.py [part of a case's name ...]
+"""
+
+import itertools
+import time
+from functools import partial
+
+import peers
+import torch
+from harness import DATA, Peak, linked, main
+
+from dali_lifecycle import Clip, ClipSource, PipelineManager, VideoSet, VideoSource
+
+PATHS = 8000
+"""Links make each collection so long that no path is read twice in a case."""
+SECONDS = 4
+CLIPS = {
+    "kinetics": {"frames": 16, "stride": 4},
+    "web": {"frames": 16, "stride": 4},
+    "ssv2": {"frames": 16, "stride": "spread"},
+    "ucf": {"frames": 16, "stride": 4},
+    "robot": {"frames": 4, "stride": 1},
+}
+FRAMING = {"resize": 256, "crop": 224, "crop_mode": "random"}
+BUCKETS = {"wide": (192, 336), "square": (224, 288), "tall": (336, 192)}
+
+
+def files(name):
+    originals = sorted((DATA / name).glob("*.*"))
+    if not originals:
+        raise SystemExit("Run benchmarks/make_collections.py first.")
+    return linked(originals, DATA / f"{name}-links", PATHS)
+
+
+def prepare():
+    return {name: len(files(name)) for name in CLIPS}
+
+
+def draw(name, count, random):
+    """The frames of one clip, drawn as VideoSource draws them."""
+    frames, stride = CLIPS[name].values()
+    if stride == "spread":
+        return [
+            random.randrange(count * n // frames, count * (n + 1) // frames) for n in range(frames)
+        ]
+    start = random.randint(0, count - (frames - 1) * stride - 1)
+    return list(range(start, start + frames * stride, stride))
+
+
+def steady(batches, seconds=SECONDS, warm_up=1.5):
+    """Samples a second once decoders are made and queues are empty, and the peak from the start."""
+    with Peak() as peak:
+        next(batches)
+        for span in (warm_up, seconds):
+            started, count = time.perf_counter(), 0
+            while time.perf_counter() - started < span:
+                count += len(next(batches))
+            torch.cuda.synchronize()
+            rate = count / (time.perf_counter() - started)
+    return {"clips/s": round(rate), "MiB": peak.mib}
+
+
+def endless(source, key="video"):
+    with PipelineManager() as manager:
+        loader = manager.add("data", source)
+        for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+            yield batch[key]
+
+
+def video_source(name, **settings):
+    return VideoSource(
+        files(name), batch_size=8, shuffle=True, **CLIPS[name], **FRAMING, **settings
+    )
+
+
+def ours(name):
+    return steady(endless(video_source(name)))
+
+
+def peer(read, name, *finish):
+    # CPU workers start slowly, and each has two batches ready when the first is taken.
+    warm_up = 3 if read is peers.torchcodec_cpu else 2
+    return steady(read(VideoSet(files(name)), partial(draw, name), *finish), warm_up=warm_up)
+
+
+def trainer():
+    """A step of VideoMAE with a width of 384, in bfloat16."""
+    from transformers import VideoMAEConfig, VideoMAEForVideoClassification
+
+    config = VideoMAEConfig(
+        hidden_size=384, num_attention_heads=6, intermediate_size=1536, num_labels=400
+    )
+    model = VideoMAEForVideoClassification(config).cuda().train()
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+    labels = torch.zeros(8, dtype=torch.long, device="cuda")
+
+    def step(video):
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = model(pixel_values=video / 255, labels=labels).loss
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return video
+
+    return step
+
+
+def training():
+    step = trainer()
+    batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
+    rates = {"resident": steady(map(step, itertools.repeat(batch)), 3, 1)["clips/s"]}
+    for name in ("kinetics", "web"):
+        batches = endless(video_source(name))
+        rates[name] = steady(map(step, batches), 5)["clips/s"]
+        batches.close()
+    return rates
+
+
+def random_crop(video, rng, frames):
+    side = min(video.height, video.width) * 224 // 256
+    box = rng.integers(video.height - side + 1), rng.integers(video.width - side + 1), side, side
+    return Clip(video, frames, box=box, size=(224, 224))
+
+
+def strided(video, rng):
+    start = rng.integers(video.frames - 60)
+    return range(start, start + 61, 4)
+
+
+def crops(count):
+    def sample(video, rng):
+        frames = strided(video, rng)
+        views = {f"view {n}": random_crop(video, rng, frames) for n in range(count)}
+        return {**views, "label": video.label}
+
+    source = ClipSource(VideoSet(files("kinetics")), sample, batch_size=8, shuffle=True)
+    return steady(endless(source, "view 0"))
+
+
+def bucket_size(height, width):
+    return BUCKETS["wide" if width > 1.5 * height else "tall" if height > width else "square"]
+
+
+def captions():
+    def sample(video, rng):
+        clip = Clip(video, strided(video, rng), size=bucket_size(video.height, video.width))
+        return {"video": clip, "caption": video.columns["caption"]}
+
+    rows = [{"file": path, "text": f"The video {path}."} for path in files("web")]
+    videos = VideoSet(rows, columns={"path": "file", "caption": "text"})
+    bucket = lambda video: bucket_size(video.height, video.width)  # noqa: E731
+    return steady(endless(ClipSource(videos, sample, batch_size=8, shuffle=True, bucket=bucket)))
+
+
+def to_bucket(frames, random):
+    return peers.resized(frames, bucket_size(*frames.shape[-2:]))
+
+
+PEERS = {
+    "PyNvVideoCodec": peers.pynvvideocodec,
+    "torchcodec GPU": peers.torchcodec_gpu,
+    "torchcodec CPU": peers.torchcodec_cpu,
+}
+CASES = {"prepare": prepare}
+for name in CLIPS:
+    CASES[f"{name}, VideoSource"] = partial(ours, name)
+    CASES |= {f"{name}, {title}": partial(peer, read, name) for title, read in PEERS.items()}
+CASES |= {
+    "VideoMAE": training,
+    "one crop, ClipSource": partial(crops, 1),
+    "two crops, ClipSource": partial(crops, 2),
+    "captions, ClipSource": captions,
+    "captions, torchcodec GPU": partial(peer, peers.torchcodec_gpu, "web", to_bucket),
+}
+
+if __name__ == "__main__":
+    main(CASES, timeout=40)

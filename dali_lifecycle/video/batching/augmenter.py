@@ -1,0 +1,84 @@
+"""The DALI pipeline that applies a user's `augment` to whole clips, and then finishes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import fn
+from nvidia.dali.data_node import DataNode
+
+from ..._core.seeds import derive
+from ..._dali import private
+from ...errors import ConfigurationError
+from ..sampling.pixels import Pixels
+from .graphs import borrowed, dali_device, new_pipeline, normalised
+
+_STATE_WORDS = 7
+
+
+class Augmenter:
+    """Each run gives every random operator its state, so a batch does not depend on earlier ones."""
+
+    def __init__(
+        self, device: torch.device, pixels: Pixels, augment: Callable[[Any], Any], batch_size: int
+    ) -> None:
+        self._device = device
+        self._pixels = pixels
+        self._states: dict[str, Any] = {}
+        self._pipeline = new_pipeline(batch_size, device)
+        with self._pipeline:
+            clips = fn.external_source(
+                name="clips", device=dali_device(device), layout="FHWC", no_copy=True
+            )
+            with private.explicit_random_states(self._state_for):
+                result = augment(clips)
+            if not isinstance(result, DataNode):
+                raise ConfigurationError(
+                    f"augment must return one DALI data node, not {type(result).__name__}. Write "
+                    "it with fn.*, or pass code for tensors to add() as transform=."
+                )
+            result = result.gpu() if device.type == "cuda" else result
+            finished = normalised(fn.reshape(result, layout="FHWC"), pixels)
+            # As outputs, the inputs stay in the graph even where the result does not need them.
+            self._pipeline.set_outputs(finished, clips.shape(), *self._states.values())
+
+    def build(self) -> None:
+        self._pipeline.build()
+
+    def close(self) -> None:
+        private.destroy(self._pipeline)
+
+    def apply(self, clips: torch.Tensor, seed: int) -> torch.Tensor:
+        pipeline, on_gpu = self._pipeline, self._device.type == "cuda"
+        stream = torch.cuda.current_stream(self._device) if on_gpu else None
+        pipeline.feed_input("clips", clips, cuda_stream=stream.cuda_stream if stream else None)
+        for name in self._states:
+            words = [derive(seed, name, word) for word in range(_STATE_WORDS)]
+            pipeline.feed_input(name, np.array([words] * len(clips), np.uint32))
+        pipeline.schedule_run()
+        output = pipeline.share_outputs()[0]
+        try:
+            if len(shapes := set(map(tuple, output.shape()))) > 1:
+                raise ConfigurationError(
+                    f"augment gave clips of different shapes, {sorted(shapes)[:2]}, which cannot "
+                    "share a batch. End it with a resize or a crop."
+                )
+            batch = torch.empty(
+                (len(clips), *shapes.pop()), dtype=self._pixels.dtype, device=self._device
+            )
+            for row in range(len(clips)):
+                batch[row] = borrowed(output[row], self._device)
+            return batch
+        finally:
+            if stream is not None:
+                stream.synchronize()
+            del output
+            pipeline.release_outputs()
+
+    def _state_for(self, seed: int | None) -> Any:
+        """Operators that were given the same seed draw alike, as they do in DALI."""
+        name = f"state {len(self._states)}" if seed is None else f"seed {seed}"
+        if name not in self._states:
+            self._states[name] = fn.external_source(name=name)
+        return self._states[name]

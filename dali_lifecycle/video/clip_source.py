@@ -1,0 +1,108 @@
+"""`ClipSource`: samples of any shape, described by a function."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._core.arguments import whole_number
+from ..errors import ConfigurationError
+from .engine import EngineSource
+from .manifest.messages import printable
+from .planning.epoch import EpochOrder, checked_weights
+from .sampling.custom import CustomRecipe
+from .sampling.pixels import Pixels
+from .sampling.recipe import Delivery
+
+
+class ClipSource(EngineSource):
+    """Samples that a function describes, for `PipelineManager.add`.
+
+    A batch is what torch's `default_collate` would make of the samples, with pixels in the place
+    of each `Clip`, and with `valid`. Clips of one sample that share frames are decoded once.
+
+    Args:
+        items: Any sequence, such as a `VideoSet` or a range. An epoch has a sample for each.
+        sample: Called as `sample(item, rng)`, it returns a dict in which lists and dicts may nest.
+            `rng` is a `numpy.random.Generator` that depends on the seed, the epoch and the sample's
+            place in it. It may be called ahead of time, again, and on another thread.
+        batch_size: Samples in a batch.
+        shuffle: A new order each epoch.
+        weights: One for each item. An epoch keeps its length, and draws with replacement.
+        bucket: Gives an item's key. A batch holds one key, and each key's last may be short.
+        augment: A function from a DALI data node of uint8 FHWC clips to another. It is applied to
+            each `Clip`, before `dtype`, `mean` and `layout`.
+        dtype: uint8, or a float type, which scales the levels to 0..1.
+        mean: One number or three, on the 0..1 scale.
+        std: Likewise.
+        layout: The order of a clip's axes.
+        skip_bad: Deliver a sample whose video is damaged as black and not `valid`.
+        decoders: How many decoders run side by side. Default: as suits the card.
+
+    Raises:
+        ConfigurationError: An argument cannot work, or `bucket` raised.
+    """
+
+    kind = "clips"
+
+    def __init__(
+        self,
+        items: Sequence[Any],
+        sample: Callable[[Any, np.random.Generator], Mapping[str, Any]],
+        *,
+        batch_size: int,
+        shuffle: bool = False,
+        weights: Sequence[float] | None = None,
+        bucket: Callable[[Any], Hashable] | None = None,
+        augment: Callable[[Any], Any] | None = None,
+        dtype: torch.dtype = torch.uint8,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
+        skip_bad: bool = False,
+        decoders: int | None = None,
+    ) -> None:
+        indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
+        if not indexable or isinstance(items, str | bytes | Mapping) or not len(items):
+            raise ConfigurationError(
+                "items must be a sequence with at least one item, such as VideoSet(folder), a list "
+                f"or a range, not {items!r:.80}."
+            )
+        if not callable(sample) or not (bucket is None or callable(bucket)):
+            raise ConfigurationError("sample(item, rng) and bucket(item) must be functions.")
+        # A list that the script goes on to shuffle must not change an epoch that is under way.
+        items = list(items) if isinstance(items, list) else items
+        order = EpochOrder(
+            len(items),
+            whole_number("batch_size", batch_size, 1),
+            bool(shuffle),
+            None if weights is None else checked_weights(weights, len(items), "items"),
+            None if bucket is None else _bucket_numbers(items, bucket),
+        )
+        pixels = Pixels.of(dtype, layout, mean, std)
+        in_order = not shuffle and weights is None
+        recipe = CustomRecipe(items, sample, in_order, pixels.dtype.itemsize)
+        super().__init__(recipe, order, Delivery.of(pixels, augment, skip_bad, decoders))
+
+    def __repr__(self) -> str:
+        return f"<ClipSource of {len(self)} samples an epoch>"
+
+
+def _bucket_numbers(items: Sequence[Any], bucket: Callable[[Any], Hashable]) -> NDArray[np.intp]:
+    """Keys are numbered as they first appear, which is the same in every process."""
+    numbers: dict[Hashable, int] = {}
+    found = np.empty(len(items), np.intp)
+    for place in range(len(items)):
+        try:
+            key: Any = bucket(items[place])
+            # Tensors are hashed by their identity, which would give each item its own bucket.
+            key = key.item() if isinstance(key, torch.Tensor) else key
+            found[place] = numbers.setdefault(key, len(numbers))
+        except Exception as error:
+            raise ConfigurationError(
+                f"bucket must give a number, text or tuple for each item, but for item {place} "
+                f"there was a {type(error).__name__}: {printable(error)}."
+            ) from error
+    return found

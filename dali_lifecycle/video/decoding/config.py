@@ -1,0 +1,184 @@
+"""How many decoders and buffers a stream gets, what memory that takes, and what fits a budget."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from ..._core.sizes import MIB, format_size
+from ...errors import BudgetError
+from .assignment import DecoderSpec, Routes
+from .hardware import packets_a_call
+
+DECODERS_AN_ENGINE = 1.5
+DECODERS_FOR_LARGE_FRAMES = 2
+LARGE_FRAME_BYTES = MIB // 2
+MOST_THREADS = 16
+LARGEST_SLOT_BYTES = 24 * MIB
+READY_BYTES = 48 * MIB
+"""DALI is given so much at a time, or `MOST_READY` slots."""
+MOST_READY = 8
+CALL_BYTES = 10 * MIB
+AHEAD_BYTES = 320 * MIB
+CLIPS_A_WORKER = 2.5
+SHARED_BATCHES = 3
+"""In order, so many batches are planned together, so that few frames are decoded twice."""
+
+# Measured on an H100; benchmarks/memory.py compares the result with real peaks.
+DECODER_BYTES = 3 * MIB
+CODEC_BYTES = {"vp9": 48 * MIB}
+DECODER_MARGIN_BYTES = 3 * MIB
+SURFACES_BESIDE_REFERENCES = 3
+HELD_BACK_FRAMES = 3
+SMALL_THINGS_BYTES = 8 * MIB
+DALI_BLOCK_BYTES = 64 * MIB
+DALI_BLOCK_USE = 0.75
+TORCH_BLOCK_BYTES = 20 * MIB
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The most that a source asks for."""
+
+    batch_size: int
+    batch_bytes: int
+    clip_frames: int
+    """The different frames that a sample takes from one video."""
+    frame_bytes: int
+    """Of a decoded frame."""
+    work_bytes: int
+    """What DALI holds for each frame that it converts, and next for the resize's scratch."""
+    scratch_bytes: int
+    augment_bytes: int
+    in_order: bool
+    """Neighbouring samples come from the same video."""
+    cpu_share: float
+
+
+@dataclass(frozen=True)
+class DecoderConfig:
+    """It decides speed and memory, and never what a batch holds."""
+
+    decoders: tuple[tuple[DecoderSpec, ...], ...]
+    threads: int
+    """Decoders on the CPU."""
+    call_bytes: int
+    """The frames that one call to a hardware decoder may put out."""
+    clip_frames: int
+    slots: int
+    slot_bytes: int
+    ready: int
+    """DALI runs once so many slots are filled."""
+    dali_blocks: int
+    ahead: int
+    """Batches that are begun before they are asked for."""
+    together: int
+    """Batches whose clips share what is decoded."""
+
+    @property
+    def run_bytes(self) -> int:
+        """What one run of DALI may hold."""
+        return int(self.dali_blocks * DALI_BLOCK_BYTES * DALI_BLOCK_USE)
+
+    def parts(self, demand: Demand, *, worst: bool = False) -> dict[str, int]:
+        decoders = sum(
+            max(self._decoder_bytes(spec) for spec in specs) + worst * DECODER_MARGIN_BYTES
+            for specs in self.decoders
+        )
+        frames = [self.slots * self.slot_bytes, *[demand.batch_bytes] * self.ahead]
+        # torch cuts allocations of under 10 MiB from larger blocks.
+        small = sum(size for size in frames if size < TORCH_BLOCK_BYTES // 2)
+        unused = -small % TORCH_BLOCK_BYTES + sum(-size % (2 * MIB) for size in frames) * worst
+        dali = self.dali_blocks * DALI_BLOCK_BYTES + demand.augment_bytes
+        return {
+            "decoder surfaces": decoders,
+            "prefetched frames": sum(frames),
+            "working space": dali + unused + SMALL_THINGS_BYTES,
+        }
+
+    def ceiling(self, demand: Demand) -> int:
+        return sum(self.parts(demand, worst=True).values())
+
+    def _decoder_bytes(self, spec: DecoderSpec) -> int:
+        codec, frame = spec.family.codec, spec.frame_bytes
+        surface = frame // spec.width * -(-spec.width // 256) * 256
+        buffers = packets_a_call(codec, frame, self.call_bytes) + HELD_BACK_FRAMES
+        surfaces = spec.references + SURFACES_BESIDE_REFERENCES
+        return CODEC_BYTES.get(codec, DECODER_BYTES) + surfaces * surface + buffers * frame
+
+
+def choose_config(
+    name: str, demand: Demand, routes: Routes, cores: int, decoders: int | None, budget: int | None
+) -> DecoderConfig:
+    """The fastest that fits. More decoders than engines keep those busy between clips."""
+    large = demand.frame_bytes > LARGE_FRAME_BYTES
+    each = DECODERS_FOR_LARGE_FRAMES if large else DECODERS_AN_ENGINE
+    usual = max(2, round(each * routes.card.engines))
+    count = decoders or usual + sum(share * usual < 0.5 for share in routes.shares())
+    threads = decoders or min(cores, MOST_THREADS)
+    best = _unhindered(demand, tuple(routes.assign(count)), threads)
+    if budget is None or best.ceiling(demand) <= budget:
+        return best
+
+    least_blocks = _blocks(demand.work_bytes + demand.scratch_bytes)
+    sizes = {max(demand.frame_bytes, best.slot_bytes >> halved) for halved in (0, 1, 2, 3, 30)}
+    configs = []
+    for number in range(1, len(best.decoders) + 1) or [0]:
+        specs = tuple(routes.assign(number))
+        for size, spare, ahead, calls in itertools.product(
+            sizes, {0, 1, best.ready}, {0, 1, best.ahead // 2, best.ahead}, (0, best.call_bytes)
+        ):
+            configs.append(
+                replace(
+                    best, decoders=specs, call_bytes=calls, slots=max(1, number + spare),
+                    slot_bytes=size, ready=max(1, spare // 2), dali_blocks=least_blocks,
+                    ahead=ahead, together=min(best.together, max(1, (ahead + 1) // 2)),
+                )
+            )  # fmt: skip
+
+    def speed(config: DecoderConfig) -> float:
+        engines, count = max(1, routes.card.engines), max(1, len(config.decoders))
+        busy = min(count, engines) + 0.25 * max(0, count - engines)
+        busy = min(busy, 0.7 * (config.ahead + 1) * demand.batch_size)
+        frames = config.slot_bytes / demand.frame_bytes
+        fed = (1 + 0.1 * min(config.ahead, 3)) * (1 + 0.1 * min(config.slots - count, 2))
+        return busy * fed * (1.1 if config.call_bytes else 1) / (1 + 1 / frames)
+
+    if fitting := [config for config in configs if config.ceiling(demand) <= budget]:
+        return max(fitting, key=speed)
+    raise _refusal(name, demand, min(configs, key=lambda config: config.ceiling(demand)), budget)
+
+
+def _unhindered(
+    demand: Demand, decoders: tuple[tuple[DecoderSpec, ...], ...], threads: int
+) -> DecoderConfig:
+    frames = max(1, min(demand.clip_frames, LARGEST_SLOT_BYTES // demand.frame_bytes))
+    slot_bytes = frames * demand.frame_bytes
+    ready = max(1, min(MOST_READY, READY_BYTES // slot_bytes))
+    workers = len(decoders) + math.ceil(threads * min(1, 4 * demand.cpu_share))
+    together = SHARED_BATCHES if demand.in_order else 1
+    wanted = 1 + math.ceil(CLIPS_A_WORKER * workers / demand.batch_size)
+    ahead = max(1, min(wanted * together, AHEAD_BYTES // demand.batch_bytes))
+    one_frame = demand.work_bytes + demand.scratch_bytes
+    blocks = max(_blocks(one_frame), min(2, _blocks(ready * frames * demand.work_bytes)))
+    return DecoderConfig(
+        decoders, threads, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready, slot_bytes,
+        ready, blocks, ahead, min(together, max(1, (ahead + 1) // 2)),
+    )  # fmt: skip
+
+
+def _blocks(nbytes: int) -> int:
+    return math.ceil(nbytes / (DALI_BLOCK_BYTES * DALI_BLOCK_USE))
+
+
+def _refusal(name: str, demand: Demand, least: DecoderConfig, budget: int) -> BudgetError:
+    parts = least.parts(demand, worst=True)
+    arithmetic = " + ".join(f"{format_size(size)} of {key}" for key, size in parts.items() if size)
+    needed = math.ceil(sum(parts.values()) / MIB)
+    work, other_fix = "Converting frames that the CPU decodes", ""
+    if least.decoders:
+        work = "One decoder that hands over one frame at a time"
+        other_fix = ", or use videos with smaller frames"
+    return BudgetError(
+        f'Loader "{name}" cannot run in a memory_budget of {format_size(budget)}. {work} needs '
+        f'{arithmetic} = {needed} MiB. Raise the budget to "{needed}MiB" or more{other_fix}.'
+    )

@@ -1,0 +1,121 @@
+"""Streams and copies of the CUDA driver, for memory that torch does not own."""
+
+import ctypes
+import functools
+from typing import Protocol
+
+import torch
+
+from ...errors import DeviceError, OutOfMemoryError
+
+_NON_BLOCKING = 1
+_HIGH_PRIORITY = -1
+_OUT_OF_MEMORY = 2
+_WITHOUT_TIMING = 2
+
+
+class Copier(Protocol):
+    """Copies bytes between addresses, in order."""
+
+    handle: int
+    context: int
+
+    def copy(self, target: int, source: int, size: int) -> None: ...
+
+    def upload(self, target: int, source: int, size: int) -> None: ...
+
+    def hand_on(self) -> None:
+        """Have the stream on which batches are assembled wait for the copies so far."""
+
+    def synchronize(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def new_copier(device: torch.device) -> Copier:
+    return CudaStream(device) if device.type == "cuda" else _HostCopier()
+
+
+class _HostCopier:
+    handle = context = 0
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
+
+    upload = copy
+
+    def synchronize(self) -> None:
+        pass
+
+    close = hand_on = synchronize
+
+
+@functools.cache
+def _driver(keeps_gil: bool = False) -> ctypes.CDLL:
+    library = (ctypes.PyDLL if keeps_gil else ctypes.CDLL)("libcuda.so.1")
+    library.cuMemcpyAsync.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_size_t, ctypes.c_void_p]
+    library.cuStreamSynchronize.argtypes = library.cuStreamDestroy_v2.argtypes = [ctypes.c_void_p]
+    return library
+
+
+class CudaStream:
+    """The driver's own, because asking torch for one makes a whole pool of streams, which stays."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._copied = ctypes.c_void_p()
+        handle, context = ctypes.c_void_p(), ctypes.c_void_p()
+        with torch.cuda.device(device):
+            use_device(device)
+            create = _driver().cuStreamCreateWithPriority
+            self._check(create(ctypes.byref(handle), _NON_BLOCKING, _HIGH_PRIORITY))
+            self._check(_driver().cuCtxGetCurrent(ctypes.byref(context)))
+            self._check(_driver().cuEventCreate(ctypes.byref(self._copied), _WITHOUT_TIMING))
+        self.handle, self.context = handle.value or 0, context.value or 0
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Within the GPU. Queueing it takes less time than handing the GIL over would."""
+        self._check(_driver(keeps_gil=True).cuMemcpyAsync(target, source, size, self.handle))
+
+    def upload(self, target: int, source: int, size: int) -> None:
+        self._check(_driver().cuMemcpyAsync(target, source, size, self.handle))
+
+    def hand_on(self) -> None:
+        driver, waiting = _driver(keeps_gil=True), side_stream(self._device).cuda_stream
+        self._check(driver.cuEventRecord(self._copied, ctypes.c_void_p(self.handle)))
+        self._check(driver.cuStreamWaitEvent(ctypes.c_void_p(waiting), self._copied, 0))
+
+    def synchronize(self) -> None:
+        self._check(_driver().cuStreamSynchronize(self.handle))
+
+    def close(self) -> None:
+        if self.handle:
+            _driver().cuStreamSynchronize(self.handle)
+            _driver().cuStreamDestroy_v2(self.handle)
+            _driver().cuEventDestroy_v2(self._copied)
+            self.handle = 0
+
+    def _check(self, status: int) -> None:
+        if status:
+            raise (OutOfMemoryError if status == _OUT_OF_MEMORY else DeviceError)(
+                f"The driver of {self._device} reported CUDA error {status}. Check the card's free "
+                "memory, and run `dali-lifecycle doctor`."
+            )
+
+
+def use_device(device: torch.device) -> None:
+    """Make a device's context this thread's, as calls to the driver need."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        ordinal, context = ctypes.c_int(), ctypes.c_void_p()
+        torch.cuda.current_stream(device)
+        _driver().cuDeviceGet(ctypes.byref(ordinal), device.index)
+        # torch keeps the context alive. Other ways to make it current would disturb a graph capture.
+        _driver().cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal)
+        _driver().cuCtxSetCurrent(context)
+
+
+@functools.cache
+def side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Where batches are assembled. There is one for good, since torch caches memory by stream."""
+    return torch.cuda.ExternalStream(CudaStream(device).handle, device)

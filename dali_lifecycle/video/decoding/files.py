@@ -1,0 +1,109 @@
+"""Opening videos for decoding, each with a table of packets that is true to it right now."""
+
+import math
+import os
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+from ..index.cache import IndexCache
+from ..index.container import Unreadable, blaming_the_file, fingerprint, open_descriptor
+from ..index.info import Stamp, VideoInfo
+from ..index.packets import PacketTable
+from ..index.scan import DAMAGE, scan
+from ..index.video import Video
+from .reader import PacketReader
+
+FRAMES_WORTH_FETCHING = 10_000
+TABLE_BYTES = 16 * 2**20
+"""The tables that were used last stay in memory, up to this size."""
+
+
+class VideoFiles:
+    """One for a stream. Its threads share it."""
+
+    def __init__(self) -> None:
+        self._cache = IndexCache()
+        self._tables: OrderedDict[tuple[str, Stamp, int], PacketTable] = OrderedDict()
+        self._fetched: dict[str, tuple[Stamp, bytes]] = {}
+        self._bytes = 0
+        self._lock = threading.Lock()
+        self._scanning = [threading.Lock() for _ in range(64)]
+
+    def close(self) -> None:
+        self._tables.clear()
+        self._fetched.clear()
+        self._cache.close()
+
+    def fetch(self, videos: Iterable[Video]) -> None:
+        """Read the tables of videos that will soon be opened. One query costs less than many."""
+        paths = [video.path for video in videos if video.frames <= FRAMES_WORTH_FETCHING]
+        self._fetched.update(self._cache.load_tables(paths))
+
+    @contextmanager
+    def open(
+        self, path: str, planned: VideoInfo, check_stop: Callable[[], None] = lambda: None
+    ) -> Iterator[PacketReader]:
+        """Raises `Unreadable`, also if the file cannot serve clips that were planned for it."""
+        descriptor, status = open_descriptor(path)
+        try:
+            with blaming_the_file("is damaged"):
+                table = self._table(path, descriptor, status, check_stop)
+                if not _can_stand_in(table.info, planned):
+                    raise Unreadable(
+                        "has changed since it was indexed, or was indexed wrongly; a new source "
+                        "will take it as it is now"
+                    )
+                yield PacketReader(path, descriptor, status.st_ctime_ns, table)
+        finally:
+            os.close(descriptor)
+
+    def _table(
+        self, path: str, descriptor: int, status: os.stat_result, check_stop: Callable[[], None]
+    ) -> PacketTable:
+        stamp = Stamp(status.st_size, status.st_mtime_ns)
+        key = path, stamp, status.st_ctime_ns
+        # Threads that want the same file wait for one scan.
+        with self._scanning[hash(path) % len(self._scanning)]:
+            known, fetched = self._tables.get(key), self._fetched.pop(path, None)
+            table = known or _unpacked(fetched or self._cache.load_tables([path]).get(path), stamp)
+            if known is None and not _is_current(table, descriptor, status):
+                found = scan(path, check_stop)
+                self._cache.store([(path, found)])
+                table = PacketTable.unpack(found.packed_table)
+                if table.facts.status_ns != status.st_ctime_ns:
+                    raise Unreadable("was replaced while it was read")
+            assert table is not None
+            with self._lock:
+                self._bytes += 0 if key in self._tables else table.nbytes
+                self._tables[key] = table
+                self._tables.move_to_end(key)
+                while self._bytes > TABLE_BYTES and len(self._tables) > 1:
+                    self._bytes -= self._tables.popitem(last=False)[1].nbytes
+        return table
+
+
+def _unpacked(stored: tuple[Stamp, bytes] | None, stamp: Stamp) -> PacketTable | None:
+    with suppress(zlib.error, TypeError):  # It is empty or damaged; zlib has its own checksum.
+        return PacketTable.unpack(stored[1]) if stored and stored[0] == stamp else None
+    return None
+
+
+def _is_current(table: PacketTable | None, descriptor: int, status: os.stat_result) -> bool:
+    """Size and mtime can survive a change. The ctime cannot, but a plain copy changes it too."""
+    if table is None or table.facts.status_ns == status.st_ctime_ns:
+        return table is not None
+    same = table.facts.fingerprint == fingerprint(descriptor, status.st_size)
+    return same and table.info.cpu_reason != DAMAGE
+
+
+def _can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
+    """A mended file may have frames that the damaged one lacked."""
+    return (
+        now.frames >= planned.frames
+        and (now.width, now.height) == (planned.width, planned.height)
+        and now.orientation == planned.orientation
+        and math.isclose(now.rate, planned.rate, rel_tol=0.1)
+    )

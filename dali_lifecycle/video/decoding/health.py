@@ -1,0 +1,37 @@
+"""What a loader has learnt about its files. It outlives a teardown."""
+
+import logging
+import os
+from contextlib import suppress
+
+from ..manifest.messages import printable
+
+log = logging.getLogger("dali_lifecycle")
+
+
+class FileHealth:
+    def __init__(self) -> None:
+        self.unjoined: set[str] = set()
+        """Codecs whose packets the card is given one by one."""
+        self._refused: dict[str, int | None] = {}
+        self._said: set[str] = set()
+
+    def refuse(self, path: str, cause: str) -> None:
+        """Keep a file from the card's decoders, until it changes."""
+        self._refused[path] = _changed(path)
+        message = f'The GPU could not decode "{printable(path)}" ({cause}), so the CPU will.'
+        self.warn_once(f"refused {path}", message)
+
+    def is_refused(self, path: str) -> bool:
+        return path in self._refused and self._refused[path] == _changed(path)
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._said:
+            self._said.add(topic)
+            log.warning("%s", message)
+
+
+def _changed(path: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ctime_ns
+    return None

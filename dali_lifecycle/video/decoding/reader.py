@@ -1,0 +1,124 @@
+"""A run's packets, from the file: straight from their offsets, or else through a demuxer."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import av
+import av.container
+import av.video
+
+from ..index.bitstream import without_packed_mark
+from ..index.container import Unreadable, open_container
+from ..index.packets import KEY, PacketTable
+from ..index.units import START_CODE, Malformed, split_units
+from ..planning.runs import Run
+
+BLOCK_BYTES = 4 * 2**20
+_RUN_UPS = (8, 64, 512)
+"""Frames by which to seek short of a packet, in turn, since some containers seek too far."""
+
+Demuxed = Iterator["av.Packet[Any]"]
+
+
+class PacketReader:
+    """One open video. It belongs to one thread."""
+
+    def __init__(self, path: str, descriptor: int, status_ns: int, table: PacketTable) -> None:
+        self.path = path
+        self.table = table
+        self._descriptor = descriptor
+        self._status_ns = status_ns
+
+    def bare_packets(self, run: Run) -> Iterator[bytes]:
+        """With start codes and a preamble, as a decoder that knows no container takes them."""
+        table, facts = self.table, self.table.facts
+        preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
+        packed = table.info.codec == "mpeg4"
+        found = self._from_offsets(run) if facts.contiguous else self._from_demuxer(run)
+        for packet, data in zip(run.packets, found, strict=True):
+            if facts.length_bytes:
+                try:
+                    data = START_CODE.join([preamble, *split_units(data, facts.length_bytes)])
+                except Malformed:
+                    raise Unreadable("has changed since it was indexed") from None
+            else:
+                data = preamble + data
+            yield without_packed_mark(data) if packed and table.flags[packet] & KEY else data
+            preamble = b""
+
+    @contextmanager
+    def demuxed(self, run: Run) -> Iterator[tuple[av.video.VideoStream, Demuxed]]:
+        """The stream, with a decoder that its container has set up, and the run's packets."""
+        table = self.table
+        frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
+        for run_up in (*(n for n in _RUN_UPS if n < frame), None):
+            with open_container(self.path) as container:
+                self._check_unchanged(os.stat(self.path))
+                stream = container.streams[table.facts.stream]
+                assert isinstance(stream, av.video.VideoStream) and stream.time_base
+                if run_up is not None:
+                    seconds = table.facts.origin + (frame - run_up) / table.info.rate
+                    with suppress(av.FFmpegError):
+                        container.seek(round(seconds / stream.time_base), stream=stream)
+                packets = (packet for packet in container.demux(stream) if packet.size)
+                if (first := self._find(packets, run.packets[0], run_up is None)) is not None:
+                    yield stream, self._select(first, packets, run)
+                    return
+        raise Unreadable("has changed since it was indexed")
+
+    def _from_offsets(self, run: Run) -> Iterator[memoryview]:
+        starts = self.table.offsets[run.packets].tolist()
+        sizes = self.table.sizes[run.packets].tolist()
+        block, block_start, block_end = memoryview(b""), 0, 0
+        for start, size in zip(starts, sizes, strict=True):
+            if not block_start <= start <= block_end - size:
+                length = max(size, min(BLOCK_BYTES, starts[-1] + sizes[-1] - start))
+                block = memoryview(os.pread(self._descriptor, length, start))
+                block_start, block_end = start, start + length
+                self._check_unchanged(os.fstat(self._descriptor))
+            yield block[start - block_start : start - block_start + size]
+
+    def _from_demuxer(self, run: Run) -> Iterator[bytes]:
+        with self.demuxed(run) as (_, packets):
+            yield from map(bytes, packets)
+
+    def _check_unchanged(self, status: os.stat_result) -> None:
+        if status.st_ctime_ns != self._status_ns:
+            raise Changed("was being written to while it was read")
+
+    def _find(self, packets: Demuxed, wanted: int, from_start: bool) -> "av.Packet[Any] | None":
+        """Go on to a packet. Timestamps can be wrong after a seek, so position and content count."""
+        offsets, at = self.table.offsets, None
+        for packet in packets:
+            if at is not None and self._is(packet, at + 1):
+                at += 1
+            elif at is None and from_start:
+                at = 0 if self._is(packet, 0) else None
+            else:
+                near = () if packet.pos is None else (offsets == packet.pos).nonzero()[0]
+                equal = [int(number) for number in near if self._is(packet, number)]
+                at = equal[0] if len(equal) == 1 else None
+            if at is not None and at >= wanted:
+                return packet if at == wanted else None
+        return None
+
+    def _is(self, packet: "av.Packet[Any]", number: int) -> bool:
+        table = self.table
+        same_size = number < len(table.sizes) and packet.size == table.sizes[number]
+        return bool(same_size and zlib.crc32(packet) == table.checksums[number])
+
+    def _select(self, packet: "av.Packet[Any] | None", rest: Demuxed, run: Run) -> Demuxed:
+        at = run.packets[0]
+        for wanted in run.packets:
+            while at < wanted:
+                packet, at = next(rest, None), at + 1
+            if packet is None or not self._is(packet, wanted):
+                raise Unreadable("has changed since it was indexed")
+            yield packet
+
+
+class Changed(Unreadable):
+    """The file's status changed after it was opened. A new link does that too, so try again."""

@@ -1,0 +1,98 @@
+"""The order in which a video's pictures are shown: from its timestamps, or else by decoding."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import av
+import av.video
+from av.video.frame import PictureType
+
+from .bitstream import UNSURE
+from .container import make_strict, open_container, padded_packet
+from .packets import DROPPABLE, KEY
+from .survey import Survey
+
+_ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
+
+
+def stamps_are_sure(survey: Survey, codec: str, kind: str, may_reorder: bool) -> bool:
+    """Whether each packet is one picture, and sorting by timestamp gives the display order."""
+    packets, first = survey.packets, survey.first_frame
+    times = {packet.time for packet in packets if packet.time is not None}
+    if (
+        kind not in ("mov", "matroska")
+        or codec not in _ONE_FRAME_A_PACKET
+        or (codec in ("h264", "hevc") and not survey.inspector.length_bytes)
+        or first is None
+        or first.interlaced_frame
+        or len(times) < len(packets)
+        or any(packet.flags & UNSURE for packet in packets)
+        or first.pts != min((p.time or 0 for p in packets if not p.hidden), default=None)
+    ):
+        return False
+    # B-frames that were copied from a format without display times are stamped in decoding order.
+    starts = [number for number, packet in enumerate(packets) if packet.flags & KEY]
+    rising = []
+    for start, end in itertools.pairwise([*starts, len(packets)]):
+        group = packets[start:end]
+        stamps = [packet.time or 0 for packet in group]
+        rising.append(stamps == sorted(stamps))
+        if rising[-1] and any(packet.flags & DROPPABLE for packet in group):
+            return False
+    return not (may_reorder and all(rising) and len(packets) > len(starts) + 1)
+
+
+@dataclass
+class Decoded:
+    """What decoding the whole of a video showed."""
+
+    sources: list[int | None] = field(default_factory=list)
+    """For each picture that came out, the packet that it came from."""
+    intra: set[int | None] = field(default_factory=set)
+    bidirectional: set[int | None] = field(default_factory=set)
+    first_frame: av.VideoFrame | None = None
+    formats: set[tuple[int, int, str]] = field(default_factory=set)
+    interlaced: bool = False
+    corrupt: bool = False
+    reorder_depth: int = 0
+
+
+def decode_all(path: str, index: int, survey: Survey, check_stop: Callable[[], None]) -> Decoded:
+    """Each packet's number stands in for its timestamp, and comes out again with its picture."""
+    found = Decoded()
+    with open_container(path) as container:
+        stream = container.streams[index]
+        assert isinstance(stream, av.video.VideoStream)
+        make_strict(stream.codec_context)
+        packets = (packet for packet in container.demux(stream) if packet.size)
+        usable = itertools.islice(packets, survey.passed_over, None)
+        for number, packet in enumerate(itertools.chain(usable, [None])):
+            check_stop()
+            if packet is not None:
+                # A copy lacks the flag that would have the decoder withhold the picture.
+                packet = padded_packet(packet) if packet.is_discard else packet
+                packet.pts, packet.dts = number, None
+            try:
+                frames = stream.codec_context.decode(packet)
+            except av.InvalidDataError:
+                # Pictures straight after the start may depend on ones before it.
+                if found.sources:
+                    raise
+                continue
+            for frame in frames:
+                _note(found, frame)
+        found.reorder_depth = stream.codec_context.reorder_depth
+    return found
+
+
+def _note(found: Decoded, frame: av.VideoFrame) -> None:
+    found.first_frame = found.first_frame or frame
+    found.sources.append(frame.pts)
+    if frame.key_frame or frame.pict_type == PictureType.I:
+        found.intra.add(frame.pts)
+    elif frame.pict_type == PictureType.B:
+        found.bidirectional.add(frame.pts)
+    found.formats.add((frame.width, frame.height, frame.format.name))
+    found.interlaced |= frame.interlaced_frame
+    found.corrupt |= frame.is_corrupt

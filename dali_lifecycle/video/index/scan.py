@@ -1,0 +1,243 @@
+"""From a video file to its facts and its table of packets. It imports neither torch nor DALI."""
+
+import os
+import struct
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+import av
+import av.container
+import av.video
+import numpy as np
+from av.sidedata.sidedata import Type as SideDataType
+from numpy.typing import NDArray
+
+from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
+from .container import (
+    Unreadable,
+    blaming_the_file,
+    fingerprint,
+    moving_streams,
+    open_container,
+    open_descriptor,
+)
+from .info import FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo
+from .order import Decoded, decode_all, stamps_are_sure
+from .packets import DROPPABLE, KEY, ROUGH, SHOWN, PacketTable, StreamFacts
+from .survey import Packet, Survey, survey_packets, unpack_pictures
+
+JITTER = 0.45
+"""How far, in frames, a timestamp may lie from the grid of a constant rate."""
+DAMAGE = "signs of damage"
+PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
+
+_LONGEST_EMPTY_PICTURE = 9
+_COLORSPACES = {
+    1: "bt709", 4: "fcc", 7: "smpte240m", 8: "YCgCo", 9: "bt2020",
+    10: "BT.2020 constant luminance", 11: "SMPTE 2085", 12: "chroma-derived",
+    13: "chroma-derived", 14: "ICtCp", 15: "IPT-C2", 16: "YCgCo-R", 17: "YCgCo-R",
+}  # fmt: skip
+
+
+class Scan(NamedTuple):
+    """One video, as the cache stores it."""
+
+    stamp: Stamp
+    info: VideoInfo
+    packed_times: bytes
+    """Seconds from frame 0 to each frame, as deflated float64; empty at a constant rate."""
+    packed_table: bytes
+
+
+def scan(path: str, check_stop: Callable[[], None] = lambda: None) -> Scan:
+    """Raises `Unreadable`. `check_stop` is called for each packet, and may raise to give up."""
+    descriptor, status = open_descriptor(path)
+    try:
+        with blaming_the_file("is damaged"), open_container(path) as container:
+            table, times = _scan(path, container, descriptor, status, check_stop)
+            # The container was opened by name, so it is the name that must not have moved on.
+            if os.stat(path).st_ctime_ns != status.st_ctime_ns:
+                raise Unreadable("was being written to while it was read")
+    finally:
+        os.close(descriptor)
+    packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""
+    return Scan(Stamp(status.st_size, status.st_mtime_ns), table.info, packed_times, table.pack())
+
+
+def _scan(
+    path: str,
+    container: av.container.InputContainer,
+    descriptor: int,
+    status: os.stat_result,
+    check_stop: Callable[[], None],
+) -> tuple[PacketTable, NDArray[np.float64]]:
+    stream = moving_streams(container)[0]
+    context = stream.codec_context
+    codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
+    survey = survey_packets(container, stream, descriptor, check_stop)
+    packets = survey.packets
+    _keep_lower_layers(packets)
+
+    if stamps_are_sure(survey, codec, kind, context.has_b_frames):
+        order = sorted(range(len(packets)), key=lambda number: packets[number].time or 0)
+        decoded = Decoded(list(order), first_frame=survey.first_frame)
+        decoded.corrupt = survey.zeroed and codec != "av1"
+        counted, bare = False, codec in INSPECTORS
+    else:
+        decoded = decode_all(path, stream.index, survey, check_stop)
+        order = [n for n in decoded.sources if n is not None and 0 <= n < len(packets)]
+        counted = len(set(order)) < len(decoded.sources)
+        bare = codec in INSPECTORS and not counted and _agrees(codec, survey, decoded)
+    first = decoded.first_frame
+    shown = [packets[number] for number in order if not packets[number].hidden]
+    frames = len(decoded.sources) if counted else len(shown)
+    if first is None or not frames:
+        raise Unreadable("has no frame that can be decoded")
+    bare = bare and not survey.malformed and not decoded.corrupt
+    for rank, number in enumerate(dict.fromkeys(order)):
+        packets[number].rank = rank
+    _settle_flags(codec, packets, decoded, bare)
+
+    stamps = [packet.time for packet in shown if packet.time is not None]
+    stamps = sorted(stamps) if kind in ("mov", "matroska") else stamps
+    rate = float(stream.average_rate or stream.guessed_rate or 25)
+    seconds = np.array(stamps, np.int64) * float(stream.time_base or 1)
+    if len(seconds) != frames or not np.all(np.diff(seconds) > 0):
+        seconds = np.arange(frames) / rate
+    # Where no index states when the first frame is shown, the grid starts at time 0.
+    indexed = kind == "mov" and stream.frames >= len(packets)
+    grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate
+    regular = bool(np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < JITTER))
+
+    reasons = {
+        codec: codec not in INSPECTORS,
+        f"pixel format {first.format.name}": first.format.name not in PLANAR_420,
+        DAMAGE: survey.malformed or decoded.corrupt,
+        "interlaced": decoded.interlaced,
+        "format changes in mid-stream": survey.reconfigured
+        or max(len(survey.inspector.formats), len(decoded.formats)) > 1,
+        "cropped at the top or left": survey.inspector.crops_the_corner(),
+        "irregular packets": not bare or (codec == "mpeg4" and _needs_empty_pictures(packets)),
+    }
+    info = VideoInfo(
+        frames=frames,
+        width=first.width,
+        height=first.height,
+        codec=codec,
+        rate=rate,
+        variable_rate=not regular,
+        orientation=_orientation(survey.first_frame or first),
+        colorspace=colours_of(first)[0],
+        full_range=colours_of(first)[1],
+        bit_depth=first.format.components[0].bits,
+        cpu_reason=next((reason for reason, found in reasons.items() if found), ""),
+        references=survey.inspector.references(first.width, first.height),
+    )
+    facts = StreamFacts(
+        stream=stream.index,
+        origin=float(seconds[0]),
+        contiguous=bare and survey.contiguous,
+        bare=bare,
+        counted=counted,
+        length_bytes=survey.inspector.length_bytes,
+        reorder_depth=max(context.reorder_depth, decoded.reorder_depth),
+        codec_tag=context.codec_tag if codec == "mpeg4" else "",
+        preambles=[preamble.hex() for preamble in survey.preambles] if bare else [],
+        status_ns=status.st_ctime_ns,
+        fingerprint=fingerprint(descriptor, status.st_size),
+    )
+    return _table(info, facts, packets), seconds - seconds[0]
+
+
+def _keep_lower_layers(packets: list[Packet]) -> None:
+    """HEVC's "not a reference" holds within a temporal layer. Higher ones may still use it."""
+    top = max(packet.flags >> LAYER_SHIFT for packet in packets)
+    for packet in packets:
+        if packet.flags >> LAYER_SHIFT < top:
+            packet.flags &= ~DROPPABLE
+
+
+def _agrees(codec: str, survey: Survey, decoded: Decoded) -> bool:
+    """Whether the headers tell what the decoder did, once packed pictures are taken apart."""
+    if codec != "mpeg4" or not survey.second_pictures:
+        return True
+    before = [(packet.offset, packet.size, packet.flags) for packet in survey.packets]
+    if survey.contiguous and unpack_pictures(survey):
+        droppable = {n for n, packet in enumerate(survey.packets) if packet.flags == DROPPABLE}
+        if droppable.intersection(decoded.sources) == decoded.bidirectional:
+            return True
+    for packet, (offset, size, flags) in zip(survey.packets, before, strict=True):
+        packet.offset, packet.size, packet.flags = offset, size, flags
+    return False
+
+
+def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, bare: bool) -> None:
+    key, highest = packets[0], -1
+    for number, packet in enumerate(packets):
+        if packet.rank >= 0 and not packet.hidden:
+            packet.flags |= SHOWN
+        elif packet.rank < 0 and packet.flags & SKIPPED_AT_START:
+            packet.flags |= DROPPABLE
+        if decoded.interlaced or (codec == "mpeg4" and not bare):
+            # A second field, or a packed picture, may be in a packet that seems unwanted.
+            packet.flags &= ~DROPPABLE
+        # An intra picture is no place to start if one before it is shown after it.
+        doubted = decoded.formats and number not in decoded.intra
+        if number and (doubted or packet.rank <= highest):
+            packet.flags &= ~KEY
+        highest = max(highest, packet.rank)
+        if packet.flags & KEY:
+            key = packet
+        elif key.flags & OPEN and packet.rank < key.rank and not packet.flags & DROPPABLE:
+            key.flags |= ROUGH
+    if codec == "mpeg4" and bare:
+        _drop_empty_pictures(packets)
+
+
+def _drop_empty_pictures(packets: list[Packet]) -> None:
+    """MPEG-4 can mark a frame as not coded. That matters only to the timing of B-frames."""
+    following = [False, False]
+    for packet in reversed(packets[1:]):
+        if packet.rank >= 0:
+            following = [bool(packet.flags & DROPPABLE), following[0]]
+        elif not any(following):
+            packet.flags |= DROPPABLE
+
+
+def _needs_empty_pictures(packets: list[Packet]) -> bool:
+    """Decoders differ in whether they repeat the last picture for one that is not coded."""
+    last = packets[-1]
+    repeated = last.rank >= 0 and not last.flags & DROPPABLE and last.size <= _LONGEST_EMPTY_PICTURE
+    return repeated or any(p.rank < 0 and not p.flags & DROPPABLE for p in packets)
+
+
+def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> PacketTable:
+    whole = facts.contiguous
+    return PacketTable(
+        info,
+        facts,
+        offsets=np.array([p.offset if whole else p.position for p in packets], np.int64),
+        sizes=np.array([p.size for p in packets], np.int32),
+        ranks=np.array([p.rank for p in packets], np.int32),
+        checksums=np.array([0 if whole else p.checksum for p in packets], np.uint32),
+        preambles=np.array([p.preamble if p.flags & KEY else 0 for p in packets], np.int32),
+        flags=np.array([p.flags & (KEY | DROPPABLE | SHOWN | ROUGH) for p in packets], np.uint8),
+    )
+
+
+def colours_of(frame: av.VideoFrame) -> tuple[str, bool]:
+    """The name of a frame's colour matrix, and whether its levels have the full range."""
+    full_range = frame.color_range == 2 or frame.format.name.startswith("yuvj")
+    return _COLORSPACES.get(frame.colorspace, "bt601"), full_range
+
+
+def _orientation(frame: av.VideoFrame) -> int:
+    """The display matrix, to the nearest quarter turn."""
+    matrix = frame.side_data.get(SideDataType.DISPLAYMATRIX)
+    if matrix is None:
+        return 0
+    a, b, _, c, d = map(int, struct.unpack_from("5i", bytes(matrix)))
+    if abs(b) > abs(a):
+        return TRANSPOSE | FLIP_X * (c < 0) | FLIP_Y * (b < 0)
+    return FLIP_X * (a < 0) | FLIP_Y * (d < 0)

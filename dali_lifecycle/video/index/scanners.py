@@ -1,0 +1,101 @@
+"""Scanning files side by side, in a way that can be stopped at once.
+
+Run as a module, it is a worker that scans each pickled path on its input.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import suppress
+
+from .container import SystemLimitError, Unreadable
+from .scan import Scan, scan
+
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+
+
+class Scanners:
+    """A pool of threads. Going through packets is Python's work, so each may drive a process."""
+
+    def __init__(self, count: int, in_processes: bool) -> None:
+        self._threads = ThreadPoolExecutor(count, "dali-lifecycle index")
+        self._in_processes = in_processes
+        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._stopped = False
+
+    def submit(self, path: str) -> "Future[Scan | str]":
+        """The result is the scan, or why the file cannot be read."""
+        return self._threads.submit(self._scan, path)
+
+    def close(self) -> None:
+        self._stopped = True
+        for process in list(self._processes.values()):
+            process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for thread in list(self._processes):
+            self._end_process(thread)
+
+    def _check_stop(self) -> None:
+        if self._stopped:
+            raise CancelledError
+
+    def _scan(self, path: str) -> Scan | str:
+        if self._in_processes:
+            thread = threading.get_ident()
+            try:
+                return self._ask_process(thread, path)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                if -self._end_process(thread) in _CRASHES:
+                    return "crashes the decoder"
+                self._in_processes = False
+        self._check_stop()
+        try:
+            return scan(path, self._check_stop)
+        except Unreadable as error:
+            return str(error)
+
+    def _ask_process(self, thread: int, path: str) -> Scan | str:
+        if thread not in self._processes:
+            # Not multiprocessing: fork is unsafe beside CUDA, and spawn runs the script again.
+            paths = os.pathsep.join(sys.path)
+            self._processes[thread] = subprocess.Popen(
+                [sys.executable, "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+            )
+        self._check_stop()
+        process = self._processes[thread]
+        assert process.stdin is not None and process.stdout is not None
+        pickle.dump(path, process.stdin)
+        process.stdin.flush()
+        result: Scan | str = pickle.load(process.stdout)
+        return result
+
+    def _end_process(self, thread: int) -> int:
+        if (process := self._processes.pop(thread, None)) is None:
+            return 0
+        with suppress(OSError), process:
+            process.kill()
+        return process.wait()
+
+
+def _serve() -> None:
+    # A limit ends the worker. The file is then tried in the main process, which reports it.
+    with suppress(EOFError, SystemLimitError):
+        while True:
+            try:
+                result: Scan | str = scan(pickle.load(sys.stdin.buffer))
+            except Unreadable as error:
+                result = str(error)
+            pickle.dump(result, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,154 @@
+"""The first pass over a video: through its packets, decoding only as far as the first frame."""
+
+import os
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import av
+import av.container
+import av.video
+
+from .bitstream import INSPECTORS, UNSURE, VOP, Inspector
+from .container import Unreadable
+from .packets import DROPPABLE, KEY, ROUGH
+from .units import Malformed
+
+_ZEROS = bytes(64)
+_LONGEST_PACKET_HEADER = 32
+_LONGEST_PLACEHOLDER = 19
+
+
+@dataclass
+class Packet:
+    position: int
+    offset: int
+    size: int
+    checksum: int
+    flags: int
+    preamble: int
+    time: int | None
+    hidden: bool
+    """An edit list hides its picture."""
+    rank: int = -1
+
+
+@dataclass
+class Survey:
+    """The packets from the first one at which decoding can start."""
+
+    inspector: Inspector
+    packets: list[Packet] = field(default_factory=list)
+    passed_over: int = 0
+    """The packets before those."""
+    preambles: dict[bytes, int] = field(default_factory=dict)
+    first_frame: av.VideoFrame | None = None
+    contiguous: bool = True
+    malformed: bool = False
+    zeroed: bool = False
+    """A long run of zeros, as an interrupted download leaves."""
+    reconfigured: bool = False
+    second_pictures: dict[int, int] = field(default_factory=dict)
+    """For MPEG-4 packets that hold two pictures, where in the packet the second starts."""
+
+
+def survey_packets(
+    container: av.container.InputContainer,
+    stream: av.video.VideoStream,
+    descriptor: int,
+    check_stop: Callable[[], None],
+) -> Survey:
+    context = stream.codec_context
+    context.thread_count = 1
+    codec = context.codec.canonical_name
+    survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""))
+    cut_off, start = False, None
+    for packet in container.demux(stream):
+        check_stop()
+        if packet.size:
+            cut_off = packet.is_corrupt
+            row = _describe(survey, packet, descriptor)
+            # H.264 can also recover gradually, from a picture that only its parser marks.
+            if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
+                start = len(survey.packets)
+            survey.packets.append(row)
+        if survey.first_frame is None and start is not None:
+            survey.first_frame = _first_frame(stream, packet)
+    if container.format.name.startswith("mov"):
+        cut_off |= sum(entry.size > 0 for entry in stream.index_entries) > len(survey.packets)
+    if cut_off:
+        raise Unreadable(f"is cut off after {len(survey.packets)} frames")
+    if not survey.packets:
+        raise Unreadable("has no frame that can be decoded")
+    survey.passed_over = start or 0
+    del survey.packets[: survey.passed_over]
+    survey.second_pictures = {
+        number - survey.passed_over: at
+        for number, at in survey.second_pictures.items()
+        if number >= survey.passed_over
+    }
+    if not survey.packets[0].flags & KEY:
+        survey.packets[0].flags = KEY | ROUGH | UNSURE
+    return survey
+
+
+def _first_frame(
+    stream: av.video.VideoStream, packet: "av.Packet[av.video.VideoStream]"
+) -> av.VideoFrame | None:
+    try:
+        return next(iter(stream.decode(packet)), None)
+    except av.InvalidDataError:  # Perhaps a picture that depends on one before the start.
+        return None
+
+
+def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", descriptor: int) -> Packet:
+    data, inspector = bytes(packet), survey.inspector
+    if packet.has_sidedata("new_extradata"):
+        inspector.configure(bytes(packet.get_sidedata("new_extradata")))
+        survey.reconfigured = True
+    try:
+        flags = inspector.flags(data, packet.is_keyframe)
+    except (Malformed, IndexError):
+        flags = 0
+        # A recording may well start in the middle of a packet.
+        survey.malformed |= bool(survey.packets)
+    survey.malformed |= packet.is_corrupt
+    survey.zeroed |= _ZEROS in data
+    if isinstance(inspector, INSPECTORS["mpeg4"]) and data.count(VOP) > 1:
+        survey.second_pictures[len(survey.packets)] = data.find(VOP, data.find(VOP) + 4)
+
+    position = -1 if packet.pos is None else packet.pos
+    found = -1
+    if survey.contiguous and position >= 0:
+        found = os.pread(descriptor, len(data) + _LONGEST_PACKET_HEADER, position).find(data)
+    survey.contiguous = found >= 0
+    preamble = survey.preambles.setdefault(inspector.preamble, len(survey.preambles))
+    return Packet(
+        position, position + found, len(data), zlib.crc32(data), flags, preamble,
+        packet.pts, packet.is_discard,
+    )  # fmt: skip
+
+
+def unpack_pictures(survey: Survey) -> bool:
+    """Give each picture of a packed MPEG-4 stream a row. False if the stream does not allow it.
+
+    DivX and Xvid put a B-frame into the packet before it, and fill the gap with a placeholder.
+    FFmpeg decodes each waiting picture when the next packet comes, so it takes that one's row.
+    """
+    rows = [(row.offset, row.size, row.flags) for row in survey.packets]
+    waiting = None
+    for number, (offset, size, flags) in enumerate(rows):
+        if (second := survey.second_pictures.get(number)) is not None:
+            if waiting:
+                return False
+            rows[number], waiting = (
+                (offset, second, flags),
+                (offset + second, size - second, DROPPABLE),
+            )
+        elif waiting:
+            if flags != DROPPABLE and size > _LONGEST_PLACEHOLDER:
+                return False
+            rows[number], waiting = waiting, rows[number] if flags == DROPPABLE else None
+    for row, moved in zip(survey.packets, rows, strict=True):
+        row.offset, row.size, row.flags = moved
+    return True

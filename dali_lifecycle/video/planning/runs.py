@@ -1,0 +1,76 @@
+"""From wanted frames to the fewest packets that decode them. These are pure functions."""
+
+import bisect
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..index.packets import DROPPABLE, ROUGH, PacketTable
+
+
+class Run(NamedTuple):
+    """Packets that a decoder takes in one go, starting with a key frame."""
+
+    packets: list[int]
+    wanted: dict[int, int]
+    """The number of each wanted frame, by the packet that holds it."""
+    outputs: list[int] | None
+    """The packets whose pictures come out, in that order. None if decoders differ in this."""
+
+
+def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
+    """For each frame, the last key frame that is shown no later than it."""
+    if table.facts.counted:
+        return [0] * len(frames)
+    ranks, key_ranks, keys = table.ranks.data, table.key_ranks.data, table.keys.data
+    packets = table.of_frame.data
+    return [keys[max(0, bisect.bisect_right(key_ranks, ranks[packets[n]]) - 1)] for n in frames]
+
+
+def plan_runs(table: PacketTable, frames: Sequence[int]) -> list[Run]:
+    """The runs for rising frame numbers. Decoded in turn, they give those frames in order."""
+    frames = list(frames)
+    if table.facts.counted:
+        return [Run(list(range(len(table.sizes))), dict(zip(frames, frames, strict=True)), None)]
+    stretches: list[tuple[int, dict[int, int]]] = []
+    packets = table.of_frame[frames].tolist()
+    reach = -1
+    for key, packet, frame in zip(key_packets(table, frames), packets, frames, strict=True):
+        # A key frame that is decoded anyway, or is next, needs no new start.
+        if key > reach + 1 or not stretches or (key == reach + 1 and _has_leading(table, key)):
+            stretches.append((key, {}))
+        stretches[-1][1][packet] = frame
+        reach = max(reach, packet)
+    return [_run(table, key, wanted) for key, wanted in stretches]
+
+
+def _has_leading(table: PacketTable, key: int) -> bool:
+    """Whether pictures that are shown before a key frame follow it, which a start leaves out."""
+    return bool(key + 1 < len(table.ranks) and table.ranks[key + 1] < table.ranks[key])
+
+
+def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
+    span = slice(key, max(wanted) + 1)
+    ranks, flags = table.ranks[span].tolist(), table.flags[span].tolist()
+    rough = flags[0] & ROUGH
+    # Leading pictures depend on what precedes the key frame, and no later one depends on them.
+    leading = range(0 if rough or ranks[next(iter(wanted)) - key] < ranks[0] else ranks[0])
+    packets = [
+        packet
+        for packet, rank, flag in zip(itertools.count(key), ranks, flags)
+        if packet in wanted or not (flag & DROPPABLE or rank in leading)
+    ]
+    outputs = [packet for packet in packets if ranks[packet - key] >= 0]
+    outputs.sort(key=lambda packet: ranks[packet - key])
+    return Run(packets, wanted, None if rough else outputs)
+
+
+def split_off(table: PacketTable, frames: Sequence[int], least: int) -> int:
+    """How many of the frames one decoder should take, so that others can go on with the rest.
+
+    It is at least `least`, and ends where a key frame starts, so nothing is decoded twice.
+    """
+    if len(frames) <= least:
+        return len(frames)
+    keys = key_packets(table, frames)
+    return next((n for n in range(least, len(keys)) if keys[n] != keys[n - 1]), len(keys))

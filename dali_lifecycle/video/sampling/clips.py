@@ -1,0 +1,80 @@
+"""Clips and batches as plain data: what both kinds of source ask the engine for."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ...errors import ConfigurationError
+from ..index.video import Video
+
+Size = tuple[int, int]
+"""Height and width."""
+
+MAX_BATCH_BYTES = 128 * 2**30
+MAX_BATCH_FRAMES = 2**24
+
+
+class View(NamedTuple):
+    """A box in the upright picture, stretched to `size` and then perhaps mirrored."""
+
+    top: float
+    left: float
+    bottom: float
+    right: float
+    size: Size
+    mirrored: bool
+    cut_first: bool = False
+    """The resize sees nothing beyond the box. If not, it is as if the crop came after it."""
+
+
+class ClipPlan(NamedTuple):
+    video: Video
+    frames: Sequence[int]
+    view: View
+
+
+@dataclass(eq=False)
+class ClipStack:
+    """Clips of one shape, one for each sample, that become one tensor."""
+
+    clips: list[ClipPlan]
+
+
+class Draw(NamedTuple):
+    place: int
+    """In the epoch, over all ranks."""
+    item: int
+    """The sample's number or, with weights, the number of the weight that was drawn."""
+    valid: bool
+
+
+class BatchPlan(NamedTuple):
+    content: dict[str, Any]
+    """The batch, with a `ClipStack` in the place of each video tensor. `valid` comes later."""
+    stacks: list[ClipStack]
+    valid: list[bool]
+
+
+def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None:
+    nbytes = clips * frames * size[0] * size[1] * 3 * itemsize
+    if nbytes > MAX_BATCH_BYTES or clips * frames > MAX_BATCH_FRAMES:
+        raise ConfigurationError(
+            f"A batch of {clips:,} clips of {frames:,} frames of {size[1]}x{size[0]} would take "
+            f"{nbytes / 2**30:,.1f} GiB. The limits are {MAX_BATCH_BYTES // 2**30} GiB and "
+            f"{MAX_BATCH_FRAMES:,} frames: lower frames, batch_size or the size."
+        )
+
+
+def digest_of(items: Sequence[Any]) -> str:
+    """Of videos, numbers and names in their order. The folder that holds the videos may move."""
+    paths = [item.path for item in items if isinstance(item, Video)]
+    root = len(os.path.commonpath([min(paths), max(paths)]).rstrip("/")) if paths else 0
+    names = (
+        f"{item.path[root:]} {item.first}"
+        if isinstance(item, Video)
+        else os.path.basename(str(item))
+        for item in items
+    )
+    return hashlib.blake2b(os.fsencode("\0".join(names)), digest_size=8).hexdigest()

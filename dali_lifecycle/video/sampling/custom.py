@@ -1,0 +1,162 @@
+"""The recipe of a `ClipSource`: whatever the user's function returns."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from ..._core.seeds import derive
+from ...errors import ConfigurationError, LifecycleError, PipelineError
+from ..index.info import count_kinds
+from ..index.video import Video
+from ..index.videoset import VideoSet
+from ..manifest.messages import printable
+from .clip import Clip, plan_clip
+from .clips import BatchPlan, ClipPlan, ClipStack, Draw, View, check_batch_size, digest_of
+from .recipe import Outlook
+
+_GOES_ON = "Once that is mended, the loader goes on from the same batch."
+
+
+class CustomRecipe:
+    """Meets the `Recipe` protocol."""
+
+    def __init__(
+        self, items: Sequence[Any], sample: Callable[..., Any], in_order: bool, itemsize: int
+    ) -> None:
+        self._items = items
+        self._sample = sample
+        self._in_order = in_order
+        self._itemsize = itemsize
+        # Other sequences may compute their items, so they are not gone through.
+        self._listed = items if isinstance(items, VideoSet | list | tuple) else ()
+        self._kinds = count_kinds(leaf.info for leaf in _leaves(self._listed, Video))
+
+    def fingerprint(self) -> str:
+        if isinstance(self._items, range):
+            return repr(self._items)
+        return digest_of(list(_leaves(self._listed, Video | int | str)))
+
+    def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
+        samples = []
+        for draw in draws() if seed is not None else ():
+            # The error comes when the sample's batch is due.
+            with suppress(LifecycleError):
+                samples.append(self._try(seed or 0, draw))
+        clips = [clip for sample in samples for clip in sample]
+        tried = count_kinds(clip.video.info for clip in clips)
+        kinds = self._kinds | tried
+        # Any kind of video may be asked for whole, at the largest size that was seen.
+        size = max((clip.view.size for clip in clips), key=math.prod, default=(1, 1))
+        views = [(kind, View(0, 0, *kind.upright_size, size, False)) for kind in kinds]
+        pixels = [sum(len(c.frames) * math.prod(c.view.size) for c in sample) for sample in samples]
+        frames = [
+            len({n for clip in sample if clip.video.path == path for n in clip.frames})
+            for sample in samples
+            for path in {clip.video.path for clip in sample}
+        ]
+        return Outlook(kinds, views, max(pixels, default=1), max(frames, default=1), self._in_order)
+
+    def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
+        samples = [self._call(seed, epoch, draw) for draw in draws]
+        try:
+            content, stacks = self._collate(samples)
+        except Exception:
+            # Find the sample that is at fault, alone or beside the first.
+            for draw, sample in zip(draws, samples, strict=True):
+                self._blame([draw], [sample])
+            for draw, sample in zip(draws[1:], samples[1:], strict=True):
+                self._blame([draws[0], draw], [samples[0], sample])
+            raise
+        return BatchPlan({**content, "valid": None}, stacks, [draw.valid for draw in draws])
+
+    def _try(self, seed: int, draw: Draw) -> list[ClipPlan]:
+        return [stack.clips[0] for stack in self.plan(seed, 0, [draw]).stacks]
+
+    def _call(self, seed: int, epoch: int, draw: Draw) -> Any:
+        rng = np.random.default_rng([derive("sample", seed, epoch), draw.place])
+        try:
+            return self._sample(self._items[draw.item], rng)
+        except Exception as error:
+            raise PipelineError(
+                f"sample raised {type(error).__name__} for {self._name(draw)}: "
+                f"{printable(error)}. {_GOES_ON}"
+            ) from error
+
+    def _collate(self, samples: list[Any]) -> tuple[dict[str, Any], list[ClipStack]]:
+        stacks = []
+
+        def stack_clips(clips: Sequence[Any], *, collate_fn_map: Any = None) -> ClipStack:
+            stacks.append(self._stack(clips))
+            return stacks[-1]
+
+        for sample in samples:
+            if not isinstance(sample, Mapping) or "valid" in sample:
+                raise ConfigurationError(
+                    f'sample must return a dict without the key "valid", not {sample!r:.200}'
+                )
+            if _structure(sample) != _structure(samples[0]):
+                raise ConfigurationError(
+                    f"one has the parts {_structure(samples[0])}, and the other {_structure(sample)}"
+                )
+        content = collate(samples, collate_fn_map={**default_collate_fn_map, Clip: stack_clips})
+        return dict(content), stacks
+
+    def _stack(self, clips: Sequence[Clip]) -> ClipStack:
+        plans = []
+        for clip in clips:
+            try:
+                plans.append(plan_clip(clip))
+            except ConfigurationError as error:
+                raise ConfigurationError(f"in a Clip of {_short(clip.video)}, {error}") from None
+        shapes = {(len(plan.frames), *plan.view.size): plan.video for plan in plans}
+        if len(shapes) > 1:
+            first, second = (
+                f"{frames} frames of {width}x{height} from {_short(video)}"
+                for (frames, height, width), video in list(shapes.items())[:2]
+            )
+            raise ConfigurationError(
+                f"one has {first}, and the other {second}. Give them one size= and one length, or "
+                "keep them apart with bucket="
+            )
+        check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, self._itemsize)
+        return ClipStack(plans)
+
+    def _blame(self, draws: list[Draw], samples: list[Any]) -> None:
+        try:
+            self._collate(samples)
+        except Exception as error:
+            names = " and ".join(map(self._name, draws))
+            what = "cannot share a batch" if len(draws) > 1 else "cannot be read"
+            cause = printable(error).rstrip(".")
+            subject = "The samples" if len(draws) > 1 else "The sample"
+            raise ConfigurationError(f"{subject} of {names} {what}: {cause}. {_GOES_ON}") from error
+
+    def _name(self, draw: Draw) -> str:
+        with suppress(Exception):
+            return f"item {draw.item} ({_short(self._items[draw.item])})"
+        return f"item {draw.item}"
+
+
+def _short(value: Any) -> str:
+    return printable(f'"{value.path}"' if isinstance(value, Video) else f"{value!r:.600}")
+
+
+def _leaves(value: Any, kind: Any) -> Iterator[Any]:
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, VideoSet | list | tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part, kind)
+
+
+def _structure(value: Any) -> Any:
+    """torch's collation goes by the first sample, and would drop the others' further keys."""
+    if isinstance(value, Mapping):
+        return {key: _structure(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_structure(part) for part in value]
+    return "Clip" if isinstance(value, Clip) else "text" if isinstance(value, str) else "value"
