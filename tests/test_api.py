@@ -11,7 +11,8 @@ from .support import script
 
 def test_exported_names():
     names = """
-        BudgetError BuildContext Callback ConfigurationError DeviceError Estimate Holder
+        BudgetError BuildContext Callback Clip ClipSource
+        ConfigurationError DeviceError Estimate Holder
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
         UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
@@ -35,7 +36,11 @@ def test_exported_names():
         (dl.VideoSet, "videos root classes labels segments columns multi_label encoding skip_bad"),
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
-            dtype mean std layout skip_bad decoders"""),
+            dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
+            augment"""),
+        (dl.Clip, "video frames times box size hflip"),
+        (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
+            layout skip_bad decoders"""),
     ],
 )  # fmt: skip
 def test_parameters(function, parameters):

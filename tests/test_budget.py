@@ -90,7 +90,7 @@ def test_a_factory_over_the_budget_gets_one_warning_and_runs_alone(arrays, monke
         assert len(caught) == 2 and manager.live == ["b"]
 
 
-def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_frames(long_video):
+def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_work(long_video):
     source = dl.VideoSource([long_video], frames=8, clip_step=8, batch_size=2, decoders=2)
     with dl.PipelineManager(memory_budget="1GiB") as manager:
         loader = manager.add("data", source)
@@ -98,6 +98,7 @@ def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_frames(l
             found = []
             for batch in loader:
                 found += [number for clip in batch["video"] for number in clips.numbers(clip)]
-                assert len(manager._residency.session("data")._stream._kept) <= 1
+                assembler = manager._residency.session("data")._stream._prefetcher._assembler
+                assert len(assembler._uses) <= 16
             assert found == list(range(96))
         assert manager.reports == []

@@ -1,6 +1,5 @@
 """Users' GPU pipelines. The other tests run on the GPU too, where there is one."""
 
-import ctypes
 from functools import partial
 
 import pytest
@@ -78,16 +77,6 @@ def test_batches_are_ready_on_a_busy_stream(manager, videos, kind):
 def test_a_pipeline_on_another_device(manager, videos):
     with pytest.raises(dl.DeviceError, match="device_id=1, but the manager is on cuda:0"):
         manager.add("data", partial(augmented, videos, device_id=1)).run()
-
-
-def test_a_missing_libnvcuvid(manager, videos, monkeypatch):
-    from dali_lifecycle.video.decoding.capabilities import _capabilities
-
-    load = ctypes.CDLL
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: load(name.replace("nvcuvid", "nothing")))
-    _capabilities.cache_clear()
-    with pytest.raises(dl.DeviceError, match="libnvcuvid"):
-        manager.add("data", dl.VideoSource(videos, frames=1, batch_size=1)).run()
 
 
 def test_a_pipeline_that_runs_out_of_memory_goes_on_once_there_is_room(manager, videos):

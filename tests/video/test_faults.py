@@ -117,6 +117,49 @@ def test_a_file_that_goes_after_indexing_loses_nothing_once_it_is_back(
     assert found + [number for batch in batches for number in ids(batch)] == list(range(8))
 
 
+def zero_a_packet(path):
+    with av.open(path) as file:
+        start, size = [(packet.pos, packet.size) for packet in file.demux()][1]
+    with open(path, "r+b") as file:
+        file.seek(start)
+        file.write(bytes(size))
+
+
+@pytest.mark.parametrize("keeps_time", [False, True])
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_a_damaged_file_works_once_it_is_mended(
+    manager, route, videos, tmp_path, keeps_time, skip_bad
+):
+    copy = shutil.copy(videos[3], tmp_path)
+    zero_a_packet(copy)
+    before = os.stat(copy)
+    loader = manager.add("data", dl.VideoSource([copy], frames=8, batch_size=1, skip_bad=skip_bad))
+    if skip_bad:
+        assert not loader.peek_sample()["valid"]
+    else:
+        with pytest.raises(dl.VideoError):
+            loader.run()
+    shutil.copy(videos[3], copy)
+    if keeps_time:
+        os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+    batch = loader.run()
+    assert batch["valid"].all() and stamps(batch["video"][0]) == [(3, n) for n in range(2, 10)]
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_a_file_of_the_same_size_and_time_is_not_read_by_the_old_index(route, tmp_path, renamed):
+    old = clips.write(tmp_path / "a.mp4", 1, 20)
+    new = clips.write(tmp_path / "b.mp4", 2, 20, options={"g": "7", "bf": "0"})
+    for path in (old, new):
+        os.truncate(path, 50_000)
+        os.utime(path, ns=(5, 5))
+    with dl.PipelineManager(route) as manager:
+        loader = manager.add("data", dl.VideoSource([old], frames=4, batch_size=1))
+        assert ids(next(iter(loader))) == [1]
+        (os.replace if renamed else shutil.copy2)(new, old)
+        assert stamps(next(iter(loader))["video"][0]) == [(2, n) for n in range(8, 12)]
+
+
 def test_a_file_replaced_by_another_video_is_not_read_as_the_first(manager, videos, tmp_path):
     copy = shutil.copy(videos[0], tmp_path)
     loader = manager.add("data", dl.VideoSource([copy], frames=2, batch_size=2))

@@ -6,11 +6,10 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-import torch
-from dali_lifecycle.video.index.probe import probe
 
 from dali_lifecycle import VideoSource
-from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, Limits, NvdecCapabilities
+from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD
+from dali_lifecycle.video.index.scan import scan
 
 from .. import clips
 from ..clips import colour_error, samples, stamps
@@ -39,20 +38,24 @@ FAST = {
     "vp9.webm": {"codec": "libvpx-vp9", **LARGE},
     "vp9.mp4": {"codec": "libvpx-vp9", **LARGE},
     "Café #1: 100% 'a\"b\n.MP4": {"container": "mp4"},
-}
-SLOW = {
     "variable_rate.mp4": {"ticks": SLOWS_DOWN},
-    "variable_rate.webm": {"codec": "libvpx-vp9", "ticks": SLOWS_DOWN},
-    "odd_size.webm": {"codec": "libvpx-vp9", "size": (97, 131)},
-    "h264_10bit.mp4": {"pixels": "yuv420p10le"},
-    "h264_444.mp4": {"pixels": "yuv444p"},
-    "small_hevc.mp4": {"codec": "libx265"},
+    "variable_rate.webm": {"codec": "libvpx-vp9", "ticks": SLOWS_DOWN, **LARGE},
+    "odd_width.webm": {"codec": "libvpx-vp9", "size": (160, 131)},
     "h264.ts": {},
     "h264.flv": {},
     "h264.avi": {},
     "raw.h264": {},
     "b_frames.avi": {"codec": "mpeg4", "options": {"bf": "2"}},
     "mpeg2.mpg": {"codec": "mpeg2video", "options": {"bf": "2"}},
+}
+SLOW = {
+    "odd_height.webm": {"codec": "libvpx-vp9", "size": (161, 131)},
+    "h264_10bit.mp4": {"pixels": "yuv420p10le"},
+    "h264_444.mp4": {"pixels": "yuv444p"},
+    "odd_444.webm": {"codec": "libvpx-vp9", "pixels": "yuv444p", "size": (97, 131)},
+    "prores.mov": {"codec": "prores", "pixels": "yuv422p10le"},
+    "png.mov": {"codec": "png", "pixels": "rgb24"},
+    "small_hevc.mp4": {"codec": "libx265"},
     "mjpeg.avi": {"codec": "mjpeg", "pixels": "yuvj420p"},
     "av1.mkv": {"codec": "libsvtav1"},
 }
@@ -69,8 +72,10 @@ def files(tmp_path_factory):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_all_formats_in_one_collection(files, shuffle, caplog, capfd):
-    found = samples(files, frames=4, stride=2, clip_step=6, shuffle=shuffle, resize=(64, 96))
+def test_all_formats_in_one_collection(files, shuffle, route, caplog, capfd):
+    found = samples(
+        files, frames=4, stride=2, clip_step=6, shuffle=shuffle, resize=(64, 96), device=route
+    )
     wrong, seen = set(), []
     for sample in found:
         video, start = int(sample["index"]), int(sample["start"])
@@ -81,7 +86,7 @@ def test_all_formats_in_one_collection(files, shuffle, caplog, capfd):
     assert not wrong
     assert sorted(seen) == [(n, start) for n in range(len(files)) for start in (0, 6, 12, 18)]
     assert capfd.readouterr() == ("", "")
-    assert len(caplog.messages) == torch.cuda.is_available(), caplog.text
+    assert len(caplog.messages) == (route == "cuda"), caplog.text
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -115,9 +120,7 @@ def test_a_seek_to_any_frame_finds_that_frame(tmp_path, name, codec, b_frames, f
 
 
 def test_routes_on_a_card_like_the_h100(files):
-    limits = {key: value for key, value in ASSUMED_CARD.limits.items() if key[0] != "hevc"}
-    limits |= {("hevc", depth): Limits((144, 144), (8192, 8192), 2**18) for depth in (8, 10)}
-    slow = [NvdecCapabilities(7, limits).slow_reason(probe(path)) != "" for path in files]
+    slow = [ASSUMED_CARD.cpu_reason(scan(path).info) != "" for path in files]
     assert [name for name, is_slow in zip(FORMATS, slow, strict=True) if is_slow] == list(SLOW)
 
 

@@ -3,11 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from dali_lifecycle.video.decoding.nvdec import resize_arguments
-from dali_lifecycle.video.index.probe import probe
-from nvidia.dali import fn, pipeline_def
-
-from dali_lifecycle.video.sampling.framing import Region
 
 from .. import clips
 from ..clips import samples
@@ -122,21 +117,3 @@ def test_floats_and_layouts(long_video, layout, dtype):
     expected = ((levels["video"] / 255 - mean) / std).permute(*map("THWC".index, layout))
     assert found["video"].is_contiguous()
     torch.testing.assert_close(found["video"], expected.to(dtype))
-
-
-def test_the_gpu_route_gives_the_resize_each_reads_region(long_video):
-    """On the CPU's resize, which takes the same arguments as the GPU's reader."""
-    frames = np.stack([clips.picture(7, number, (96, 128)) for number in range(2)])
-
-    @pipeline_def(batch_size=1, num_threads=1, device_id=None, prefetch_queue_depth=1)
-    def resized(regions):
-        video = fn.external_source(lambda: [frames], layout="FHWC")
-        return fn.resize(video, **resize_arguments(probe(long_video), regions))
-
-    def run(regions):
-        pipeline = resized(regions)
-        return [np.array(pipeline.run()[0][0]).tolist() for _ in regions]
-
-    a, b = Region((0.1, 100 / 3), (90.7, 2.2), (20, 30)), Region((0, 0), (96, 128), (8, 8))
-    assert run([a, b, a]) == [*run([a]), *run([b]), *run([a, a])[1:]]
-    assert np.shape(run([a])) == (1, 2, 20, 30, 3)

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.decoding.reader import PacketReader
+from dali_lifecycle.video.index.info import VideoInfo
 
 from .. import clips
 from ..clips import ids, numbers, samples
@@ -100,31 +102,38 @@ def test_epochs_are_full_permutations_with_their_facts(manager, videos):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_an_epoch_may_be_longer_than_a_window_of_the_plan(videos, monkeypatch, shuffle):
-    monkeypatch.setattr("dali_lifecycle.video.planning.windows.WINDOW_CLIPS", 12)
-    monkeypatch.setattr("dali_lifecycle.video.batching.stream.PLAN_AHEAD_CLIPS", 4)
+def test_overlapping_clips_of_many_videos(videos, shuffle):
     found = samples(videos[:10], frames=4, clip_step=2, shuffle=shuffle)
     assert sorted(clips.stamps(sample["video"]) for sample in found) == [
         [(video, start + n) for n in range(4)] for video in range(10) for start in range(0, 9, 2)
     ]
 
 
-@pytest.mark.cpu
-def test_reading_in_order_decodes_each_frame_once(long_video, monkeypatch):
-    from dali_lifecycle.video.decoding.frames import FrameReader
+def test_clips_share_what_is_decoded_for_them(long_video, monkeypatch):
+    read, bare_packets = [], PacketReader.bare_packets
+    spy = lambda reader, run: read.extend(run.packets) or bare_packets(reader, run)  # noqa: E731
+    monkeypatch.setattr(PacketReader, "bare_packets", spy)
+    samples([long_video], frames=8, clip_step=4, batch_size=24, device="cpu")
+    assert sorted(read) == list(range(100))
 
-    decoded, number_of = [], FrameReader._number_of
-    monkeypatch.setattr(
-        FrameReader, "_number_of", lambda *a: decoded.append(number_of(*a)) or decoded[-1]
-    )
-    samples([long_video], frames=8, clip_step=4)
-    assert sorted(decoded) == list(range(100))
+
+def test_resampling_a_long_video_takes_one_pass_over_its_times(long_video, monkeypatch):
+    passes, times = [], VideoInfo.times
+    monkeypatch.setattr(VideoInfo, "times", lambda info: passes.append(1) or times(info))
+    assert len(samples([long_video], frames=2, fps=11, clip_step=1)) == 36 and len(passes) == 1
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"frames": 0}, "frames"),
+        ({"frames": 10**9}, "1,000,000,000 frames of 128x96 would take 34,332.3 GiB"),
+        ({"frames": 10**5, "resize": 9000}, "GiB"),
+        ({"fps": 1e12, "clip_step": 1}, "limit"),
+        ({"decoders": 10**6}, "limit"),
+        ({"extras": ["time"]}, "not 'time'"),
+        ({"weights": [1, 2] * 50}, "a number for each of"),
+        ({"augment": "jitter"}, "must be a function"),
         ({"batch_size": 2.5}, "batch_size"),
         ({"stride": "even"}, '"spread"'),
         ({"stride": "spread", "fps": 5}, "no meaning"),

@@ -10,6 +10,7 @@ from nvidia.dali.data_node import DataNode
 
 from ..._core.seeds import derive
 from ..._dali import private
+from ..._dali.private.random_states import explicit_random_states
 from ...errors import ConfigurationError
 from ..sampling.pixels import Pixels
 from .graphs import borrowed, dali_device, new_pipeline, normalised
@@ -31,7 +32,7 @@ class Augmenter:
             clips = fn.external_source(
                 name="clips", device=dali_device(device), layout="FHWC", no_copy=True
             )
-            with private.explicit_random_states(self._state_for):
+            with explicit_random_states(self._state_for):
                 result = augment(clips)
             if not isinstance(result, DataNode):
                 raise ConfigurationError(
@@ -52,7 +53,11 @@ class Augmenter:
     def apply(self, clips: torch.Tensor, seed: int) -> torch.Tensor:
         pipeline, on_gpu = self._pipeline, self._device.type == "cuda"
         stream = torch.cuda.current_stream(self._device) if on_gpu else None
-        pipeline.feed_input("clips", clips, cuda_stream=stream.cuda_stream if stream else None)
+        pipeline.feed_input(
+            "clips",
+            clips if on_gpu else clips.numpy(),
+            cuda_stream=stream.cuda_stream if stream else None,
+        )
         for name in self._states:
             words = [derive(seed, name, word) for word in range(_STATE_WORDS)]
             pipeline.feed_input(name, np.array([words] * len(clips), np.uint32))

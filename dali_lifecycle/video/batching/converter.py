@@ -82,6 +82,8 @@ class Converter:
         device = dali_device(self._device)
         frames = fn.external_source(name="frames", device=device, no_copy=device == "cpu")
         whole, real = (fn.external_source(name=name) for name in ("whole", "real"))
+        # On the CPU, DALI rounds halves by their column, so a crop would differ from the whole.
+        resized_type = types.DALIDataType.FLOAT if device == "cpu" else types.DALIDataType.UINT8
         size, planes = real[8:10], []
         for plane in (0, 1):
             # The same bytes, seen as rows of luma or as rows of chroma pairs.
@@ -97,6 +99,7 @@ class Converter:
                     roi_end=real[box + 2 : box + 4],
                     size=size,
                     minibatch_size=self._at_once,
+                    dtype=resized_type,
                 )
             )
         matrix = fn.reshape(real[10:22], shape=(3, 4))

@@ -11,7 +11,7 @@ from ..index.info import FLIP_X, FLIP_Y, VideoInfo
 from ..sampling.clips import Size, View
 
 CHROMA_SHIFT = 0.25
-"""In 4:2:0, a chroma sample sits on the left one of its two columns of luma."""
+"""In 4:2:0, a chroma sample sits on the left one of its two columns of luma, except in JPEG."""
 
 
 class Region(NamedTuple):
@@ -44,7 +44,7 @@ def cut_of(view: View, info: VideoInfo, form: FrameFormat) -> Cut:
     luma = _region(rows, columns, (form.height, form.width), size, 0 if view.cut_first else None, 0)
 
     step = form.chroma_step
-    shift = CHROMA_SHIFT * (step - 1)
+    shift = CHROMA_SHIFT * (step - 1) * (info.codec != "mjpeg")
     rows, columns = (
         (rows[0] / step, rows[1] / step),
         (columns[0] / step + shift, columns[1] / step + shift),

@@ -99,25 +99,24 @@ def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
         while todo or running:
             room = min(len(todo), workers * FILES_A_WORKER - len(running))
             offered = [todo.popleft() for _ in range(room)]
-            claimed = set(cache.claim(offered, finished))
-            # Only after the claim is it sure that nobody finishes these unseen.
             _load(index, cache, offered)
+            claimed = cache.claim(list(index.missing(offered)), finished)
+            # Another process may have finished one between that look and the claim.
+            _load(index, cache, claimed)
             finished = [path for path in claimed if path in index.infos]
-            unknown = index.missing(offered)
-            running |= {scanners.submit(path): path for path in unknown if path in claimed}
-            todo += (path for path in unknown if path not in claimed)
+            running |= {scanners.submit(path): path for path in index.missing(claimed)}
+            held_by_others = [path for path in index.missing(offered) if path not in claimed]
+            todo += held_by_others
 
-            deadline = time.monotonic() + ROUND_SECONDS
-            busy = set(running)
+            # Wait until the workers are about to run dry, or others may have got somewhere.
+            busy, deadline = set(running), time.monotonic() + ROUND_SECONDS
             while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
                 busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done
-            if len(todo) and len(unknown) == len(offered) and not claimed:
-                # All that was tried is in other hands.
+            if held_by_others == offered:
                 time.sleep(ROUND_SECONDS / 10)
-            results = [(running[done], done.result()) for done in running if done not in busy]
-            _keep(index, cache, results)
-            running = {future: running[future] for future in running if future in busy}
-            finished += (path for path, _ in results)
+            done = [future for future in running if future.done()]
+            _keep(index, cache, [(running[future], future.result()) for future in done])
+            finished += map(running.pop, done)
             progress.update(total - len(todo) - len(running) - progress.n)
     finally:
         scanners.close()

@@ -58,7 +58,7 @@ class CustomRecipe:
             for sample in samples
             for path in {clip.video.path for clip in sample}
         ]
-        return Outlook(kinds, views, max(pixels, default=1), max(frames, default=1), self._in_order)
+        return Outlook(kinds, views, max([1, *pixels]), max(frames, default=1), self._in_order)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         samples = [self._call(seed, epoch, draw) for draw in draws]
