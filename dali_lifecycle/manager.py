@@ -22,8 +22,6 @@ from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
 from .memory.usage import explain_out_of_memory
 from .pipelines.factory import FactorySource
-from .video.engine import VideoEngine
-from .video.source import VideoSource
 
 if TYPE_CHECKING:
     from nvidia.dali import Pipeline
@@ -80,7 +78,7 @@ class PipelineManager:
     def add(
         self,
         name: str,
-        source: "SourceRecipe | VideoSource | Pipeline | Callable[..., Any]",
+        source: "SourceRecipe | Pipeline | Callable[..., Any]",
         *,
         outputs: Sequence[str] | None = None,
         drop_last: bool = False,
@@ -126,16 +124,13 @@ class PipelineManager:
         mapping = None if transform is None else Transform(transform)
         feed: Source
         listed: Collection[str] = ()
-        if isinstance(source, SourceRecipe | VideoSource) and not isinstance(source, type):
+        if isinstance(source, SourceRecipe) and not isinstance(source, type):
             if outputs is not None or ragged or reader_name or epoch_size is not None:
                 raise ConfigurationError(
                     "outputs, ragged, reader_name and epoch_size describe a factory. A "
                     f"{type(source).__name__} needs none of them; rename its keys with transform=."
                 )
-            if isinstance(source, SourceRecipe):
-                feed = source.as_source(name, residency.budget)
-            else:
-                feed = VideoEngine(name, source.recipe, residency.budget)
+            feed = source.as_source(name, residency.budget)
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             listed = feed.ragged

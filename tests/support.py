@@ -7,6 +7,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import torch
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -16,7 +18,11 @@ def plain(value):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
-    return value.dtype, tuple(value.shape), value.cpu().contiguous().numpy().tobytes()
+    return (
+        value.dtype,
+        tuple(value.shape),
+        value.cpu().flatten().clone().view(torch.uint8).numpy().tobytes(),
+    )
 
 
 def resources():

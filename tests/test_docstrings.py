@@ -14,7 +14,6 @@ MODULES = {
     "dali_lifecycle.lightning": ["lightning"],
     "dali_lifecycle.transformers": ["transformers", "accelerate"],
 }
-DESCRIBED_IN_THE_DOCS = ("VideoSource: Args", "make_clips:")
 
 
 def is_ours(value):
@@ -89,7 +88,6 @@ def test_every_public_name_is_documented(path):
     ]
     ours = {name: getattr(module, name) for name in names if is_ours(getattr(module, name))}
     found = [fault for name, value in ours.items() for fault in faults(name, value)]
-    found = [fault for fault in found if not fault.startswith(DESCRIBED_IN_THE_DOCS)]
     assert ours and not found, "\n".join(found)
 
 

@@ -124,18 +124,18 @@ def _nvml() -> str:
         ) from error
 
 
-def _nvcuvid() -> str:
+def _nvdec() -> str:
     if not _on_gpu():
         raise Absent("not needed without a GPU.")
     import torch
 
-    from ..video.decoding.capabilities import query_card
+    from ..errors import DeviceError
+    from ..video.decoding.inspection import describe_hardware
 
-    card = query_card(torch.device("cuda", torch.cuda.current_device()))
-    codecs = sorted({codec for codec, _ in card.limits})
-    if not codecs:
-        raise Absent("this card has no video engine, so videos are decoded on the CPU.")
-    return f"decoder engines: {card.engines}, for {', '.join(codecs)}"
+    try:
+        return describe_hardware(torch.device("cuda", torch.cuda.current_device()))
+    except DeviceError as error:
+        raise Absent(str(error)) from error
 
 
 def _cache() -> str:
@@ -183,7 +183,7 @@ _CHECKS: list[tuple[str, Callable[[], str], str | Callable[[], str]]] = [
     ("PyAV", _pyav, "pip install --force-reinstall av"),
     ("GPU", _gpu, "install a CUDA build of torch that the driver supports (see nvidia-smi)"),
     ("NVML", _nvml, ""),
-    ("libnvcuvid", _nvcuvid, "install the driver's video library, as the message says"),
+    ("NVDEC", _nvdec, "install the driver's video library, as the message says"),
     ("index cache", _cache, ""),
     ("trial decode", _trial, "mend the lines above first, and run this alone on the card"),
 ]

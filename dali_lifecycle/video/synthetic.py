@@ -12,7 +12,17 @@ DIRECTIONS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
 def make_clips(
     folder: str | Path, per_class: int = 8, frames: int = 48, size: tuple[int, int] = (192, 256)
 ) -> Path:
-    """Write H.264 videos of a moving square, in a subfolder for each direction."""
+    """Write H.264 videos of a moving square, in a subfolder for each direction.
+
+    Args:
+        folder: Where to write them. It is made if need be.
+        per_class: Videos for each of the four directions.
+        frames: Frames in each video.
+        size: Their height and width.
+
+    Returns:
+        The folder.
+    """
     side, speed = size[0] // 3, size[0] // 48
     random = np.random.default_rng(0)
     for name, direction in DIRECTIONS.items():

@@ -15,7 +15,7 @@ import pytest
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import files
-from dali_lifecycle.video.index import scanners
+from dali_lifecycle.video.index import scanners, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.info import TRANSPOSE, Stamp
@@ -190,7 +190,8 @@ def test_memory_holds_nothing_that_grows_with_a_video(tmp_path):
     assert len(repr(info)) < 500 + len(path)
     assert (30 * info.times()).round().tolist() == ticks
     cache_file().unlink()
-    assert len(info._replace(load_times=info.load_times._replace(rate=1)).times()) == 600
+    times._load.cache_clear()
+    assert (30 * info.times()).round().tolist() == ticks
 
 
 def install(name, tmp_path):
@@ -223,5 +224,5 @@ def check_the_sample(cache, stamps):
     assert (phone.frames, phone.upright_size, phone.codec) == (25, (128, 96), "h264")
     assert phone.orientation & TRANSPOSE and (phone.colorspace, phone.rate) == ("bt709", 25)
     assert (phone.cpu_reason, slow.cpu_reason, slow.variable_rate) == ("", "", True)
-    times = memoryview(cache.load_times("/data/slow.mp4", Stamp(1, 2))).cast("d")
-    assert [round(30 * time) for time in times] == [0, 1, 2, 6, 10]
+    seconds = memoryview(cache.load_times("/data/slow.mp4", Stamp(1, 2))).cast("d")
+    assert [round(30 * second) for second in seconds] == [0, 1, 2, 6, 10]

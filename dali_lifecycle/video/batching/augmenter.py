@@ -19,7 +19,7 @@ _STATE_WORDS = 7
 
 
 class Augmenter:
-    """Each run gives every random operator its state, so a batch does not depend on earlier ones."""
+    """Each run gives every random operator its state, so no batch depends on earlier ones."""
 
     def __init__(
         self, device: torch.device, pixels: Pixels, augment: Callable[[Any], Any], batch_size: int

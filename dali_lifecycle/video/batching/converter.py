@@ -17,6 +17,7 @@ from .colour import to_rgb_matrix
 from .geometry import Cut, memory_of
 from .graphs import borrowed, dali_device, new_pipeline, normalised
 
+_BYTES = types.DALIDataType.UINT8
 MOST_PIECES = 64
 MOST_RESIZED_AT_ONCE = 64
 
@@ -82,8 +83,6 @@ class Converter:
         device = dali_device(self._device)
         frames = fn.external_source(name="frames", device=device, no_copy=device == "cpu")
         whole, real = (fn.external_source(name=name) for name in ("whole", "real"))
-        # On the CPU, DALI rounds halves by their column, so a crop would differ from the whole.
-        resized_type = types.DALIDataType.FLOAT if device == "cpu" else types.DALIDataType.UINT8
         size, planes = real[8:10], []
         for plane in (0, 1):
             # The same bytes, seen as rows of luma or as rows of chroma pairs.
@@ -92,18 +91,20 @@ class Converter:
             window = fn.slice(
                 rows, start=whole[at + 4 : at + 6], shape=whole[at + 6 : at + 8], axes=(1, 2)
             )
-            planes.append(
-                fn.resize(
-                    window,
-                    roi_start=real[box : box + 2],
-                    roi_end=real[box + 2 : box + 4],
-                    size=size,
-                    minibatch_size=self._at_once,
-                    dtype=resized_type,
-                )
+            # On the CPU, the resize rounds halves up or down by their column, and chroma has many.
+            # A crop would then differ from the same part of the whole.
+            rounds_later = device == "cpu" and plane == 1
+            resized = fn.resize(
+                window,
+                roi_start=real[box : box + 2],
+                roi_end=real[box + 2 : box + 4],
+                size=size,
+                minibatch_size=self._at_once,
+                dtype=types.DALIDataType.FLOAT if rounds_later else _BYTES,
             )
+            planes.append(fn.cast(resized, dtype=_BYTES) if rounds_later else resized)
         matrix = fn.reshape(real[10:22], shape=(3, 4))
-        rgb = fn.coord_transform(fn.cat(*planes, axis=3), MT=matrix, dtype=types.DALIDataType.UINT8)
+        rgb = fn.coord_transform(fn.cat(*planes, axis=3), MT=matrix, dtype=_BYTES)
         plain = self._pixels.dtype == torch.uint8 and self._pixels.layout == "THWC"
         return rgb if plain else normalised(rgb, self._pixels)
 

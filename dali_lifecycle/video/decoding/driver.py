@@ -110,7 +110,7 @@ def use_device(device: torch.device) -> None:
         ordinal, context = ctypes.c_int(), ctypes.c_void_p()
         torch.cuda.current_stream(device)
         _driver().cuDeviceGet(ctypes.byref(ordinal), device.index)
-        # torch keeps the context alive. Other ways to make it current would disturb a graph capture.
+        # Other ways to make it current could disturb the capture of a CUDA graph.
         _driver().cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal)
         _driver().cuCtxSetCurrent(context)
 

@@ -84,6 +84,6 @@ def write_frame(frame: av.VideoFrame, form: FrameFormat, target: NDArray[np.uint
     chroma = target[form.luma_bytes :].reshape(*form.chroma_size, 2)
     for plane, into in zip(frame.planes, (luma, chroma[..., 0], chroma[..., 1]), strict=True):
         rows, columns = plane.height, plane.width
-        samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)
+        samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)  # type: ignore[call-overload]
         samples = samples.reshape(rows, -1)[:, :columns]
         into[:rows, :columns] = samples >> 2 if form.truncated else samples

@@ -23,7 +23,7 @@ def joined(codec: str, packets: Iterable[bytes], most: int) -> Iterator[bytes]:
 
 
 def _superframes(packets: Iterable[bytes], most: int) -> Iterator[bytes]:
-    """VP9 has no start codes, but up to eight frames may share a packet that ends in their sizes."""
+    """VP9 has no start codes, but eight frames may share a packet that ends in their sizes."""
     waiting: list[bytes] = []
     for packet in packets:
         frames = _frames_of(packet)

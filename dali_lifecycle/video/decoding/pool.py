@@ -31,7 +31,7 @@ Event = DecodedFrames | DecodeRequest
 
 
 class DecoderPool:
-    """Hands out tasks, makes each decoder when there is work for it, and replaces one that hangs."""
+    """Hands out tasks, makes each decoder once it has work, and replaces one that hangs."""
 
     staging: Staging
 
@@ -177,9 +177,9 @@ class DecoderPool:
         # The driver makes one decoder at a time, so the others are better spent on waiting work.
         if fast and idle and all(w.is_warm or w.task is None for w in self._hardware):
             self._start_decoder(fast, [worker for worker in idle if not worker.is_warm])
-        for worker in self._software if slow else ():
-            if slow and worker.task is None:
-                worker.give(slow.pop(0))
+        for thread in self._software if slow else ():
+            if slow and thread.task is None:
+                thread.give(slow.pop(0))
 
     def _start_decoder(self, tasks: list[Task], cold: list[HardwareWorker]) -> None:
         """Only for a task that no decoder can take, or for more than the present ones soon will."""

@@ -37,6 +37,7 @@ class PacketReader:
         table, facts = self.table, self.table.facts
         preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
         packed = table.info.codec == "mpeg4"
+        found: Iterator[bytes | memoryview]
         found = self._from_offsets(run) if facts.contiguous else self._from_demuxer(run)
         for packet, data in zip(run.packets, found, strict=True):
             if facts.length_bytes:
@@ -90,7 +91,7 @@ class PacketReader:
             raise Changed("was being written to while it was read")
 
     def _find(self, packets: Demuxed, wanted: int, from_start: bool) -> "av.Packet[Any] | None":
-        """Go on to a packet. Timestamps can be wrong after a seek, so position and content count."""
+        """Go on to a packet, by position and content, since times can be wrong after a seek."""
         offsets, at = self.table.offsets, None
         for packet in packets:
             if at is not None and self._is(packet, at + 1):

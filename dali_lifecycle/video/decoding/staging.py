@@ -25,11 +25,13 @@ class DecodedFrames:
 
 
 class Staging:
-    """Equal slots in one allocation, so that its size is known. It is made on the current stream."""
+    """Equal slots in one allocation, of a known size. It is made on the current stream."""
 
     def __init__(self, device: torch.device, slots: int, slot_bytes: int) -> None:
         self.slot_bytes = slot_bytes
-        self._free = list(torch.empty((slots, slot_bytes), dtype=torch.uint8, device=device))
+        self._free: list[torch.Tensor] = list(
+            torch.empty((slots, slot_bytes), dtype=torch.uint8, device=device)
+        )
         self._changed = threading.Condition(threading.Lock())
         self._device = device
 

@@ -17,7 +17,7 @@ VIDEOS_KEPT = 16
 
 
 class StoredTimes(NamedTuple):
-    """Fills `VideoInfo.load_times`."""
+    """Where a video's times are. Its method fills `VideoInfo.load_times`."""
 
     path: str
     stamp: Stamp
@@ -26,7 +26,7 @@ class StoredTimes(NamedTuple):
     packed: bytes = b""
     """The times themselves, where the cache could not take them."""
 
-    def __call__(self) -> NDArray[np.float64]:
+    def load(self) -> NDArray[np.float64]:
         with suppress(Unreadable):
             return _load(self)
         # The file has gone or changed, which reading its frames will report.

@@ -98,10 +98,8 @@ class CustomRecipe:
                 raise ConfigurationError(
                     f'sample must return a dict without the key "valid", not {sample!r:.200}'
                 )
-            if _structure(sample) != _structure(samples[0]):
-                raise ConfigurationError(
-                    f"one has the parts {_structure(samples[0])}, and the other {_structure(sample)}"
-                )
+            if (parts := _structure(sample)) != (first := _structure(samples[0])):
+                raise ConfigurationError(f"one has the parts {first}, and the other {parts}")
         content = collate(samples, collate_fn_map={**default_collate_fn_map, Clip: stack_clips})
         return dict(content), stacks
 

@@ -122,4 +122,4 @@ def _resampled(info: VideoInfo, first: int, end: int, fps: float) -> NDArray[np.
             f"limit of {MAX_TICKS:,}. Lower it."
         )
     ticks = np.arange(count) / fps + 0.47 * gaps.min()
-    return (first + np.searchsorted(times, ticks, side="right") - 1).astype(np.int32)
+    return np.asarray(first + np.searchsorted(times, ticks, side="right") - 1, np.int32)
