@@ -37,16 +37,16 @@ class PacketReader:
         table, facts = self.table, self.table.facts
         preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
         packed = table.info.codec == "mpeg4"
-        found: Iterator[bytes | memoryview]
+        found: Iterator[Any]
         found = self._from_offsets(run) if facts.contiguous else self._from_demuxer(run)
-        for packet, data in zip(run.packets, found, strict=True):
+        for packet, stored in zip(run.packets, found, strict=True):
             if facts.length_bytes:
                 try:
-                    data = START_CODE.join([preamble, *split_units(data, facts.length_bytes)])
+                    data = START_CODE.join([preamble, *split_units(stored, facts.length_bytes)])
                 except Malformed:
                     raise Unreadable("has changed since it was indexed") from None
             else:
-                data = preamble + data
+                data = preamble + stored
             yield without_packed_mark(data) if packed and table.flags[packet] & KEY else data
             preamble = b""
 
