@@ -13,8 +13,7 @@ from ..manifest.row import Row
 from ..manifest.rows import Manifest
 from .build import build_index
 from .info import VideoInfo
-from .video import Schema
-from .video import Video as Video
+from .video import Schema, Video
 
 CAUSES_SHOWN = 5
 
