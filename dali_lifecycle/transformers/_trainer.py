@@ -22,7 +22,6 @@ from .._core.source import SourceRecipe
 from ..errors import ConfigurationError, LifecycleWarning, UsageError
 from ..loader import Loader
 from ..memory.usage import explain_out_of_memory
-from ..video.source import VideoSource
 from ._batches import Batches, read_state, write_state
 from ._evaluation import Evaluation, Predictions
 from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
@@ -336,7 +335,7 @@ class LifecycleTrainer(LifecycleTrainerMixin, Trainer):
 
 
 def _is_loader(data: Any) -> bool:
-    if isinstance(data, SourceRecipe | VideoSource):
+    if isinstance(data, SourceRecipe):
         raise UsageError(
             f"Trainer was given a {type(data).__name__}, which only describes its batches. Add it "
             'to a PipelineManager first, and pass the loader: manager.add("train", source).'

@@ -20,7 +20,7 @@ from dali_lifecycle.transformers import LifecycleTrainer
 from ..support import plain
 
 TRAIN, VAL = 14, 6
-KINDS = ["video", "factory"]
+KINDS = ["video", "clips", "factory"]
 HOOKS = """
     on_train_start on_train_epoch_start on_train_batch_start on_before_zero_grad on_before_backward
     on_after_backward on_before_optimizer_step on_train_batch_end on_validation_start
@@ -43,12 +43,23 @@ def numbered(folder, size, context):
     return graph()
 
 
+def described(video, rng):
+    """A sample with text and nested parts, which the glue must carry along."""
+    box = rng.integers(60), rng.integers(60), 32, 32
+    clip = dl.Clip(video, [rng.integers(video.frames)], box=box, size=(4, 4))
+    more = {"caption": f"video {video.row}", "views": [dl.Clip(video, [0], size=(2, 2)), 0.5]}
+    return {"video": clip, "label": video.label, "index": video.row, "more": more}
+
+
 def add(manager, name, kind, data, size, **settings):
     """A shuffled loader of `size` samples with random pixels: `video`, `label` and `index`."""
     if kind == "factory":
         source = partial(numbered, data["arrays"], size)
         return manager.add(name, source, outputs=["video", "label", "index"], **settings)
     rows = [(path, number % 2) for number, path in enumerate(data["videos"][:size])]
+    if kind == "clips":
+        common = {"batch_size": 4, "shuffle": True, "dtype": torch.float32, "decoders": 1}
+        return manager.add(name, dl.ClipSource(dl.VideoSet(rows), described, **common), **settings)
     source = dl.VideoSource(
         rows, frames=1, batch_size=4, shuffle=True, resize=8, crop=4, crop_mode="random",
         dtype=torch.float32, decoders=1,
@@ -92,6 +103,9 @@ class Module(pl.LightningModule):
 
     def validation_step(self, batch):
         self.log("val_loss", self.loss(batch), batch_size=len(batch["video"]), sync_dist=True)
+
+    def predict_step(self, batch):
+        return self.loss(batch)
 
     def on_validation_end(self):
         if not self.trainer.sanity_checking:

@@ -10,7 +10,7 @@ import torch.distributed as dist
 from lightning.pytorch.callbacks import OnExceptionCheckpoint
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-from .fragile import KINDS, TRAINER_HOOKS, AtEachHook, assert_goes_on, fit, save_just_in_time, train
+from .fragile import TRAINER_HOOKS, AtEachHook, assert_goes_on, fit, save_just_in_time, train
 from .processes import launch
 
 # The processes are forked, which is safe only where there is no CUDA to start.
@@ -45,7 +45,7 @@ def in_lightning(kind, data, file, hook=None):
     return fit(kind, data, killer, checkpoint=checkpoint, max_epochs=4, **on_ranks()).outcome()
 
 
-@pytest.mark.parametrize(("kind", "ranks"), [*((kind, 2) for kind in KINDS), ("video", 1)])
+@pytest.mark.parametrize(("kind", "ranks"), [("clips", 1), ("factory", 2), ("video", 2)])
 def test_lightning_killed_twice(kind, ranks, data, tmp_path):
     draws, file = random.Random(f"{kind} {ranks}"), tmp_path / "last.ckpt"
     whole = launch(ranks, in_lightning, kind, data, file)
@@ -66,7 +66,7 @@ def in_trainer(kind, data, folder, hook=None):
     return trainer.model.weights()
 
 
-@pytest.mark.parametrize(("kind", "ranks"), [("video", 1), ("factory", 1), ("video", 2)])
+@pytest.mark.parametrize(("kind", "ranks"), [("clips", 1), ("factory", 1), ("video", 2)])
 def test_trainer_killed_twice(kind, ranks, data, tmp_path):
     draws = random.Random(f"{kind} {ranks}")
     whole = launch(ranks, in_trainer, kind, data, tmp_path)

@@ -269,3 +269,22 @@ def test_text_and_pixels_reach_the_metrics_row_for_row(manager, rows, new_traine
     trainer.args.include_for_metrics = ["nmae"]
     with pytest.raises(dl.ConfigurationError, match=r'"nmae".*name'):
         trainer.evaluate(loader)
+
+
+@pytest.mark.parametrize("damaged", ["libx264"], indirect=True)
+def test_a_clip_source_with_text_and_a_damaged_video(manager, videos, damaged, new_trainer):
+    seen = []
+
+    class Captioned(Tiny):
+        def forward(self, clips, captions, labels):
+            seen.append([list(texts) for texts in captions])
+            return super().forward(clips["past"], labels)
+
+    def sample(video, rng):
+        clips = {"past": dl.Clip(video, [0, video.frames * 5 // 8], size=(32, 32))}
+        return {"clips": clips, "captions": [f"row {video.row}", "a", "b"], "label": video.row % 2}
+
+    videos = dl.VideoSet([videos[0], damaged, videos[1]])
+    clips = dl.ClipSource(videos, sample, batch_size=3, dtype=torch.float32, skip_bad=True)
+    assert learnt(new_trainer(Captioned(), manager.add("train", clips)))
+    assert seen == [[["row 0", "row 2"], ["a", "a"], ["b", "b"]]]
