@@ -2,8 +2,9 @@
 
 from .blueprint import Blueprint, python_part, retire
 from .checks import check_compatible, is_fresh
-from .graph import ExternalSource, Graph, avoid_fork_after_cuda, rewritten_seeds
+from .graph import ExternalSource, Graph, avoid_fork_after_cuda
 from .running import abandon, calls_python, destroy, holds_gpu, share_outputs
+from .seeds import explicit_random_states, rewritten_seeds
 
 __all__ = [
     "Blueprint",
@@ -14,6 +15,7 @@ __all__ = [
     "calls_python",
     "check_compatible",
     "destroy",
+    "explicit_random_states",
     "holds_gpu",
     "is_fresh",
     "python_part",

@@ -1,52 +1,15 @@
 """A pipeline between the definition of its operators and its build."""
 
-import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nvidia.dali import Pipeline, backend, ops, pickling
+from nvidia.dali import Pipeline, backend, pickling
 
-from ..serialized import SEED_ARGUMENTS
 from .blueprint import RestoredPipeline, graph_uses_gpu
 from .checks import require
-
-_patching = threading.RLock()
-
-
-@contextmanager
-def rewritten_seeds(rewrite: Callable[[str, int], int]) -> Iterator[list[Any]]:
-    """Pass each seed that this thread writes into an operator through `rewrite(argument, seed)`.
-
-    An operator's arguments can be neither read nor replaced afterwards, so they are caught on the
-    way in. Gives the list of operator specifications that were changed.
-    """
-    require(ops, "_process_arguments")
-    thread = threading.get_ident()
-    changed: list[Any] = []
-
-    def process(schema: Any, spec: Any, arguments: dict[str, Any], *rest: Any) -> Any:
-        if threading.get_ident() == thread:
-            arguments = dict(arguments)
-            for name in SEED_ARGUMENTS:
-                if _is_seed(arguments.get(name)):
-                    arguments[name] = rewrite(name, int(arguments[name]))
-                    changed.append(spec)
-        return original(schema, spec, arguments, *rest)
-
-    with _patching:
-        original = ops._process_arguments
-        ops._process_arguments = process
-        try:
-            yield changed
-        finally:
-            ops._process_arguments = original
-
-
-def _is_seed(value: Any) -> bool:
-    return hasattr(value, "__index__") and value >= 0
+from .seeds import is_seed
 
 
 @dataclass(frozen=True)
@@ -120,10 +83,14 @@ class Graph:
     def has_fixed_seeds(self, changed: list[Any]) -> bool:
         """Whether an operator got its seed before `rewritten_seeds` could catch it."""
         return any(
-            _is_seed(_arguments(operator).get("seed"))
+            is_seed(_arguments(operator).get("seed"))
             and not any(operator._op.spec is spec for spec in changed)
             for operator in self._pipeline._ops
         )
+
+    @property
+    def shuffles_after_epoch(self) -> bool:
+        return any(_arguments(op).get("shuffle_after_epoch") for op in self._pipeline._ops)
 
     def set_epoch(self, epoch: int, seed: int, shuffle_seed: int) -> None:
         """Make the pipeline's first epoch behave as epoch `epoch`."""

@@ -1,0 +1,90 @@
+"""The seeds and random states of operators, caught while a pipeline's graph is defined.
+
+An operator's arguments can be neither read nor replaced afterwards.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nvidia.dali import ops
+
+from ..serialized import SEED_ARGUMENTS
+from .checks import require
+
+_patching = threading.RLock()
+
+Arguments = dict[str, Any]
+
+
+def is_seed(value: Any) -> bool:
+    """DALI takes None and -1 to mean that it should choose."""
+    return hasattr(value, "__index__") and value >= 0
+
+
+@contextmanager
+def rewritten_seeds(rewrite: Callable[[str, int], int]) -> Iterator[list[Any]]:
+    """Pass each seed that this thread writes into an operator through `rewrite(argument, seed)`.
+
+    Gives the list of operator specifications that were changed.
+    """
+    changed: list[Any] = []
+
+    def reseed(schema: Any, spec: Any, arguments: Arguments) -> Arguments:
+        names = [name for name in SEED_ARGUMENTS if is_seed(arguments.get(name))]
+        if names:
+            changed.append(spec)
+        return arguments | {name: rewrite(name, int(arguments[name])) for name in names}
+
+    with _intercepted("_process_arguments", reseed):
+        yield changed
+
+
+@contextmanager
+def explicit_random_states(state_for: Callable[[int | None], Any]) -> Iterator[None]:
+    """Give each random operator that this thread makes its state as an input, so it keeps none.
+
+    `state_for(seed)` gives that input's data node, and is told the operator's seed if it has one.
+    """
+    seeds: list[int] = []
+
+    def note_seed(schema: Any, spec: Any, arguments: Arguments) -> Arguments:
+        if schema.HasArgument("_random_state") and is_seed(arguments.get("seed")):
+            seeds.append(int(arguments["seed"]))
+        return arguments
+
+    def add_state(schema: Any, spec: Any, inputs: Arguments) -> Arguments:
+        if not schema.HasArgument("_random_state"):
+            return inputs
+        seed = seeds[0] if seeds else None
+        seeds.clear()
+        return inputs | {"_random_state": state_for(seed)}
+
+    with (
+        _intercepted("_process_arguments", note_seed),
+        _intercepted("_process_argument_inputs", add_state),
+    ):
+        yield
+
+
+@contextmanager
+def _intercepted(
+    function: str, change: Callable[[Any, Any, Arguments], Arguments]
+) -> Iterator[None]:
+    """Have that function of `ops` get `change(schema, spec, arguments)`, on this thread alone."""
+    require(ops, function)
+    thread = threading.get_ident()
+
+    def process(schema: Any, spec: Any, arguments: Arguments, *rest: Any) -> Any:
+        if threading.get_ident() == thread:
+            arguments = change(schema, spec, arguments)
+        return original(schema, spec, arguments, *rest)
+
+    with _patching:
+        original = getattr(ops, function)
+        setattr(ops, function, process)
+        try:
+            yield
+        finally:
+            setattr(ops, function, original)
