@@ -50,4 +50,4 @@ class VideoError(LifecycleError, RuntimeError):
 
 
 class LifecycleWarning(UserWarning):
-    """A loader works, but cannot keep one of its promises."""
+    """A loader works but cannot keep a promise or its budget, or a list is read but is doubtful."""
