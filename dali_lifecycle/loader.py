@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from ._core.arguments import whole_number
 from ._core.cursor import Bookmark, Cursor
@@ -21,6 +21,7 @@ from ._runtime.passes import Pass, Sampler
 from ._runtime.residency import Residency
 from ._runtime.samples import first_sample
 from ._runtime.session import Session
+from ._runtime.stand_ins import StandInWatch
 from ._runtime.turns import Turns
 from .errors import LifecycleWarning, UsageError
 
@@ -48,6 +49,7 @@ class Loader:
         self._placed = False
         self._transform = transform
         self._ragged = ragged
+        self._stand_ins: StandInWatch | None = None
         self._cursor = Cursor()
         self._pass = 0
         self._announced: Cursor | None = None
@@ -115,6 +117,15 @@ class Loader:
     def __bool__(self) -> bool:
         # Without this, `if loader:` would build a pipeline to learn the length.
         return True
+
+    def __getitem__(self, index: object) -> NoReturn:
+        """Raise a `UsageError`: code that indexes a loader takes it for a `Dataset`."""
+        raise UsageError(
+            f'Loader "{self.name}" gives whole batches in order, and cannot be indexed like a '
+            "Dataset. Loop over it in place of a DataLoader, and not inside one. In place of "
+            "transformers.Trainer, use dali_lifecycle.transformers.LifecycleTrainer. To see one "
+            "sample, call peek_sample()."
+        )
 
     def __repr__(self) -> str:
         status = "live" if self.name in self._residency.live else "not live"
@@ -246,7 +257,7 @@ class Loader:
             position=cursor.position,
             ended=cursor.ended,
             bookmark=cursor.bookmark,
-            identity=dict(getattr(self._turns.source, "identity", {})),
+            identity=dict(self._turns.source.identity),
         ).to_dict()
 
     @in_turn
@@ -266,6 +277,10 @@ class Loader:
         """Internal: raise the `StateError` that `load_state_dict` would, and load nothing."""
         self._cursor_from(state)
 
+    def expect_valid(self) -> None:
+        """Internal: trainer glue goes by `valid`, so warn if the transform loses a stand-in's."""
+        self._stand_ins = self._stand_ins or StandInWatch(self._turns)
+
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
         saved, source = LoaderState.parse(self.name, state), self._turns.source
         saved.require(self.name, kind=source.kind, seed=self.placement.seed)
@@ -280,7 +295,7 @@ class Loader:
         assert cursor is not None
         size = self._measure()
         saved.require(self.name, data_size=size.data_size, batch_size=size.batch_size)
-        saved.require_identity(self.name, getattr(source, "identity", {}))
+        saved.require_identity(self.name, source.identity)
         if cursor.ended or cursor.position > size.batches:
             # With pad_shards=False, the rank that saved may have had a batch more or fewer.
             return replace(cursor, position=size.batches, bookmark=None)
@@ -367,7 +382,10 @@ class Loader:
         if self._transform is not None:
             at = self.placement
             seed = derive("transform", at.seed, at.rank, cursor.epoch, cursor.position)
+            valid = batch.get("valid") if isinstance(batch, dict) else None
             batch = self._transform(batch, seed)
+            if self._stand_ins is not None and valid is not None:
+                self._stand_ins.check(valid, batch, cursor)
         return batch, bookmark
 
     def __getstate__(self) -> dict[str, Any]:

@@ -157,3 +157,10 @@ def test_a_manager_can_be_pickled_unless_it_is_live(manager, arrays):
     manager.teardown()
     with pickle.loads(pickle.dumps(manager)) as copy:
         assert plain(copy.run("data")) == plain(loader.run())
+
+
+@pytest.mark.parametrize("settings", [{}, {"shuffle": True}, {"batch_size": None}])
+def test_a_loader_inside_a_data_loader_is_refused_with_the_fix(manager, videos, settings):
+    loader = manager.add("train", dl.VideoSource(videos[:4], frames=1, batch_size=2))
+    with pytest.raises(dl.UsageError, match="in place of a DataLoader"):
+        next(iter(torch.utils.data.DataLoader(loader, **settings)))

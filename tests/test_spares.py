@@ -25,6 +25,7 @@ class Clips:
 
     def __init__(self, made):
         self.made = made
+        self.identity = {}
 
     def as_source(self, name, budget):
         return self

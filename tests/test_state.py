@@ -110,6 +110,34 @@ def test_a_manager_loads_all_or_nothing(manager, arrays):
     assert manager["a"].position == 0
 
 
+def state_of_another_dali(loader):
+    loader.run()
+    state = loader.state_dict()
+    state["bookmark"]["dali"] = "1.50.0"
+    return state
+
+
+@pytest.mark.parametrize("queues", [2, {"cpu_size": 2, "gpu_size": 2}], ids=["saved", "replayed"])
+def test_shuffle_after_epoch_under_another_dali_gets_one_warning(manager, arrays, queues):
+    settings = {"shuffle_after_epoch": True, "prefetch_queue_depth": queues}
+    loader = manager.add("train", partial(reading, arrays, **settings))
+    state = state_of_another_dali(loader)
+    with pytest.warns(dl.LifecycleWarning, match=r"DALI 1\.50\.0.*set_epoch\(0\)") as caught:
+        for _ in range(2):
+            loader.teardown()
+            loader.load_state_dict(state)
+            assert len(numbers(loader)) == 6
+    assert len([entry for entry in caught if entry.category is dl.LifecycleWarning]) == 1
+
+
+def test_other_factories_under_another_dali_get_a_line_in_the_log(manager, arrays, caplog):
+    loader = manager.add("train", partial(reading, arrays))
+    loader.load_state_dict(state_of_another_dali(loader))
+    loader.teardown()
+    assert numbers(loader) == [4, 5, 6, 7, 8, 9]
+    assert caplog.text.count("DALI 1.50.0") == 1
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_sample_of_each_version_goes_on_where_it_stood(arrays, videos, version):
     sample = json.loads((SAMPLES / f"state-v{version}.json").read_text())

@@ -1,5 +1,6 @@
 """What a loader asks of a source. Pipelines, video sources and the plugin all meet it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,6 +9,10 @@ import torch
 from .cursor import Bookmark, Cursor
 from .estimate import Estimate
 from .shards import EpochSize
+
+Identity = Mapping[str, str | int | bool]
+SpareParts = dict[str, Any]
+"""Costly parts, such as video decoders, on their way between streams. Each has a `close()`."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +30,13 @@ class Placement:
 
 
 class Stream(Protocol):
-    """Built pipelines that deliver batches from one position on.
-
-    A stream with `hands_over = True` also takes `close(keep=spares)` in a switch, and puts the
-    parts that the next stream may reuse into that dict. Each has a `close()`.
-    """
+    """Built pipelines that deliver batches from one position on."""
 
     size: EpochSize
     spans_epochs: bool
     """After an epoch's last batch comes the next epoch's first."""
+    hands_over: bool
+    """It has parts that the next stream may reuse."""
 
     def start(self) -> None:
         """Begin to prefetch. Called once, before any `read`."""
@@ -41,18 +44,23 @@ class Stream(Protocol):
     def read(self) -> tuple[Any, Bookmark | None]:
         """The next batch, and the bookmark of the position after it."""
 
-    def close(self) -> None:
-        """Free everything, whatever still refers to the stream. Repeatable."""
+    def close(self, keep: SpareParts | None = None) -> None:
+        """Free everything, whatever still refers to the stream. Repeatable.
+
+        In a switch, a stream that `hands_over` is given `keep`, and puts its spare parts there.
+        """
 
 
 class Source(Protocol):
-    """A recipe for streams. It holds nothing that needs freeing.
-
-    A source may have `identity`: named plain values that decide which samples a position means.
-    One with `takes_spares = True` also takes `open(..., spares=spares)`, and pops what it uses.
-    """
+    """A recipe for streams. It holds nothing that needs freeing."""
 
     kind: str
+    takes_spares: bool
+    """Its streams can reuse parts that another stream hands over."""
+
+    @property
+    def identity(self) -> Identity:
+        """Named plain values that decide which samples a position means."""
 
     def size(self, placement: Placement) -> EpochSize | None:
         """The size of an epoch, or None if only a build can tell."""
@@ -60,8 +68,13 @@ class Source(Protocol):
     def estimate(self, placement: Placement) -> Estimate | None:
         """The GPU memory that a stream takes, or None if only a build can tell."""
 
-    def open(self, placement: Placement, cursor: Cursor) -> Stream:
-        """Build a stream whose first batch is the one at `cursor`."""
+    def open(
+        self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
+    ) -> Stream:
+        """Build a stream whose first batch is the one at `cursor`.
+
+        A source that `takes_spares` is given `spares`, and pops the parts that it uses.
+        """
 
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
         """Translate a cursor saved on another number of ranks; None if that cannot be done."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import StateError
 from .cursor import Cursor
+from .source import Identity
 
 VERSION = 2
 READABLE_VERSIONS = (1, 2)
@@ -69,7 +70,7 @@ class LoaderState:
                     f"top with set_epoch({self.epoch})."
                 )
 
-    def require_identity(self, name: str, identity: Mapping[str, str | int | bool]) -> None:
+    def require_identity(self, name: str, identity: Identity) -> None:
         """Refuse a state from mid-epoch if its position would now mean other samples."""
         begun = self.position > 0 or self.bookmark is not None
         if not begun or self.ended or self.position == self.batches:

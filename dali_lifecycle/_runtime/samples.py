@@ -30,6 +30,14 @@ def lists_samples(items: Sequence[Any], count: int) -> bool:
     return len(items) == count and not all(_is_batch(item, count) for item in items)
 
 
+def batch_length(value: Any) -> int | None:
+    """The first dimension of the first tensor in `value` that has one."""
+    if isinstance(value, torch.Tensor):
+        return len(value) if value.ndim else None
+    parts = value.values() if isinstance(value, Mapping) else ()
+    return next((length for length in map(batch_length, parts) if length is not None), None)
+
+
 def like(model: Sequence[Any], values: list[Any]) -> Any:
     """`values` as the same type of list, tuple or named tuple as `model`."""
     kind: Any = type(model)

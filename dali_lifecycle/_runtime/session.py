@@ -35,7 +35,7 @@ class Session:
         self.epoch_batches = 0
         self.peeked: tuple[Cursor, Any, Bookmark | None] | None = None
         """A batch that was read for a peek and is still to be delivered."""
-        if not getattr(source, "takes_spares", False):
+        if not source.takes_spares:
             spares.close()
         if placement.device.type == "cuda":
             # The context stays for good, so it must not count as this session's memory.

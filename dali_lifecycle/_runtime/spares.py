@@ -4,26 +4,26 @@ from contextlib import ExitStack
 from typing import Any
 
 from .._core.cursor import Cursor
-from .._core.source import Placement, Source, Stream
+from .._core.source import Placement, Source, SpareParts, Stream
 
 
 class Spares:
     """Holds those parts during a switch. Between a manager's calls it is empty."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, Any] = {}
+        self._parts: SpareParts = {}
 
     def __bool__(self) -> bool:
         return bool(self._parts)
 
     def take_from(self, stream: Stream) -> None:
         """Close a stream, and keep what it hands over."""
-        if not getattr(stream, "hands_over", False):
+        if not stream.hands_over:
             stream.close()
             return
-        kept: dict[str, Any] = {}
+        kept: SpareParts = {}
         try:
-            stream.close(keep=kept)  # type: ignore[call-arg]
+            stream.close(keep=kept)
         finally:
             displaced = [self._parts[key] for key in kept if key in self._parts]
             self._parts |= kept
@@ -31,8 +31,8 @@ class Spares:
 
     def open(self, source: Source, placement: Placement, cursor: Cursor) -> Stream:
         """Open a stream with the parts that it can use. The caller closes the rest."""
-        if getattr(source, "takes_spares", False):
-            return source.open(placement, cursor, spares=self._parts)  # type: ignore[call-arg]
+        if source.takes_spares:
+            return source.open(placement, cursor, spares=self._parts)
         self.close()
         return source.open(placement, cursor)
 

@@ -65,7 +65,7 @@ class Turns:
             self.run_trial(owner, cursor.epoch)
         footprint = self.estimate.ceiling if self.estimate else None
         with residency.switching():
-            residency.make_room(footprint, hand_over=getattr(self.source, "takes_spares", False))
+            residency.make_room(footprint, hand_over=self.source.takes_spares)
             residency.switches.warn_if_wasteful()
             with self.cleaning_up():
                 # Another loader's on_teardown hook may have built this one.

@@ -1,10 +1,12 @@
 """A user's pipeline factory as a source: one new, reseeded pipeline for each epoch."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import nvidia.dali
 from nvidia.dali import Pipeline
 
 from .._core.arguments import whole_number
@@ -12,7 +14,7 @@ from .._core.cursor import Cursor
 from .._core.interrupts import uninterrupted, unpin
 from .._core.seeds import derive
 from .._core.shards import EpochSize, epoch_size_of
-from .._core.source import Placement
+from .._core.source import Identity, Placement, SpareParts
 from .._dali import private
 from .._dali.failures import lacks_checkpoint, translated
 from ..errors import ConfigurationError, DeviceError, LifecycleWarning, PipelineError
@@ -21,13 +23,16 @@ from .calling import BuildContext, call_factory, factory_of, require_settings, t
 from .external_sources import bound
 from .fingerprints import DIFFERENT_DATA, Fingerprints
 from .readers import choose_reader
-from .stream import FactoryStream, checkpoint_in
+from .stream import FactoryStream, checkpoint_in, other_release_in
+
+log = logging.getLogger("dali_lifecycle")
 
 
 class FactorySource:
     """Meets the `Source` protocol for a pipeline, or a callable that returns unbuilt ones."""
 
     kind = "factory"
+    takes_spares = False
 
     def __init__(
         self,
@@ -45,6 +50,7 @@ class FactorySource:
             )
         if epoch_size is not None and reader_name is not None:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
+        self.identity: Identity = {}
         self._name = name
         self._format = BatchFormat.of(name, outputs, ragged)
         self._reader_name = reader_name
@@ -70,17 +76,25 @@ class FactorySource:
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
         return None
 
-    def open(self, placement: Placement, cursor: Cursor, shards: int = 0) -> FactoryStream:
+    def open(
+        self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
+    ) -> FactoryStream:
+        return self._open_with_retries(placement, cursor, shards=0)
+
+    def _open_with_retries(
+        self, placement: Placement, cursor: Cursor, shards: int
+    ) -> FactoryStream:
+        """`shards=0` is one shard for each rank, or as many as the data allows."""
         try:
             return self._open(placement, cursor, shards)
         except PipelineError as error:
             if self._checkpoints and lacks_checkpoint(error):
                 self._checkpoints = False
-                return self.open(placement, cursor, shards)
+                return self._open_with_retries(placement, cursor, shards)
             unsharded = self._takes_context and self._data_size is None and not shards
             if unsharded and "requested number of shards" in str(error):
                 # A reader refuses fewer samples than shards. Learn how many shards it can take.
-                self.open(placement, Cursor(cursor.epoch), shards=1).close()
+                self._open_with_retries(placement, Cursor(cursor.epoch), shards=1).close()
                 return self._open(placement, cursor, 0)
             raise
 
@@ -111,6 +125,7 @@ class FactorySource:
                     reseed("shuffle_after_epoch_seed", None),
                 )
                 self._warn_of_hidden_state(graph, reseeded)
+                self._warn_of_another_release(graph, cursor)
                 return self._build(pipeline, graph, placement, cursor, context)
         except BaseException as error:
             if pipeline is not None:
@@ -229,6 +244,25 @@ class FactorySource:
                 "uses a seeded operator that was made outside the factory, so every epoch repeats "
                 "its draws (promise 3). Make the operator inside the factory.",
             )
+
+    def _warn_of_another_release(self, graph: private.Graph, cursor: Cursor) -> None:
+        """Only `shuffle_after_epoch` is known to differ between releases. Others get a log line."""
+        if not (release := other_release_in(cursor.bookmark)) or "release" in self._warned:
+            return
+        replay = (
+            f"resumes a state that was saved in mid-epoch under DALI {release}, and reads the "
+            f"epoch again under {nvidia.dali.__version__}"
+        )
+        if graph.shuffles_after_epoch:
+            self._warn(
+                "release",
+                f"{replay}. shuffle_after_epoch may give another order there, so samples may "
+                "repeat or vanish in this epoch (promises 3 and 4). Resume under the same DALI, "
+                f"or start at an epoch's top with set_epoch({cursor.epoch}).",
+            )
+        else:
+            self._warned.add("release")
+            log.warning('Loader "%s" %s. That is exact if both draw alike.', self._name, replay)
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -10,7 +10,7 @@ from nvidia.dali import Pipeline
 
 from .._core.cursor import Bookmark, Cursor
 from .._core.shards import EpochSize
-from .._core.source import Placement
+from .._core.source import Placement, SpareParts
 from .._dali import private
 from .._dali.failures import GOES_ON, translated
 from ..errors import PipelineError
@@ -28,10 +28,17 @@ def checkpoint_in(bookmark: Bookmark | None, rank: int) -> bytes | None:
     return None
 
 
+def other_release_in(bookmark: Bookmark | None) -> str | None:
+    """The release of DALI under which the bookmark was made, unless it is this one."""
+    release: str | None = bookmark.get("dali") if bookmark else None
+    return None if release == nvidia.dali.__version__ else release
+
+
 class FactoryStream:
     """Runs a built pipeline, and cuts its endless stream of samples at the epoch's end."""
 
     spans_epochs = False
+    hands_over = False
 
     def __init__(
         self,
@@ -83,7 +90,7 @@ class FactoryStream:
             self._finish()
             return batch, bookmark
 
-    def close(self) -> None:
+    def close(self, keep: SpareParts | None = None) -> None:
         self._deferred = None
         try:
             if self._copied is not None:
@@ -132,16 +139,15 @@ class FactoryStream:
         following = self._position + 1
         if following == self.size.batches:
             return None
-        bookmark: Bookmark = {}
+        bookmark: Bookmark = {"rank": self._placement.rank, "dali": nvidia.dali.__version__}
         if self._checkpoints:
-            bookmark["dali"] = nvidia.dali.__version__
             bookmark["checkpoint"] = base64.b64encode(self._pipeline.checkpoint()).decode()
         # A rebuild is fed some batches again: the prefetched one or, in a replay, all so far.
         start, stop = (following, following + 1) if self._checkpoints else (0, following)
         fingerprint = self._fed.of(start - self._built_at, stop - self._built_at)
         if fingerprint is not None:
             bookmark["fed"] = [start, stop, fingerprint]
-        return {"rank": self._placement.rank, **bookmark} if bookmark else None
+        return bookmark
 
     def _translated(self) -> Any:
         return translated(

@@ -7,7 +7,7 @@ from functools import partial
 from .._core.cursor import Cursor
 from .._core.devices import resolve_device
 from .._core.shards import EpochSize
-from .._core.source import Placement
+from .._core.source import Identity, Placement, SpareParts
 from .._runtime.gate import in_turn
 from .._runtime.turns import TRIAL_BATCHES, Turns
 from ..manager import PipelineManager
@@ -74,9 +74,11 @@ class _Pipelines:
     """Meets the `Source` protocol. The pipelines know their own places, so cursors are unused."""
 
     kind = "iterator"
+    takes_spares = False
 
     def __init__(self, pipelines: Sequence[RestartablePipeline]) -> None:
         self._pipelines = pipelines
+        self.identity: Identity = {}
         self.batches = 0
         """In an epoch, or 0 where only the pipeline knows."""
 
@@ -89,7 +91,9 @@ class _Pipelines:
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
         return None
 
-    def open(self, placement: Placement, cursor: Cursor) -> "_Stream":
+    def open(
+        self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
+    ) -> "_Stream":
         return _Stream(self._pipelines, self.batches or TRIAL_BATCHES)
 
 
@@ -97,6 +101,7 @@ class _Stream:
     """The iterator takes its batches from the pipelines directly. Only a trial calls `read`."""
 
     spans_epochs = True
+    hands_over = False
 
     def __init__(self, pipelines: Sequence[RestartablePipeline], batches: int) -> None:
         self.size = EpochSize(batches, 1, batches)
@@ -116,7 +121,7 @@ class _Stream:
                     pipeline.release_outputs()
         return None, None
 
-    def close(self) -> None:
+    def close(self, keep: SpareParts | None = None) -> None:
         with ExitStack() as steps:
             while self._before_trial:
                 pipeline, place = self._before_trial.popitem()

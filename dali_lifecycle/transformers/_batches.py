@@ -20,6 +20,7 @@ class Batches:
                 f'Loader "{loader.name}" has pad_shards=False, but Trainer would hang on ranks of '
                 "different lengths. Remove it: a VideoSource's padding is left out of the metrics."
             )
+        loader.expect_valid()
         self.loader = loader
         self.batch_size = loader.batch_size
         self.dataset = range(loader.num_samples * ranks)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._runtime.samples import batch_length, like
 from ..errors import ConfigurationError
 
 NO_LABEL = -1
@@ -96,25 +97,17 @@ def _valid_samples(batch: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
     """The batch without its padding and stand-ins, and how many samples it then has."""
     valid = batch.get("valid")
     if not isinstance(valid, torch.Tensor) or valid.ndim != 1:
-        return batch, _length(batch) or 1
+        return batch, batch_length(batch) or 1
     rows = valid.nonzero().flatten().tolist()
     if not 0 < len(rows) < len(valid):
         return batch, len(rows)
     for key in ("video", "label", "labels", "pixel_values", "pixel_values_videos"):
-        if (length := _length(batch.get(key))) not in (None, len(valid)):
+        if (length := batch_length(batch.get(key))) not in (None, len(valid)):
             raise ConfigurationError(
                 f'The batch has {length} rows of "{key}" but {len(valid)} of "valid", so its '
                 'stand-ins cannot be left out. Have the transform reshape "valid" as well.'
             )
     return _select(batch, rows, len(valid)), len(rows)
-
-
-def _length(value: Any) -> int | None:
-    """The first dimension of the first tensor in `value` that has one."""
-    if isinstance(value, torch.Tensor):
-        return len(value) if value.ndim else None
-    parts = value.values() if isinstance(value, Mapping) else ()
-    return next((length for length in map(_length, parts) if length is not None), None)
 
 
 def _select(value: Any, rows: list[int], size: int) -> Any:
@@ -130,7 +123,7 @@ def _select(value: Any, rows: list[int], size: int) -> Any:
         parts = [value[row] for row in rows]
     else:
         parts = [_select(part, rows, size) for part in value]
-    return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+    return like(value, parts)
 
 
 def _is_batch(value: Any, size: int) -> bool:

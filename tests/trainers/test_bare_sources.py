@@ -1,4 +1,4 @@
-"""A source that is passed straight to a trainer is refused with the fix."""
+"""A source passed straight to a trainer, or a loader to the wrong one, is refused with the fix."""
 
 import lightning.pytorch as pl
 import pytest
@@ -34,3 +34,12 @@ def test_in_transformers(source, kind, stage, tmp_path):
     trainer = kind(Model(), arguments, train_dataset=source)
     with pytest.raises(dl.UsageError, match=ADD_IT):
         trainer.train() if stage == "train" else getattr(trainer, stage)(source)
+
+
+@pytest.mark.parametrize("stage", ["train", "evaluate", "predict"])
+def test_a_loader_in_a_plain_trainer(manager, source, stage, tmp_path):
+    loader = manager.add("train", source)
+    arguments = transformers.TrainingArguments(tmp_path, disable_tqdm=True)
+    trainer = transformers.Trainer(Model(), arguments, train_dataset=loader)
+    with pytest.raises(dl.UsageError, match="LifecycleTrainer"):
+        trainer.train() if stage == "train" else getattr(trainer, stage)(loader)

@@ -147,6 +147,45 @@ def test_damaged_videos_do_not_count(manager, rows, damaged, new_trainer, model,
     torch.testing.assert_close(*results)
 
 
+def renamed(batch):
+    return {"pixel_values": batch["video"], "labels": batch["label"]}
+
+
+def sifted(batch):
+    return {key: value[batch["valid"]] for key, value in renamed(batch).items()}
+
+
+@pytest.mark.parametrize("damaged", ["libx264"], indirect=True)
+def test_a_transform_that_loses_the_mark_of_a_stand_in(manager, rows, damaged, new_trainer):
+    mixed = source([rows[0], (damaged, 1), rows[1]], stride=11, skip_bad=True)
+    loader = manager.add("renamed", mixed, transform=renamed)
+    assert len(list(loader)) == 1  # A plain loop is the user's own affair.
+    with pytest.warns(dl.LifecycleWarning, match='drops "valid".*Pass it on'):
+        new_trainer(video_mae(), loader).train()
+    assert learnt(new_trainer(video_mae(), loader))  # Once is enough.
+    assert learnt(new_trainer(video_mae(), manager.add("sifted", mixed, transform=sifted)))
+
+
+@pytest.mark.parametrize("bucket", [None, lambda video: video.row < 3])
+def test_a_transform_may_lose_the_mark_of_padding(manager, rows, monkeypatch, bucket):
+    monkeypatch.setattr(dl.Loader, "data_rank", (3, 4))
+    marks = []
+
+    def drop(batch):
+        marks.extend(batch.pop("valid").tolist())
+        return batch
+
+    def sample(video, rng):
+        return {"video": dl.Clip(video, [0])}
+
+    clips = dl.ClipSource(dl.VideoSet(rows[:6]), sample, batch_size=1, bucket=bucket, skip_bad=True)
+    loader = manager.add("train", clips, transform=drop)
+    loader.expect_valid()
+    for _ in range(2):
+        list(loader)
+    assert not all(marks)
+
+
 def test_stand_ins_leave_every_part_of_a_nested_batch(manager, rows, new_trainer):
     seen = []
 
