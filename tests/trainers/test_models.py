@@ -168,7 +168,7 @@ def test_a_transform_that_loses_the_mark_of_a_stand_in(manager, rows, damaged, n
 
 @pytest.mark.parametrize("bucket", [None, lambda video: video.row < 3])
 def test_a_transform_may_lose_the_mark_of_padding(manager, rows, monkeypatch, bucket):
-    monkeypatch.setattr(dl.Loader, "data_rank", (3, 4))
+    monkeypatch.setattr(dl.Loader, "data_rank", (0, 4))
     marks = []
 
     def drop(batch):
