@@ -111,11 +111,12 @@ def trainer():
 def training():
     step = trainer()
     batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
-    rates = {"resident": steady(map(step, itertools.repeat(batch)), 3, 1)["clips/s"]}
+    rates = {"resident": steady(map(step, itertools.repeat(batch)), 3, 1.5)["clips/s"]}
     for name in ("kinetics", "web"):
         batches = endless(video_source(name))
         rates[name] = steady(map(step, batches), 5)["clips/s"]
         batches.close()
+    rates["resident again"] = steady(map(step, itertools.repeat(batch)), 3, 0.5)["clips/s"]
     return rates
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -166,7 +167,7 @@ class VideoEngine:
         del reasons[""]
         demand = self._demand(outlook, routes)
         config = choose_config(
-            self._name, demand, routes, usable_cores(), self._delivery.decoders, self._budget
+            self._name, demand, routes, _own_cores(), self._delivery.decoders, self._budget
         )
         return _Fit(routes, demand, config, reasons, kinds.total())
 
@@ -203,3 +204,10 @@ class VideoEngine:
                 'Loader "%s" decodes %d of %d videos on the CPU, which is slower: %s.',
                 self._name, fit.cpu_reasons.total(), fit.videos, fit.routes.card.absent or why,
             )  # fmt: skip
+
+
+def _own_cores() -> int:
+    """Ranks on one machine share its cores, unless the launcher has given each its own."""
+    cores, ranks = usable_cores(), os.environ.get("LOCAL_WORLD_SIZE", "")
+    shared = cores == os.cpu_count() and ranks.isdecimal()
+    return max(1, cores // max(1, int(ranks))) if shared else cores

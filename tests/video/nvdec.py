@@ -64,7 +64,6 @@ LIBRARY = SimpleNamespace(
     PacketData=SimpleNamespace,
     CreateDecoder=Decoder,
     cudaVideoCodec=int,
-    DisplayDecodeLatencyType=SimpleNamespace(LOW=1),
 )
 
 

@@ -1,10 +1,10 @@
 """Filling the batches that are under way with frames, in whatever order those are decoded."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from ..sampling.recipe import Delivery
 from .augmenter import Augmenter
 from .colour import is_approximate
 from .converter import Converter, Piece
+from .finished import FinishedBatch
 from .geometry import cut_of
 
 
@@ -120,7 +121,7 @@ class Assembler:
                     f"{name}. Its colours, and those of others like it, may be approximate.",
                 )
 
-    def finish_next(self) -> dict[str, Any]:
+    def finish_next(self) -> FinishedBatch:
         """The oldest batch, whose frames must all have been filled in."""
         batch = self._open[0]
         if batch.error is not None:
@@ -142,8 +143,9 @@ class Assembler:
         self._uses = {
             request: uses for request, uses in self._uses.items() if uses[-1][1].batch is not batch
         }
-        finished: dict[str, Any] = self._filled({**plan.content, "valid": np.array(valid)}, videos)
-        return finished
+        if batch.faults and self._device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+        return FinishedBatch({**plan.content, "valid": np.array(valid)}, videos)
 
     def _tensor(self, batch: _OpenBatch, stack: ClipStack) -> torch.Tensor:
         if stack not in batch.tensors:
@@ -162,18 +164,6 @@ class Assembler:
                 for first, place, count in stretches:
                     start = address + place * form.nbytes
                     yield Piece(start, count, form, cut, info.transposed, tensor, row, first)
-
-    def _filled(self, value: Any, videos: Mapping[ClipStack, torch.Tensor]) -> Any:
-        if isinstance(value, ClipStack):
-            return videos[value]
-        if isinstance(value, np.ndarray | torch.Tensor):
-            return torch.as_tensor(value, device=self._device)
-        if isinstance(value, Mapping):
-            return {key: self._filled(part, videos) for key, part in value.items()}
-        if isinstance(value, list | tuple):
-            parts = [self._filled(part, videos) for part in value]
-            return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
-        return value
 
     def _report(self, path: str, fault: str) -> None:
         if not self._delivery.skip_bad:

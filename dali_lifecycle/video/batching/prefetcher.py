@@ -20,6 +20,7 @@ from ..decoding.staging import DecodedFrames
 from ..planning.requests import DecodeRequest
 from ..sampling.clips import BatchPlan
 from .assembler import Assembler
+from .finished import FinishedBatch
 
 WATCH_SECONDS = 0.5
 """How often the decoders are checked for one that hangs."""
@@ -47,7 +48,7 @@ class BatchPrefetcher:
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._awaited: set[DecodeRequest] = set()
         self._unconverted = 0
-        self._ready: queue.SimpleQueue[dict[str, Any] | BaseException] = queue.SimpleQueue()
+        self._ready: queue.SimpleQueue[FinishedBatch | BaseException] = queue.SimpleQueue()
         self._asked = self._begun = 0
         self._planning_error: Exception | None = None
         self._stopping = False
@@ -64,9 +65,7 @@ class BatchPrefetcher:
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
-        if self._pool.device.type == "cuda":
-            _record_use(batch, torch.cuda.current_stream(self._pool.device))
-        return batch
+        return batch.delivered(self._pool.device)
 
     def close(self) -> None:
         self._stopping = True
@@ -119,7 +118,7 @@ class BatchPrefetcher:
                 pool.staging.give_back([frames.memory for frames in decoded])
                 decoded.clear()
             if assembler.next_is_decoded and not self._stopping:
-                self._ready.put(self._finished(assembler.finish_next()))
+                self._ready.put(assembler.finish_next())
             if time.monotonic() > watch:
                 watch = time.monotonic() + WATCH_SECONDS
                 pool.replace_stalled()
@@ -161,17 +160,3 @@ class BatchPrefetcher:
                 self._plans = None
             self._begun += len(plans)
             self._pool.submit(self._assembler.begin(plans))
-
-    def _finished(self, batch: dict[str, Any]) -> dict[str, Any]:
-        if self._pool.device.type == "cuda":
-            side_stream(self._pool.device).synchronize()
-        return batch
-
-
-def _record_use(value: Any, stream: torch.cuda.Stream) -> None:
-    """Otherwise a later batch could take a tensor's memory while the model still reads it."""
-    if isinstance(value, torch.Tensor):
-        value.record_stream(stream)
-    elif isinstance(value, dict | list | tuple):
-        for part in value.values() if isinstance(value, dict) else value:
-            _record_use(part, stream)

@@ -9,17 +9,19 @@ from ...errors import BudgetError
 from .assignment import DecoderSpec, Routes
 from .hardware import packets_a_call
 
-DECODERS_AN_ENGINE = 1.5
-DECODERS_FOR_LARGE_FRAMES = 2
+DECODERS_AN_ENGINE = 2
 LARGE_FRAME_BYTES = MIB // 2
 MOST_THREADS = 16
+THREADS_FOR_SMALL_FRAMES = 12
+"""More would only wait for the GIL."""
+MOST_HELPERS = 6
 LARGEST_SLOT_BYTES = 24 * MIB
 READY_BYTES = 48 * MIB
 """DALI is given so much at a time, or `MOST_READY` slots."""
 MOST_READY = 8
-CALL_BYTES = 10 * MIB
+CALL_BYTES = 5 * MIB
 AHEAD_BYTES = 320 * MIB
-CLIPS_A_WORKER = 2.5
+CLIPS_A_WORKER = 2
 SHARED_BATCHES = 3
 """In order, so many batches are planned together, so that few frames are decoded twice."""
 
@@ -27,7 +29,7 @@ SHARED_BATCHES = 3
 DECODER_BYTES = 3 * MIB
 CODEC_BYTES = {"vp9": 48 * MIB}
 DECODER_MARGIN_BYTES = 3 * MIB
-SURFACES_BESIDE_REFERENCES = 3
+SURFACES_BESIDE_REFERENCES = 7
 HELD_BACK_FRAMES = 3
 SMALL_THINGS_BYTES = 8 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
@@ -61,6 +63,8 @@ class DecoderConfig:
     decoders: tuple[tuple[DecoderSpec, ...], ...]
     threads: int
     """Decoders on the CPU."""
+    helpers: int
+    """How many of those also take videos from the card, when its decoders are all busy."""
     call_bytes: int
     """The frames that one call to a hardware decoder may put out."""
     clip_frames: int
@@ -111,11 +115,12 @@ def choose_config(
 ) -> DecoderConfig:
     """The fastest that fits. More decoders than engines keep those busy between clips."""
     large = demand.frame_bytes > LARGE_FRAME_BYTES
-    each = DECODERS_FOR_LARGE_FRAMES if large else DECODERS_AN_ENGINE
-    usual = max(2, round(each * routes.card.engines))
+    usual = max(2, round(DECODERS_AN_ENGINE * routes.card.engines))
     count = decoders or usual + sum(share * usual < 0.5 for share in routes.shares())
-    threads = decoders or min(cores, MOST_THREADS)
-    best = _unhindered(demand, tuple(routes.assign(count)), threads)
+    threads = decoders or min(cores, MOST_THREADS if large else THREADS_FOR_SMALL_FRAMES)
+    # With small frames, the CPU's decoders would mostly wait for the GIL.
+    helpers = min(MOST_HELPERS, cores // 2) if large and routes.families and not decoders else 0
+    best = _unhindered(demand, tuple(routes.assign(count)), threads, helpers)
     if budget is None or best.ceiling(demand) <= budget:
         return best
 
@@ -129,7 +134,8 @@ def choose_config(
         ):
             configs.append(
                 replace(
-                    best, decoders=specs, call_bytes=calls, slots=max(1, number + spare),
+                    best, decoders=specs, helpers=0, call_bytes=calls,
+                    slots=max(1, number + spare),
                     slot_bytes=size, ready=max(1, spare // 2), dali_blocks=least_blocks,
                     ahead=ahead, together=min(best.together, max(1, (ahead + 1) // 2)),
                 )
@@ -149,20 +155,22 @@ def choose_config(
 
 
 def _unhindered(
-    demand: Demand, decoders: tuple[tuple[DecoderSpec, ...], ...], threads: int
+    demand: Demand, decoders: tuple[tuple[DecoderSpec, ...], ...], threads: int, helpers: int
 ) -> DecoderConfig:
     frames = max(1, min(demand.clip_frames, LARGEST_SLOT_BYTES // demand.frame_bytes))
     slot_bytes = frames * demand.frame_bytes
-    ready = max(1, min(MOST_READY, READY_BYTES // slot_bytes))
-    workers = len(decoders) + math.ceil(threads * min(1, 4 * demand.cpu_share))
+    # In order, no time goes on frames before the wanted ones, and DALI has twice as much to do.
+    pace = 2 if demand.in_order else 1
+    ready = max(1, min(MOST_READY, pace * READY_BYTES // slot_bytes))
+    workers = len(decoders) + max(2 * helpers, math.ceil(threads * min(1, 4 * demand.cpu_share)))
     together = SHARED_BATCHES if demand.in_order else 1
     wanted = 1 + math.ceil(CLIPS_A_WORKER * workers / demand.batch_size)
     ahead = max(1, min(wanted * together, AHEAD_BYTES // demand.batch_bytes))
     one_frame = demand.work_bytes + demand.scratch_bytes
-    blocks = max(_blocks(one_frame), min(2, _blocks(ready * frames * demand.work_bytes)))
+    blocks = max(_blocks(one_frame), min(2 * pace, _blocks(ready * frames * demand.work_bytes)))
     return DecoderConfig(
-        decoders, threads, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready, slot_bytes,
-        ready, blocks, ahead, min(together, max(1, (ahead + 1) // 2)),
+        decoders, threads, helpers, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready,
+        slot_bytes, ready, blocks, ahead, min(together, max(1, (ahead + 1) // 2)),
     )  # fmt: skip
 
 

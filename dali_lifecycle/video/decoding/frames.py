@@ -1,6 +1,6 @@
 """How decoded frames lie in memory. It is NVDEC's way, so both routes give DALI the same bytes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -12,6 +12,8 @@ from ..index.scan import PLANAR_420, colours_of
 
 RGB = "rgb"
 """The colour space of frames whose three planes are green, blue and red."""
+_QUICK_BYTES = 2**19
+"""Copying so much takes less time than handing over the GIL, as NumPy would."""
 _ACCURATE_BILINEAR = 0x40002
 
 
@@ -78,12 +80,43 @@ def planar(
     return converted, FrameFormat(*size, 1, *colours, False)
 
 
-def write_frame(frame: av.VideoFrame, form: FrameFormat, target: NDArray[np.uint8]) -> None:
-    """Copy three planes into `form.nbytes` bytes."""
-    luma = target[: form.luma_bytes].reshape(-1, form.pitch)
-    chroma = target[form.luma_bytes :].reshape(*form.chroma_size, 2)
-    for plane, into in zip(frame.planes, (luma, chroma[..., 0], chroma[..., 1]), strict=True):
-        rows, columns = plane.height, plane.width
-        samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)  # type: ignore[call-overload]
-        samples = samples.reshape(rows, -1)[:, :columns]
-        into[:rows, :columns] = samples >> 2 if form.truncated else samples
+class HostFrames:
+    """Frames of one format, collected in host memory. Its buffers are used again and again."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.format = FrameFormat(0, 0, 1, RGB, True, False)
+        self._frames = self._chroma = np.empty(0, np.uint8)
+
+    def begin(self, form: FrameFormat, capacity: int) -> None:
+        self.numbers, self.format = [], form
+        if len(self._frames) < capacity * form.nbytes:
+            self._frames, self._chroma = np.empty((2, capacity * form.nbytes), np.uint8)
+
+    def add(self, number: int, frame: av.VideoFrame) -> None:
+        form, place = self.format, len(self.numbers)
+        rows, columns = form.chroma_size
+        luma, *chroma = frame.planes
+        _copy_plane(luma, form, self._frames[place * form.nbytes :], form.pitch)
+        for count, plane in enumerate(chroma, 2 * place):
+            _copy_plane(plane, form, self._chroma[count * rows * columns :], columns)
+        self.numbers.append(number)
+
+    def finish(self) -> NDArray[np.uint8]:
+        """The frames' bytes. Chroma is interleaved for all at once, to spare the GIL."""
+        form, count = self.format, len(self.numbers)
+        frames = self._frames[: count * form.nbytes].reshape(count, -1)
+        chroma = self._chroma[: count * (form.nbytes - form.luma_bytes)].reshape(count, 2, -1)
+        for plane in (0, 1):
+            frames[:, form.luma_bytes + plane :: 2] = chroma[:, plane]
+        return frames
+
+
+def _copy_plane(plane: Any, form: FrameFormat, target: NDArray[np.uint8], pitch: int) -> None:
+    size = plane.height * pitch
+    if plane.buffer_size == size <= _QUICK_BYTES and not form.truncated:
+        target.data[:size] = plane
+        return
+    samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)
+    samples = samples.reshape(plane.height, -1)[:, : plane.width]
+    target[:size].reshape(-1, pitch)[:, : plane.width] = samples >> 2 if form.truncated else samples

@@ -15,11 +15,8 @@ from .frames import FrameFormat
 from .joining import joined, most_joined
 from .reader import PacketReader
 
-MOST_PACKETS_A_CALL = 128
 _END_OF_STREAM = 1
 """With this flag the decoder gives up the frames that it holds back, and takes any key frame."""
-LATENCY = "LOW"
-EOS = True
 
 
 class DecoderMismatch(Exception):
@@ -28,7 +25,7 @@ class DecoderMismatch(Exception):
 
 def packets_a_call(codec: str, frame_bytes: int, call_bytes: int) -> int:
     """The decoder keeps a buffer for each frame that comes out of one call."""
-    return max(1, int(min(MOST_PACKETS_A_CALL, most_joined(codec), call_bytes // frame_bytes)))
+    return max(1, min(most_joined(codec), call_bytes // frame_bytes))
 
 
 class HardwareDecoder:
@@ -53,7 +50,6 @@ class HardwareDecoder:
                 usedevicememory=True,
                 maxwidth=spec.width,
                 maxheight=spec.height,
-                latency=getattr(library.DisplayDecodeLatencyType, LATENCY),
             )
         except BaseException:
             self.copier.close()
@@ -84,7 +80,7 @@ class HardwareDecoder:
         calls, count = joined(info.codec, reader.bare_packets(run), most), 0
         following = next(calls, None)
         while (data := following) is not None:
-            following = next(calls, None if EOS or not data else b"")
+            following = next(calls, None)
             frames = self._call(data, _END_OF_STREAM if following is None else 0)
             after_call()
             for packet, frame in zip(run.outputs[count:], frames, strict=False):

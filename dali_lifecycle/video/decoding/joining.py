@@ -4,12 +4,15 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 _WITH_START_CODES = ("h264", "hevc", "mpeg2video", "mpeg4")
+_MOST_JOINED = 128
 _MOST_IN_A_SUPERFRAME = 8
 _FOUR_BYTE_SIZES = 0xD8
 
 
-def most_joined(codec: str) -> float:
-    return float("inf") if codec in _WITH_START_CODES else 8 if codec == "vp9" else 1
+def most_joined(codec: str) -> int:
+    if codec in _WITH_START_CODES:
+        return _MOST_JOINED
+    return _MOST_IN_A_SUPERFRAME if codec == "vp9" else 1
 
 
 def joined(codec: str, packets: Iterable[bytes], most: int) -> Iterator[bytes]:
@@ -18,7 +21,7 @@ def joined(codec: str, packets: Iterable[bytes], most: int) -> Iterator[bytes]:
     if codec == "vp9" and most > 1:
         yield from _superframes(packets, most)
         return
-    while group := list(itertools.islice(packets, int(min(most, most_joined(codec))))):
+    while group := list(itertools.islice(packets, most)):
         yield b"".join(group)
 
 

@@ -16,6 +16,7 @@ Faults = dict[int, str]
 """What is wrong with a file, by the frames that it spoils."""
 
 _DECODER_NAMES = {"av1": "libdav1d"}
+_MOST_JOINED = 12
 _REUSABLE = ("av1", "h264", "hevc", "vp8", "vp9")
 """The MPEG decoders remember the quirks of an encoder from one file to the next."""
 
@@ -59,6 +60,8 @@ class SoftwareDecoder:
     def _decode_run(
         self, reader: PacketReader, run: Run, deliver: Deliver
     ) -> tuple[set[int], set[int]]:
+        if reader.table.info.codec == "av1" and self._decode_joined(reader, run, deliver):
+            return set(run.wanted.values()), set()
         if reader.table.facts.bare:
             packets = map(padded_packet, reader.bare_packets(run))
             return self._feed(self._bare_context(reader.table), reader.table, run, packets, deliver)
@@ -67,6 +70,27 @@ class SoftwareDecoder:
             # A copy lacks the flag that would have the decoder withhold the picture.
             shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
             return self._feed(stream.codec_context, reader.table, run, shown, deliver)
+
+    def _decode_joined(self, reader: PacketReader, run: Run, deliver: Deliver) -> bool:
+        """A short run of AV1 as one packet, which hands over the GIL half as often.
+
+        False if it does not give one sound frame for each packet.
+        """
+        table = reader.table
+        if not table.facts.bare or len(run.packets) > _MOST_JOINED or run.outputs != run.packets:
+            return False
+        packet = padded_packet(b"".join(reader.bare_packets(run)))
+        try:
+            context = self._bare_context(table)
+            frames = context.decode(packet) + context.decode(None)
+        except av.FFmpegError:
+            return False
+        if len(frames) != len(run.packets) or any(frame.is_corrupt for frame in frames):
+            return False
+        for number, frame in zip(run.packets, frames, strict=True):
+            if number in run.wanted:
+                deliver(run.wanted[number], frame)
+        return True
 
     def _feed(
         self,

@@ -21,7 +21,7 @@ from ..planning.runs import plan_runs, split_off
 from .assignment import DecoderSpec
 from .driver import Copier, new_copier, use_device
 from .files import VideoFiles
-from .frames import FrameFormat, planar, write_frame
+from .frames import FrameFormat, HostFrames, planar
 from .hardware import HardwareDecoder
 from .health import FileHealth
 from .reader import Changed, PacketReader
@@ -156,43 +156,37 @@ class SoftwareWorker(DecodeWorker):
         self._copier: Copier | None = None
         self._decoder: SoftwareDecoder | None = None
         self._reformatter = VideoReformatter()
-        self._buffer = np.empty(0, np.uint8)
+        self._held = HostFrames()
 
     def _decode(self, task: Task, reader: PacketReader) -> None:
         if self._copier is None or self._decoder is None:
             self._copier = new_copier(self._pool.device)
             self._decoder = SoftwareDecoder(self._check_stop)
-        copier, staging = self._copier, self._pool.staging
-        numbers: list[int] = []
-        held = FrameFormat.of(reader.table.info)
+        copier, staging, held = self._copier, self._pool.staging, self._held
+        held.numbers = []
 
         def upload() -> None:
-            if numbers:
-                frames = self._take_slot(task, held)
-                frames.numbers += numbers
-                size = len(numbers) * held.nbytes
-                copier.upload(frames.memory.data_ptr(), self._buffer.ctypes.data, size)
+            if held.numbers:
+                data = held.finish()
+                frames = self._take_slot(task, held.format)
+                frames.numbers, held.numbers = held.numbers, []
+                copier.upload(frames.memory.data_ptr(), data.ctypes.data, data.size)
                 self._publish(copier)
-                numbers.clear()
 
         def deliver(number: int, frame: av.VideoFrame) -> None:
-            nonlocal held
             frame, form = planar(frame, reader.table.info, self._reformatter)
-            size = form.nbytes
-            if form != held or len(numbers) == staging.capacity(held):
+            if form != held.format or len(held.numbers) == staging.capacity(form):
                 upload()
-            held = form
-            if len(self._buffer) < size:
-                self._buffer = np.empty(max(size, staging.slot_bytes), np.uint8)
-            write_frame(frame, form, self._buffer[len(numbers) * size :][:size])
-            numbers.append(number)
+            if not held.numbers:
+                held.begin(form, staging.capacity(form))
+            held.add(number, frame)
 
         faults = self._decoder.decode(reader, task.frames, deliver)
         upload()
         task.request.faults |= faults
 
     def _close(self) -> None:
-        self._decoder, self._buffer = None, np.empty(0, np.uint8)
+        self._decoder, self._held = None, HostFrames()
         if self._copier is not None:
             self._copier.close()
 

@@ -1,5 +1,6 @@
 """The index on disk: one SQLite file in the user's cache folder, shared between processes."""
 
+import functools
 import json
 import logging
 import os
@@ -94,11 +95,13 @@ class IndexCache:
 
     def load_tables(self, paths: list[str]) -> dict[str, tuple[Stamp, bytes]]:
         """The packed tables of packets, each with the stamp of the file that it was made from."""
-        return {
-            path: (stamp, packed)
-            for some in _in_queries(paths)
-            for path, stamp, (packed,) in self._rows("details", "packets", some)
-        }
+        found = {}
+        for some in _in_queries(paths):
+            wanted = {os.fsencode(path).hex().upper(): path for path in some}
+            for row in self._attempt(functools.partial(_select_tables, paths=some)) or ():
+                key, size, changed_ns, packed = row.split(" ")
+                found[wanted[key]] = Stamp(int(size), int(changed_ns)), bytes.fromhex(packed)
+        return found
 
     def store(self, scans: Iterable[tuple[str, Scan]]) -> None:
         videos, details = [], []
@@ -198,6 +201,14 @@ def _select(database: sqlite3.Connection, table: str, columns: str, paths: list[
         for key, size, changed_ns, *rest in database.execute(query, list(wanted))
         if key in wanted
     ]
+
+
+def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
+    """As one row of text, because Python's sqlite3 hands over the GIL for each row."""
+    row = "printf('%s %d %d %s', hex(path), size, changed_ns, hex(packets))"
+    query = f"SELECT group_concat({row}) FROM details WHERE path IN ({','.join('?' * len(paths))})"
+    ((text,),) = database.execute(query, list(map(os.fsencode, paths)))
+    return text.split(",") if text else []
 
 
 def _is_whole(blobs: list[Any], checksum: int) -> bool:

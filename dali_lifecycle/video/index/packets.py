@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +19,10 @@ SHOWN = 4
 ROUGH = 8
 """After a start here, decoders differ in which of the first pictures they put out."""
 
-COLUMNS = {
+_COLUMNS = {
     "offsets": "<i8", "sizes": "<i4", "ranks": "<i4", "checksums": "<u4", "preambles": "<i4",
-    "flags": "u1",
+    "of_frame": "<i4", "keys": "<i4", "key_ranks": "<i4", "flags": "u1",
 }  # fmt: skip
-_BYTES_A_PACKET = sum(np.dtype(kind).itemsize for kind in COLUMNS.values())
 
 
 class StreamFacts(NamedTuple):
@@ -64,43 +63,32 @@ class PacketTable:
     """By which a demuxed packet is recognised after a seek."""
     preambles: NDArray[np.int32]
     flags: NDArray[np.uint8]
-    of_frame: NDArray[np.intp] = field(init=False)
+    of_frame: NDArray[np.int32]
     """Each frame's packet."""
-    keys: NDArray[np.intp] = field(init=False)
-    key_ranks: NDArray[np.int32] = field(init=False)
-
-    def __post_init__(self) -> None:
-        # Not by sorting, since NumPy hands over the GIL for that however short the array.
-        (shown,) = (self.flags & SHOWN).nonzero()
-        by_rank = np.full(len(self.ranks), -1)
-        by_rank[self.ranks[shown]] = shown
-        self.of_frame = by_rank[by_rank >= 0]
-        (self.keys,) = (self.flags & KEY).nonzero()
-        self.key_ranks = self.ranks[self.keys]
+    keys: NDArray[np.int32]
+    """The packets that are key frames."""
+    key_ranks: NDArray[np.int32]
 
     @property
     def nbytes(self) -> int:
         """Roughly the host memory that the table takes."""
-        return 4096 + 2 * _BYTES_A_PACKET * len(self.sizes)
+        return 4096 + sum(getattr(self, name).nbytes for name in _COLUMNS)
 
     def pack(self) -> bytes:
-        """Offsets are stored as gaps and ranks as distances, since those compress well."""
-        columns = {name: getattr(self, name) for name in COLUMNS}
-        columns["offsets"] = np.diff(self.offsets + self.sizes, prepend=0) - self.sizes
-        columns["ranks"] = self.ranks - np.arange(len(self.ranks))
-        header = json.dumps([self.info[:-1], self.facts]).encode()
-        body = b"".join(columns[name].astype(kind).tobytes() for name, kind in COLUMNS.items())
-        return zlib.compress(header + b"\n" + body)
+        """Nothing is left to work out on unpacking, where each step would hand over the GIL."""
+        columns = [getattr(self, name).astype(kind) for name, kind in _COLUMNS.items()]
+        header = json.dumps([self.info[:-1], self.facts, list(map(len, columns))]).encode()
+        # The padding aligns the columns.
+        header = header.ljust(len(header) // 8 * 8 + 7) + b"\n"
+        return zlib.compress(b"".join([header, *(column.tobytes() for column in columns)]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> "PacketTable":
-        header, _, body = zlib.decompress(packed).partition(b"\n")
-        info, facts = json.loads(header)
-        count, at = len(body) // _BYTES_A_PACKET, 0
+        data = zlib.decompress(packed, bufsize=16 * len(packed))
+        at = data.index(b"\n") + 1
+        info, facts, lengths = json.loads(data[:at])
         columns: dict[str, Any] = {}
-        for name, kind in COLUMNS.items():
-            columns[name] = np.frombuffer(body, kind, count, at)
+        for (name, kind), length in zip(_COLUMNS.items(), lengths, strict=True):
+            columns[name] = np.frombuffer(data, kind, length, at)
             at += columns[name].nbytes
-        columns["offsets"] = (columns["offsets"] + columns["sizes"]).cumsum() - columns["sizes"]
-        columns["ranks"] = columns["ranks"] + np.arange(count, dtype=np.int32)
         return cls(VideoInfo(*info), StreamFacts(*facts), **columns)

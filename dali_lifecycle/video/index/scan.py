@@ -214,6 +214,8 @@ def _needs_empty_pictures(packets: list[Packet]) -> bool:
 
 def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> PacketTable:
     whole = facts.contiguous
+    shown = sorted((p.rank, number) for number, p in enumerate(packets) if p.flags & SHOWN)
+    keys = [number for number, packet in enumerate(packets) if packet.flags & KEY]
     return PacketTable(
         info,
         facts,
@@ -223,6 +225,9 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
         checksums=np.array([0 if whole else p.checksum for p in packets], np.uint32),
         preambles=np.array([p.preamble if p.flags & KEY else 0 for p in packets], np.int32),
         flags=np.array([p.flags & (KEY | DROPPABLE | SHOWN | ROUGH) for p in packets], np.uint8),
+        of_frame=np.array([number for _, number in shown], np.int32),
+        keys=np.array(keys, np.int32),
+        key_ranks=np.array([packets[number].rank for number in keys], np.int32),
     )
 
 
