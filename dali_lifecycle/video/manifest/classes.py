@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -13,9 +14,9 @@ from .row import plain_name
 from .splitting import SEPARATORS, Splitter
 from .text import is_blank, read_text, split_lines, starts_with_hash
 
-_NUMBER_FIRST = re.compile(r'"?(\d{1,18})"?[\s,;:]+"?(.+?)"?')
-_NUMBER_AND_SEPARATOR = re.compile(r'"?\d+"? *([\t,;]|:(?!\d))')
-_NUMBER_LAST = re.compile(r'"?(.+?)"? *[\t,;] *"?(\d{1,18})"?')
+_NUMBER_FIRST = re.compile(r'"?(\d{1,18})"?(?:\s+-\s+|[\s,;:|=]+)"?(.+?)"?')
+_NUMBER_AND_SEPARATOR = re.compile(r'"?\d+"? *([\t,;|=]|:(?!\d))')
+_NUMBER_LAST = re.compile(r'"?(.+?)"?(?: *[\t,;|=] *|:? +)"?(\d{1,18})"?')
 _NAME_HEADINGS = ["name", "displayname", "key", *LABEL]
 _ONLY_A_HEADING = re.compile(r"(id|index|label|class|name)+")
 
@@ -52,6 +53,8 @@ def read_classes(classes: Any, encoding: str | None, hashtags: bool) -> Classes:
         if not is_blank(line)
         and (not starts_with_hash(line) or (hashtags and re.match(r'\s*"?#\w', line)))
     ]
+    if all(line.endswith((",", ";")) for _, line in lines):  # A spreadsheet's empty columns.
+        lines = [(where, line.rstrip(",; ")) for where, line in lines]
     if table := _from_headed_table(lines):
         return Classes(_checked(file, table))
     headed = _title_lines(lines)
@@ -99,7 +102,11 @@ def _from_numbered_lines(lines: list[tuple[str, str]]) -> list[Entry]:
     if len(first) == len(lines):
         return [Entry(where, int(match[1]), match[2]) for where, match in first]
     last = [(where, m) for where, line in lines if (m := _NUMBER_LAST.fullmatch(line))]
-    if len(last) == len(lines) and _count_up([int(match[2]) for _, match in last]):
+    if len(last) < len(lines) or not _count_up([int(match[2]) for _, match in last]):
+        return []
+    # In `level 1` and `level 2`, the numbers are part of the names.
+    spaced = all(line[len(m[1])] == " " for (_, line), (_, m) in zip(lines, last, strict=True))
+    if not spaced or len({match[1] for _, match in last}) == len(last) > 1:
         return [Entry(where, int(match[2]), match[1]) for where, match in last]
     return []
 
@@ -153,7 +160,13 @@ def _from_columns(where: str, header: list[str], rows: list[tuple[str, list[str]
 
 
 def _from_json(file: str, text: str) -> list[Entry]:
-    values = [value for _, value in json_values(file, text)]
+    def refusing_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise ValueError(f"{quoted(key)} is named twice. Name each class only once")
+        return dict(pairs)
+
+    values = [value for _, value in json_values(file, text, refusing_repeats)]
     whole = values[0] if len(values) == 1 else values
     if isinstance(whole, dict):
         pairs = [(f'{file}["{key}"]', key, value) for key, value in whole.items()]

@@ -17,10 +17,14 @@ START = "start startframe starttime timestart startseconds startsec begin from f
 END = "end endframe endtime timeend endseconds endsec stop stopframe to last".split()
 _NEVER_A_LABEL = set(
     "id index idx videoid split subset duration length frames numframes nframes fps width height "
-    "size notes note comment comments caption captions description unnamed0 text prompt sentence "
+    "size notes note comment comments caption captions description text prompt sentence "
     "title narration transcript summary question answer instruction seconds framerate resolution "
     "bitrate codec bytes date time timestamp source license licence score weight fold uuid md5 "
-    "hash indexlevel0".split()
+    "hash indexlevel0 unnamed level0".split()
+)
+_OF_CLASSES = set(
+    "label labels class classes category categories name names actions activities gestures verb "
+    "verbs noun nouns".split()
 )
 _KNOWN = {*PATH, *LABEL, *START, *END, *_NEVER_A_LABEL}
 
@@ -41,7 +45,15 @@ def is_known(heading: str) -> bool:
 
 def ends_in_label(heading: str) -> bool:
     """Whether it is a heading such as `action_label` or `verb_class_id`."""
-    return bool(re.search(r"\b(labels?|class|category)( (id|idx|index|name))?$", _spaced(heading)))
+    spaced = " ".join(words(heading))
+    if re.match(r"(n|num|number|is|has) ", spaced):  # A count or a flag, such as `num_labels`.
+        return False
+    return bool(re.search(r"\b(labels?|class|category)( (id|idx|index|name))?$", spaced))
+
+
+def could_head_classes(line: str) -> bool:
+    """Whether the first line of a class file reads like `Activities` or `List of class names`."""
+    return normal(line) in LABEL or not _OF_CLASSES.isdisjoint(words(line))
 
 
 def is_never_a_label(heading: str) -> bool:
@@ -57,7 +69,3 @@ def is_header(cells: Sequence[str]) -> bool:
     unnamed_index = not normal(cells[0])  # As pandas saves a frame.
     names_path = any(normal(cell) in PATH for cell in cells)
     return names_path and (len(cells) == 1 or unnamed_index + sum(map(is_known, cells)) > 1)
-
-
-def _spaced(heading: str) -> str:
-    return " ".join(words(heading))

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -18,9 +18,11 @@ def is_json(name: str, text: str) -> bool:
     return name.lower().endswith((".json", *_LINES)) or _START.match(text) is not None
 
 
-def json_values(name: str, text: str) -> Iterator[tuple[str, Any]]:
+def json_values(
+    name: str, text: str, make_object: Callable[[list[tuple[str, Any]]], Any] | None = None
+) -> Iterator[tuple[str, Any]]:
     """The file's one value or, in JSON Lines, each of them; with its place for messages."""
-    decoder = json.JSONDecoder()
+    decoder = json.JSONDecoder(object_pairs_hook=make_object)
     line, counted, end = 1, 0, 0
     while start := _NEXT_VALUE.search(text, end):
         line += text.count("\n", counted, start.start())

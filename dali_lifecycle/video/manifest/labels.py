@@ -2,15 +2,14 @@
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import ConfigurationError
 from .classes import Classes, read_classes
-from .headings import LABEL, normal
+from .headings import could_head_classes
 from .messages import list_error, listed, quoted, warn
+from .names import by_spelling, spelling, warn_of_doubtful_names
 from .reading import Reading
 from .row import Row, as_number, plain_name
 
@@ -106,20 +105,6 @@ def _whole(text: str, row: Row) -> int | None:
     return int(number)
 
 
-def _spelling(name: str) -> str:
-    """What is left of a name without case, width, brackets, a last period and gaps in words."""
-    name = unicodedata.normalize("NFKC", name).casefold()
-    name = re.sub(r"[][\u200b-\u200f\u2060\xad]|\.$", "", name)
-    return re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", "", name).strip()
-
-
-def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
-    groups = defaultdict(list)
-    for name in names:
-        groups[_spelling(name)].append(name)
-    return groups
-
-
 def _from_rows(examples: Examples) -> tuple[dict[str, int], list[str]]:
     numbers = {text: _whole(text, row) for text, row in examples.items()}
     names = sorted(text for text, number in numbers.items() if number is None)
@@ -131,23 +116,7 @@ def _from_rows(examples: Examples) -> tuple[dict[str, int], list[str]]:
             f"{examples[names[0]].where}: the label {quoted(names[0])} is a name, but "
             f"{examples[other].where} has the number {other}. Use one kind, or pass classes=."
         )
-    alike = [group for group in _by_spelling(names).values() if len(group) > 1]
-    if alike:
-        pairs = "; ".join(
-            " and ".join(
-                f"{quoted(n)} ({examples[n].where or examples[n].path})" for n in group[:4]
-            )
-            for group in alike[:5]
-        )
-        warn(
-            f"Labels that differ only in spelling are separate classes: {pairs}"
-            f"{'; and more' * (len(alike) > 5)}. To merge them, spell them alike or pass classes=."
-        )
-    if all(re.search(r"\S \d+\.\d+ \d+\.\d+$", name) for name in names):
-        warn(
-            f"{examples[names[0]].where}: the label {quoted(names[0])} seems to end in a start and "
-            "an end, which make each one a class of its own. Cut them off."
-        )
+    warn_of_doubtful_names({name: examples[name] for name in names})
     return known | {name: label for label, name in enumerate(names)}, names
 
 
@@ -155,7 +124,7 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
     names = [plain_name(name) for name in classes.names.values()]
     by_name = {name: label for label, name in enumerate(names)}
     by_number = {number: label for label, number in enumerate(classes.names)}
-    alike = _by_spelling(names)
+    alike = by_spelling(names)
 
     def label_of(text: str, row: Row) -> int:
         if text in by_name:
@@ -165,7 +134,7 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
             return NO_LABEL
         if number in by_number:
             return by_number[number]
-        if number is None and len(same := alike.get(_spelling(text), [])) == 1:
+        if number is None and len(same := alike.get(spelling(text), [])) == 1:
             return by_name[same[0]]
         raise list_error(
             f"{row.where or row.path}: the label {quoted(text)} is not among the {len(names)} "
@@ -176,9 +145,9 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
     numbers = {text: label_of(text, row) for text, row in examples.items()}
     used = set(numbers.values()) - {NO_LABEL}
     # Where labels are numbers, a heading takes the 0 and leaves the last class unused.
-    pushed_out = (
-        normal(names[0]) in LABEL and names[0] not in numbers and len(names) - 1 not in used
-    )
+    of_pandas = names[0] == "0" and "1" not in names  # It heads a series without a name so.
+    heading = of_pandas or (could_head_classes(names[0]) and names[0] not in numbers)
+    pushed_out = heading and len(names) - 1 not in used
     if classes.bare_first_line and used and (0 not in used or pushed_out):
         warn(
             f"{classes.bare_first_line}: {quoted(names[0])} is class 0, but no video is labelled "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...errors import ListError
 from .columns import header_columns, positional_columns
-from .headings import is_header, is_known
+from .headings import ends_in_label, is_header, is_known, is_never_a_label, normal
 from .messages import list_error, quoted
 from .row import is_file, likeness, looks_like_video
 from .selection import Selection
@@ -102,7 +102,27 @@ def guess_layout(
         if alone and likeness(root, table[first][0]):
             return Layout(splitter, Columns(0, 1), 2, number - 1, labels_run_on=True)
     columns, width = positional_columns(f"{name} line {number}", table[first:], root)
+    if comment := _correcting_comment(lines[: number - 1], splitter, table[first], columns):
+        at, cells = comment
+        columns = header_columns(f"{name} line {at}", cells, table[first:], root)
+        width = len(cells)
     return Layout(splitter, columns, width, number - 1)
+
+
+def _correcting_comment(
+    above: Sequence[str], splitter: Splitter, row: list[str], guess: Columns
+) -> Numbered | None:
+    """A header written as a comment, as NumPy's are, if it shows the guessed label to be none."""
+    if guess.label is None or guess.label >= len(row):
+        return None
+    for number, line in reversed(list(enumerate(above, start=1))):
+        cells = splitter.cells(re.sub("# *", "", line, count=1)) if starts_with_hash(line) else []
+        if len(cells) == len(row) and is_header(cells):
+            heading = cells[guess.label]
+            # In a note such as `# video id`, the id may well be the class's.
+            other = is_never_a_label(heading) and normal(heading) not in ("id", "idx", "index")
+            return (number, cells) if other and not ends_in_label(heading) else None
+    return None
 
 
 def _under_spaced_header(by_words: Splitter, header: list[str], sample: list[str]) -> Splitter:

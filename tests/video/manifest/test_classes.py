@@ -18,6 +18,13 @@ RUN_AND_WALK = {
     "name first": "run,0\nwalk,1\n",
     "name first, headed": "name\tid\nwalk\t1\nrun\t0\n",
     "more columns": "id,key,instances,category\n0,run,\"['jog', 'dash']\",move\n1,walk,[],move\n",
+    "name first, spaced": "walk 1\nrun 0\n",
+    "name first, colons": "walk: 1\nrun: 0\n",
+    "name first, equals": "walk=1\nrun=0\n",
+    "bars": "1|walk\n0|run\n",
+    "equals": "1 = walk\n0 = run\n",
+    "dashes": "0 - run\n1 - walk\n",
+    "empty columns": "run,,\nwalk,,\n",
     "counts": "label,videos\nrun,70\nwalk,12\n",
     "JSON array": '["run", "walk"]',
     "JSON by name": '{"walk": "1", "run": "0"}',
@@ -39,6 +46,8 @@ def test_each_form_of_class_file(read, form, text):
     [
         ["no hand", "1 finger", "2 fingers"],
         ["#dance", "sit", "#sing"],
+        ["level 1", "level 2"],
+        ["1. Warm-up", "2. Sprint"],
         ["hit, then run", "sit, then stand"],
     ],
 )
@@ -128,3 +137,32 @@ def test_several_labels_are_not_misread(read, text, multi_label, message):
 def test_labels_with_their_times_draw_a_warning(read):
     with pytest.warns(dl.LifecycleWarning, match="a start and an end"):
         read("path,actions\na.mp4,c092 11.90 21.20;c147 0.00 12.60\n", multi_label=";")
+
+
+@pytest.mark.parametrize("heading", ["Activities", "verb", "List of class names", "0"])
+def test_a_heading_that_takes_the_number_0(read, heading):
+    Path("classes").write_text(f"{heading}\nrun\nwalk\nsit\n")
+    with pytest.warns(dl.LifecycleWarning, match=f'line 1: "{heading}" is class 0'):
+        read("a.mp4,0\nb.mp4,1\nc.mp4,2\n", classes="classes")
+
+
+def test_a_key_twice_in_a_json_object(read):
+    Path("classes").write_text('{"run": 0, "walk": 1, "run": 2}')
+    with pytest.raises(dl.ListError, match='"run" is named twice'):
+        read("a.mp4,run\n", classes="classes")
+
+
+@pytest.mark.parametrize(
+    ("labels", "fix"),
+    [
+        (["A dog runs.", "A cat is asleep."], '"caption"'),
+        (["run", "NA"], "empty those cells"),
+        (["run", "run;walk"], 'multi_label=";"'),
+        (["don't", "don\u2019t"], "spell them alike"),
+    ],
+)
+def test_labels_that_were_probably_not_meant_as_classes(read, labels, fix):
+    text = "a.mp4,{}\nb.mp4,{}\n".format(*labels)
+    with pytest.warns(dl.LifecycleWarning, match=fix):
+        assert read(text).classes == sorted(labels)
+    assert read(text, classes=labels).classes == labels

@@ -19,6 +19,10 @@ from .conftest import named
         "Export\n\nmovie,n,Action Class\na.mp4,10,run\n",
         "name,source_file,class\nfirst,a.mp4,run\n",
         "#,file,frames,label\n1,a.mp4,10,run\n",
+        "# path,duration,label\na.mp4,10,run\n",
+        "#path,duration,label\n# made by hand\na.mp4,10,run\n",
+        "# video id\na.mp4 run\n",
+        "path,num_labels,verb_class\na.mp4,1,run\n",
         "video,id,\npath,duration,label\na.mp4,10,run\n",
     ],
 )
@@ -37,6 +41,10 @@ def test_the_column_named_like_a_label_is_the_label(read, text):
         ",file\n0,a.mp4\n",
         ",0\n0,a.mp4\n",
         "Unnamed: 0,movie\n0,a.mp4\n",
+        "Unnamed: 0.1,Unnamed: 0,file\n0,0,a.mp4\n",
+        "level_0,index,file\n0,4,a.mp4\n",
+        "# file_name,text\na.mp4,A dog runs.\n",
+        "# path frames\na.mp4 12\n",
     ],
 )
 def test_other_columns_are_no_labels(read, text):
