@@ -53,7 +53,8 @@ class Loader:
         self._cursor = Cursor()
         self._pass = 0
         self._announced: Cursor | None = None
-        self._repeated_epoch: int | None = None
+        self._resets = (0, 0), 0
+        """The epoch and position of the last `reset`, and how often in a row it was from there."""
         self._warned_of_resets = False
 
     @property
@@ -181,18 +182,14 @@ class Loader:
     @in_turn
     def reset(self) -> None:
         """Go back to this epoch's first batch, to repeat it. A new loop needs no reset."""
-        size = self._turns.size
-        if size is not None and 0 < size.batches <= self.position:
-            if self._repeated_epoch == self.epoch and not self._warned_of_resets:
-                self._warned_of_resets = True
-                warnings.warn(
-                    f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
-                    f"{self.epoch} with the same order and draws (promise 3). Remove the reset(): "
-                    "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
-                    LifecycleWarning,
-                    stacklevel=6,
-                )
-            self._repeated_epoch = self.epoch
+        if self.position and self._is_reset_by_habit():
+            warnings.warn(
+                f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
+                f"{self.epoch} with the same order and draws (promise 3). Remove the reset(): "
+                "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
+                LifecycleWarning,
+                stacklevel=6,
+            )
         self._cursor = Cursor(self.epoch)
 
     @in_turn
@@ -280,6 +277,19 @@ class Loader:
     def expect_valid(self) -> None:
         """Internal: trainer glue goes by `valid`, so warn if the transform loses a stand-in's."""
         self._stand_ins = self._stand_ins or StandInWatch(self._turns)
+
+    def _is_reset_by_habit(self) -> bool:
+        """Count a reset. True once: when they keep coming at the end of the user's epoch."""
+        place, size = (self.epoch, self.position), self._turns.size
+        count = self._resets[1] + 1 if self._resets[0] == place else 1
+        self._resets = place, count
+        finished = size is not None and self.position >= size.batches
+        # Loops also break after so many steps. One batch and a reset is a look at the data.
+        habit = count >= 2 if finished else count >= 3 and self.position > 1
+        if not habit or self._warned_of_resets:
+            return False
+        self._warned_of_resets = True
+        return True
 
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
         saved, source = LoaderState.parse(self.name, state), self._turns.source

@@ -68,6 +68,29 @@ def test_a_reset_after_every_epoch_gets_one_warning(loader, epochs):
     assert [item.filename for item in caught] == [__file__]
 
 
+def test_a_reset_after_every_epoch_that_is_cut_short(loader):
+    for steps in (1, 1, 1, 1, 2, 2):
+        for _ in range(steps):
+            loader.run()
+        loader.reset()
+    loader.run(), loader.run()
+    with pytest.warns(dl.LifecycleWarning, match="Remove the reset"):
+        loader.reset()
+
+
+def test_a_peek_into_a_batch_of_the_users_own_class_or_a_list_of_samples(manager, arrays):
+    class Batch:
+        def __init__(self, outputs):
+            self.x, self.scale = outputs[0] + 1, 2
+
+    sample = manager.add("a", partial(reading, arrays), transform=Batch).peek_sample()
+    assert (sample.x.tolist(), sample.scale) == ([1, 1, 1], 2)
+    listed = manager.add(
+        "b", partial(reading, arrays), transform=lambda b: [{"x": x} for x in b[0]]
+    )
+    assert listed.peek_sample()["x"].tolist() == [0, 0, 0]
+
+
 @dataclass(frozen=True)
 class Pair:
     left: object

@@ -14,7 +14,9 @@ def first_sample(batch: Any, count: int, ragged: Collection[str] = ()) -> Any:
 
     `ragged` names the keys whose lists are known to have one entry for each sample.
     """
-    if isinstance(batch, tuple | list) and not _is_text(batch):
+    # At the top, a list is of outputs, some perhaps ragged, unless it has a dict for each sample.
+    of_dicts = isinstance(batch, list) and all(isinstance(item, Mapping) for item in batch)
+    if isinstance(batch, tuple | list) and not _is_text(batch) and not of_dicts:
         return like(batch, [_first(output, count, ragged) for output in batch])
     return _first(batch, count, ragged)
 
@@ -58,13 +60,23 @@ def _first(value: Any, count: int, ragged: Collection[str]) -> Any:
         if lists_samples(value, count):
             return _copy(value[0])
         return like(value, [_first(item, count, ragged) for item in value])
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        sample = copy.copy(value)
-        for field in dataclasses.fields(value):
-            first = _first(getattr(value, field.name), count, ragged)
-            object.__setattr__(sample, field.name, first)  # It may be frozen.
-        return sample
-    return value
+    if not (names := _attributes(value, count)):
+        return value
+    sample = copy.copy(value)
+    for name in names:
+        # A dataclass may be frozen.
+        object.__setattr__(sample, name, _first(getattr(value, name), count, ragged))
+    return sample
+
+
+def _attributes(value: Any, count: int) -> list[str]:
+    """Those that hold samples, if `value` is an object of the user's own class of batch."""
+    if isinstance(value, type | torch.nn.Module):
+        return []
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    held = vars(value) if hasattr(value, "__dict__") else {}
+    return [name for name, item in held.items() if _is_batch(item, count)]
 
 
 def _copy(value: Any) -> Any:

@@ -21,7 +21,7 @@ from ..errors import ConfigurationError, DeviceError, LifecycleWarning, Pipeline
 from .batch_format import BatchFormat
 from .calling import BuildContext, call_factory, factory_of, require_settings, takes_context
 from .external_sources import bound
-from .fingerprints import DIFFERENT_DATA, Fingerprints
+from .fingerprints import DIFFERENT_DATA, DIFFERENT_FILES, Fingerprints, fingerprint_of_files
 from .readers import choose_reader
 from .stream import FactoryStream, checkpoint_in, other_release_in
 
@@ -156,6 +156,11 @@ class FactorySource:
         checkpoints = self._checkpoints and graph.supports_checkpoints
         checkpoint = checkpoint_in(cursor.bookmark, placement.rank) if checkpoints else None
         graph.set_checkpoint(checkpoints, checkpoint)
+        files = fingerprint_of_files(graph.listed_files())
+        match cursor.bookmark:
+            # Another rank may have a list of its own.
+            case {"rank": placement.rank, "files": earlier} if files not in (None, earlier):
+                self._warn("files", DIFFERENT_FILES)
         fed = Fingerprints()
         graph.watch_inputs(fed.record)
         private.avoid_fork_after_cuda(pipeline)
@@ -167,7 +172,7 @@ class FactorySource:
         return FactoryStream(
             pipeline, placement, size, self._format, cursor,
             restored=checkpoint is not None, checkpoints=checkpoints,
-            fed=fed, on_different_data=partial(self._warn, "state", DIFFERENT_DATA),
+            files=files, fed=fed, on_different_data=partial(self._warn, "state", DIFFERENT_DATA),
         )  # fmt: skip
 
     def _check_device(self, pipeline: Pipeline, graph: private.Graph, placement: Placement) -> None:

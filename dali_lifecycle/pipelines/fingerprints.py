@@ -1,7 +1,9 @@
-"""Telling whether a rebuilt pipeline's Python sources give the data that they gave before."""
+"""Telling whether a rebuilt pipeline's sources give the data that they gave before."""
 
+import os
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from nvidia.dali import tensors
 
 VALUES_READ = 512
-"""How many of a sample's values, spread evenly, go into its fingerprint."""
+"""About how many of a sample's values or a list's files, spread evenly, go into a fingerprint."""
 
 DIFFERENT_DATA = (
     "has a Python source that gave other data after a rebuild than before it, so samples repeat "
@@ -17,6 +19,21 @@ DIFFERENT_DATA = (
     "generator. Make the source inside the factory, with a generator of its own: "
     "np.random.default_rng(context.seed), where context is the factory's BuildContext."
 )
+DIFFERENT_FILES = (
+    "gives its reader other files, or another order of them, than when this epoch began, so "
+    "samples repeat or vanish (promises 3 and 4). If the factory shuffles them, leave that to the "
+    "reader's random_shuffle=True. If it lists a folder or a set, sort the list."
+)
+
+
+def fingerprint_of_files(lists: Sequence[Sequence[Any]]) -> int | None:
+    """Of the files' names and order, or None without a list. Moving the data does not change it."""
+    names = [
+        os.path.basename(str(file))
+        for files in lists
+        for file in files[:: len(files) // VALUES_READ | 1]
+    ]
+    return zlib.crc32(ascii(names).encode()) if names else None
 
 
 class Fingerprints:

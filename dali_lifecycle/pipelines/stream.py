@@ -50,6 +50,7 @@ class FactoryStream:
         *,
         restored: bool,
         checkpoints: bool,
+        files: int | None,
         fed: Fingerprints,
         on_different_data: Callable[[], None],
     ) -> None:
@@ -60,6 +61,7 @@ class FactoryStream:
         self._first = cursor.position
         self._position = self._built_at = cursor.position if restored else 0
         self._came_from = cursor.bookmark or {}
+        self._files = files
         self._fed = fed
         self._on_different_data = on_different_data
         self._calls_python = private.calls_python(pipeline)
@@ -140,6 +142,8 @@ class FactoryStream:
         if following == self.size.batches:
             return None
         bookmark: Bookmark = {"rank": self._placement.rank, "dali": nvidia.dali.__version__}
+        if self._files is not None:
+            bookmark["files"] = self._files
         if self._checkpoints:
             bookmark["checkpoint"] = base64.b64encode(self._pipeline.checkpoint()).decode()
         # A rebuild is fed some batches again: the prefetched one or, in a replay, all so far.

@@ -17,7 +17,12 @@ from .._dali.failures import GOES_ON, lacks_checkpoint, translated
 from .._dali.private import iterator as internals
 from .._dali.serialized import with_iterator_data
 from ..errors import LifecycleWarning
-from ..pipelines.fingerprints import DIFFERENT_DATA, Fingerprints
+from ..pipelines.fingerprints import (
+    DIFFERENT_DATA,
+    DIFFERENT_FILES,
+    Fingerprints,
+    fingerprint_of_files,
+)
 
 SAVE_SECONDS = 2.0
 """A teardown takes a checkpoint. Those in between limit what is read again after an error."""
@@ -70,6 +75,8 @@ class RestartablePipeline(internals.PipelineProxy):
         self._run: _Run | None = None
         self._fed_before: tuple[bytes | None, int, int | None] | None = None
         """A checkpoint, and the number and fingerprint of the batches that were fed after it."""
+        self._files: int | None = None
+        """The fingerprint of the files that the last copy's readers were given."""
         self._warned: set[str] = set()
 
     @property
@@ -194,6 +201,9 @@ class RestartablePipeline(internals.PipelineProxy):
         try:
             graph = private.Graph(pipeline)
             self._can_checkpoint &= graph.supports_checkpoints
+            before, self._files = self._files, fingerprint_of_files(graph.listed_files())
+            if before not in (None, self._files) and self.place != Place():
+                self._warn(DIFFERENT_FILES, topic="files")
             graph.set_seed(self._seed)
             enabled = self._can_checkpoint or self._user_checkpoints
             graph.set_checkpoint(enabled, self.place.checkpoint)

@@ -15,6 +15,8 @@ from typing import Any, TypeAlias, TypeVar
 from nvidia.dali import Pipeline
 from nvidia.dali.plugin import pytorch as dali
 from nvidia.dali.plugin.pytorch import LastBatchPolicy, feed_ndarray
+from nvidia.dali.plugin.pytorch import TorchPythonFunction as TorchPythonFunction
+from nvidia.dali.plugin.pytorch import to_torch_type as to_torch_type
 
 from ..manager import PipelineManager
 from ._driver import Driver

@@ -231,3 +231,37 @@ def test_hidden_state_gets_one_warning(manager, arrays, fault):
         assert [len(list(loader)) for _ in range(3)] == [2, 2, 2]
     (message,) = [str(item.message) for item in caught if item.category is LifecycleWarning]
     assert fault in message and "promise" in message
+
+
+def test_a_factory_that_shuffles_its_files_anew_in_each_build(manager, arrays):
+    generator = np.random.default_rng(0)
+
+    def factory():
+        return factories.reading(arrays, files=[f"{n}.npy" for n in generator.permutation(10)])
+
+    loader = manager.add("train", factory)
+    assert sorted(numbers(loader)) == sorted(numbers(loader)) == list(range(10))
+    with pytest.warns(LifecycleWarning, match="another order.*random_shuffle") as caught:
+        for _ in loader:
+            loader.teardown()
+    assert len([entry for entry in caught if entry.category is LifecycleWarning]) == 1
+
+
+def test_a_state_notices_a_reordered_list_but_not_a_moved_one(manager, arrays):
+    def listing(files):
+        return partial(factories.reading, arrays, files=files)
+
+    files = [f"{number}.npy" for number in range(10)]
+    first = manager.add("first", listing(files))
+    first.run()
+    moved = manager.add("moved", listing([f"../{arrays.name}/{file}" for file in files]))
+    moved.load_state_dict(first.state_dict())
+    assert numbers(moved) == [4, 5, 6, 7, 8, 9]
+    reordered = manager.add("reordered", listing(files[::-1]))
+    of_another_rank = first.state_dict()
+    of_another_rank["bookmark"]["rank"] = 1
+    reordered.load_state_dict(of_another_rank)
+    assert len(numbers(reordered)) == 6
+    reordered.load_state_dict(first.state_dict())
+    with pytest.warns(LifecycleWarning, match="another order"):
+        reordered.run()

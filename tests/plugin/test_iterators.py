@@ -259,3 +259,23 @@ def test_bad_arguments(manager, make):
     manager.close()
     with pytest.raises(dl.UsageError, match="closed"):
         next(iterator)
+
+
+def test_a_factory_that_shuffles_its_files_anew_in_each_build(arrays):
+    generator = np.random.default_rng(0)
+
+    def factory():
+        files = [f"{number}.npy" for number in generator.permutation(10)]
+        return factories.reading(arrays, files=files, name="Reader")
+
+    with DALIGenericIterator(factory, ["x", "draw"], reader_name="Reader") as iterator:
+        iterator.peek_sample()
+        next(iterator)
+        iterator.teardown()
+        with pytest.warns(dl.LifecycleWarning, match="another order"):
+            next(iterator)
+
+
+@pytest.mark.parametrize("name", ["feed_ndarray", "to_torch_type", "TorchPythonFunction"])
+def test_what_scripts_import_beside_the_iterators(name):
+    assert getattr(ours, name) is getattr(dali, name)

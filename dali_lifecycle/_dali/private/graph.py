@@ -1,7 +1,7 @@
 """A pipeline between the definition of its operators and its build."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from nvidia.dali import Pipeline, backend, pickling
 from .blueprint import RestoredPipeline, graph_uses_gpu
 from .checks import require
 from .seeds import is_seed
+
+_FILE_LISTS = ("files", "filenames", "paths", "path")
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,11 @@ class Graph:
     @property
     def shuffles_after_epoch(self) -> bool:
         return any(_arguments(op).get("shuffle_after_epoch") for op in self._pipeline._ops)
+
+    def listed_files(self) -> list[Sequence[Any]]:
+        """The lists of files that readers were given as arguments."""
+        given = (_arguments(op).get(name) for op in self._pipeline._ops for name in _FILE_LISTS)
+        return [files for files in given if isinstance(files, list | tuple)]
 
     def set_epoch(self, epoch: int, seed: int, shuffle_seed: int) -> None:
         """Make the pipeline's first epoch behave as epoch `epoch`."""
