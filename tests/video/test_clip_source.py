@@ -1,5 +1,6 @@
 """Samples of any shape."""
 
+import threading
 from collections import Counter
 from dataclasses import replace
 
@@ -284,3 +285,38 @@ def test_a_source_is_not_a_loader(videos):
         for use in (iter, lambda source: source[0]):
             with pytest.raises(dl.UsageError, match=r"manager\.add"):
                 use(source)
+
+
+def test_a_light_bucket_is_drawn_too(manager):
+    source = dl.ClipSource(
+        range(9), lambda n, rng: {"n": n}, batch_size=9, weights=[0.01] + [1] * 8, bucket=bool
+    )
+    assert sorted(len(batch["n"]) for batch in manager.add("data", source)) == [1, 8]
+
+
+@pytest.mark.parametrize("items", [np.arange(4), [f"/data/{n}/a.mp4" for n in range(4)]])
+def test_a_state_is_refused_for_reordered_items(manager, items):
+    saved, changed = (
+        manager.add(name, dl.ClipSource(some, lambda item, rng: {"n": 0}, batch_size=1))
+        for name, some in (("saved", items), ("changed", items[::-1]))
+    )
+    saved.run()
+    with pytest.raises(dl.StateError, match="list order"):
+        changed.load_state_dict(saved.state_dict())
+
+
+def test_a_teardown_does_not_wait_for_a_sample_that_hangs(manager, caplog):
+    entered, over = threading.Event(), threading.Event()
+
+    def sample(item, rng):
+        if item == 2 and threading.current_thread() is not threading.main_thread():
+            entered.set(), over.wait(60)
+        return {"item": item}
+
+    loader = manager.add("data", dl.ClipSource(range(4), sample, batch_size=1))
+    loader.build()
+    assert entered.wait(30)
+    loader.teardown()
+    over.set()
+    assert "sample function has yet to return" in caplog.text
+    assert [int(batch["item"]) for batch in loader] == [0, 1, 2, 3]

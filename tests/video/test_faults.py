@@ -3,6 +3,7 @@
 import os
 import shutil
 import socket
+import threading
 from pathlib import Path
 
 import av
@@ -166,3 +167,31 @@ def test_a_file_replaced_by_another_video_is_not_read_as_the_first(manager, vide
     clips.write(Path(copy), frames=5)
     with pytest.raises(dl.VideoError, match="has changed since it was indexed"):
         loader.run()
+
+
+def test_a_file_whose_times_have_changed_is_refused_until_it_is_back(manager, tmp_path):
+    first = clips.write(tmp_path / "first.mp4", 1, 6, ticks=[0, 1, 2, 9, 10, 11])
+    other = clips.write(tmp_path / "other.mp4", 1, 6, ticks=[0, 1, 8, 9, 10, 11])
+    path = shutil.copy(first, tmp_path / "a.mp4")
+    loader = manager.add("data", dl.VideoSource([path], frames=12, fps=30, batch_size=1))
+    shutil.copy(other, path)
+    dl.VideoSet([path])
+    with pytest.raises(dl.VideoError, match="has changed"):
+        loader.run()
+    shutil.copy(first, path)
+    assert clips.numbers(loader.run()["video"][0]) == [0, 1, *[2] * 7, 3, 4, 5]
+
+
+def test_a_thread_that_the_system_refuses(manager, videos, monkeypatch):
+    start = threading.Thread.start
+
+    def refuse(thread):
+        if thread.name == "dali-lifecycle decode":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    loader = manager.add("data", dl.VideoSource(videos[:2], frames=2, batch_size=2))
+    with monkeypatch.context() as patch, pytest.raises(dl.PipelineError, match="new thread"):
+        patch.setattr(threading.Thread, "start", refuse)
+        loader.run()
+    assert ids(loader.run()) == [0, 1]

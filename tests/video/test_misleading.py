@@ -151,3 +151,38 @@ def test_the_size_changes_in_mid_stream(tmp_path, route):
     ]
     (tmp_path / "a.h264").write_bytes(b"".join(part.read_bytes() for part in parts))
     assert shown(tmp_path / "a.h264", route) == list(range(24))
+
+
+def test_cuts_were_joined_so_that_their_stamps_overlap(tmp_path, route):
+    def overlap(packets):
+        tick = int(1 / 30 / packets[0].time_base)
+        for packet in packets:
+            packet.dts -= 9 * tick
+        for packet in packets[20:]:
+            packet.pts -= 5 * tick // 2
+        return packets
+
+    path = remux(write(tmp_path / "source.mp4", bf="2"), tmp_path / "a.mkv", overlap)
+    assert shown(path, route) == list(range(40))
+
+
+def test_a_palette_comes_only_with_the_first_frame(tmp_path):
+    palette = np.zeros((256, 4), np.uint8)
+    palette[1] = 255, 200, 40, 90
+    with av.open(str(tmp_path / "a.avi"), "w") as file:
+        stream = file.add_stream("rawvideo", 30, width=32, height=16, pix_fmt="pal8")
+        for _ in range(5):
+            picture = np.ones((16, 32), np.uint8), palette
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "pal8")))
+    (found,) = samples([(tmp_path / "a.avi", 0, 3, 4)], segments="frames", frames=1)
+    assert found["video"][0, :, 0, 0].tolist() == [200, 40, 90]
+
+
+def test_the_colour_tags_change_in_mid_stream(tmp_path, route):
+    pictures = [clips.picture(9, number, SIZE) for number in range(24)]
+    parts = [
+        clips.encode(tmp_path / "0.h264", pictures[:12]),
+        clips.encode(tmp_path / "1.h264", pictures[12:], pixels="yuvj420p", bt709=True),
+    ]
+    (tmp_path / "a.h264").write_bytes(b"".join(Path(part).read_bytes() for part in parts))
+    assert shown(tmp_path / "a.h264", route) == list(range(24))

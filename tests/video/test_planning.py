@@ -18,7 +18,7 @@ DEMAND = Demand(8, 19 * MIB, 16, 1280 * 720 * 3 // 2, 3 * MIB, MIB, 0, False, 0)
 
 
 def kind(height=720, width=1280, codec="h264"):
-    return VideoInfo(0, width, height, codec, 0, False, 0, "bt601", False, 8, "", 5)
+    return VideoInfo(0, width, height, codec, 0, 0, 0, "bt601", False, 8, "", 5)
 
 
 def config(kinds, engines=7, decoders=None, budget=None):

@@ -130,6 +130,8 @@ def test_resampling_a_long_video_takes_one_pass_over_its_times(long_video, monke
         ({"frames": 10**9}, "1,000,000,000 frames of 128x96 would take 34,332.3 GiB"),
         ({"frames": 10**5, "resize": 9000}, "GiB"),
         ({"fps": 1e12, "clip_step": 1}, "limit"),
+        ({"clips_per_video": 10**30}, "limit"),
+        ({"fps": 1e308}, "limit"),
         ({"decoders": 10**6}, "limit"),
         ({"extras": ["time"]}, "not 'time'"),
         ({"weights": [1, 2] * 50}, "a number for each of"),
@@ -151,6 +153,8 @@ def test_resampling_a_long_video_takes_one_pass_over_its_times(long_video, monke
         ({"layout": "HWC"}, "layout"),
         ({"segments": "minutes"}, "segments"),
         ({"labels": [1]}, "labels"),
+        ({"clips_per_video": 10**30}, "limit"),
+        ({"fps": 1e308}, "limit"),
         ({"decoders": 0}, "decoders"),
     ],
 )

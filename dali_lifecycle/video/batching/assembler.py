@@ -46,10 +46,14 @@ class _Target(NamedTuple):
 class Assembler:
     """Belongs to the prefetcher's thread, and works on that thread's stream."""
 
-    def __init__(self, device: torch.device, delivery: Delivery, health: FileHealth) -> None:
+    def __init__(
+        self, device: torch.device, delivery: Delivery, health: FileHealth, most_bytes: int | None
+    ) -> None:
         self._device = device
         self._delivery = delivery
         self._health = health
+        self._most_bytes = most_bytes
+        """Of a batch, as a budget counts it."""
         self._pixels = delivery.pixels if delivery.augment is None else LEVELS
         self._open: deque[_OpenBatch] = deque()
         self._uses: dict[DecodeRequest, list[tuple[ClipPlan, _Target]]] = {}
@@ -152,6 +156,13 @@ class Assembler:
             clip = stack.clips[0]
             shape = self._pixels.shape(len(stack.clips), len(clip.frames), clip.view.size)
             batch.tensors[stack] = torch.empty(shape, dtype=self._pixels.dtype, device=self._device)
+            size = sum(tensor.numel() for tensor in batch.tensors.values())
+            if self._most_bytes and size * self._delivery.pixels.dtype.itemsize > self._most_bytes:
+                self._health.warn_once(
+                    "size",
+                    "A batch is larger than the samples that were tried for the memory_budget "
+                    "foretold, so the loader may exceed that. Leave it some room.",
+                )
         return batch.tensors[stack]
 
     def _pieces(self, decoded: DecodedFrames) -> Iterator[Piece]:

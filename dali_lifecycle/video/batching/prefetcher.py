@@ -1,6 +1,7 @@
 """The thread that plans batches, feeds the decoders, and runs DALI on what they deliver."""
 
 import itertools
+import logging
 import queue
 import threading
 import time
@@ -24,6 +25,10 @@ from .finished import FinishedBatch
 
 WATCH_SECONDS = 0.5
 """How often the decoders are checked for one that hangs."""
+SAMPLE_WAIT_SECONDS = 1.0
+"""A teardown waits no longer for a user's function."""
+
+log = logging.getLogger("dali_lifecycle")
 
 
 class BatchPrefetcher:
@@ -51,7 +56,8 @@ class BatchPrefetcher:
         self._ready: queue.SimpleQueue[FinishedBatch | BaseException] = queue.SimpleQueue()
         self._asked = self._begun = 0
         self._planning_error: Exception | None = None
-        self._stopping = False
+        self._stopping = self._in_recipe = False
+        self._closing = threading.Lock()
         self._thread = threading.Thread(
             target=self._run, name="dali-lifecycle batches", daemon=True
         )
@@ -71,7 +77,15 @@ class BatchPrefetcher:
         self._stopping = True
         self._wake.put(None)
         if self._thread.ident is not None:
-            self._thread.join()
+            self._thread.join(SAMPLE_WAIT_SECONDS)
+            while self._thread.is_alive() and not self._in_recipe:
+                self._thread.join(SAMPLE_WAIT_SECONDS)
+        if self._thread.is_alive():
+            log.warning(
+                'Loader "%s" is torn down while a call to its sample function has yet to return. '
+                "That thread ends when it does.", self._name,
+            )  # fmt: skip
+            self._close_assembler()
         while not self._ready.empty():
             self._ready.get()
 
@@ -89,13 +103,18 @@ class BatchPrefetcher:
                 self._pool.start(self._report)
                 # The decoders are made while DALI builds.
                 self._plan()
-                self._assembler.build(self._demand, self._config)
-                self._work()
+                if not self._stopping:
+                    self._assembler.build(self._demand, self._config)
+                    self._work()
         except BaseException as error:
             unpin(error)
             self._ready.put(error)
         finally:
             self._planning_error = self._plans = None
+            self._close_assembler()
+
+    def _close_assembler(self) -> None:
+        with self._closing:
             self._assembler.close()
 
     def _work(self) -> None:
@@ -104,6 +123,8 @@ class BatchPrefetcher:
         watch = time.monotonic() + WATCH_SECONDS
         while not self._stopping:
             self._plan()
+            if self._stopping:
+                return
             if self._planning_error is not None and not len(assembler):
                 raise self._planning_error
             for event in self._wait():
@@ -151,11 +172,15 @@ class BatchPrefetcher:
             if room < config.together and self._begun >= self._asked:
                 return
             count, plans = min(room, config.together), []
+            self._in_recipe = True
             try:
                 for plan in itertools.islice(self._plans, count):
                     plans.append(plan)  # Those before an error are good.
             except Exception as error:
                 self._planning_error = error
+            self._in_recipe = False
+            if self._stopping:
+                return
             if len(plans) < count:
                 self._plans = None
             self._begun += len(plans)

@@ -42,7 +42,8 @@ class VideoStream:
         plans = _plans(
             placement, cursor, recipe, order, self.spans_epochs and self.size.batches > 0
         )
-        assembler = Assembler(placement.device, delivery, pool.health)
+        counted = demand.batch_bytes if placement.budget is not None and config.ahead else None
+        assembler = Assembler(placement.device, delivery, pool.health, counted)
         self._prefetcher = BatchPrefetcher(placement.name, plans, pool, assembler, demand, config)
 
     def start(self) -> None:

@@ -32,6 +32,9 @@ class VideoFiles:
         self._lock = threading.Lock()
         self._scanning = [threading.Lock() for _ in range(64)]
 
+    def stop_waiting(self) -> None:
+        self._cache.give_up()
+
     def close(self) -> None:
         self._tables.clear()
         self._fetched.clear()
@@ -56,7 +59,7 @@ class VideoFiles:
                         "has changed since it was indexed, or was indexed wrongly; a new source "
                         "will take it as it is now"
                     )
-                yield PacketReader(path, descriptor, status.st_ctime_ns, table)
+                yield PacketReader(path, descriptor, status.st_ctime_ns, table, check_stop)
         finally:
             os.close(descriptor)
 
@@ -101,9 +104,10 @@ def _is_current(table: PacketTable | None, descriptor: int, status: os.stat_resu
 
 def _can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
     """A mended file may have frames that the damaged one lacked."""
+    same_times = now.timing == planned.timing and math.isclose(now.rate, planned.rate, rel_tol=1e-3)
     return (
         now.frames >= planned.frames
         and (now.width, now.height) == (planned.width, planned.height)
         and now.orientation == planned.orientation
-        and math.isclose(now.rate, planned.rate, rel_tol=0.1)
+        and (same_times or planned.cpu_reason == DAMAGE)
     )

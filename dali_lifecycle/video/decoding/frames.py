@@ -117,6 +117,6 @@ def _copy_plane(plane: Any, form: FrameFormat, target: NDArray[np.uint8], pitch:
     if plane.buffer_size == size <= _QUICK_BYTES and not form.truncated:
         target.data[:size] = plane
         return
-    samples = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)
+    samples: Any = np.frombuffer(plane, np.uint16 if form.truncated else np.uint8)
     samples = samples.reshape(plane.height, -1)[:, : plane.width]
     target[:size].reshape(-1, pitch)[:, : plane.width] = samples >> 2 if form.truncated else samples

@@ -81,16 +81,21 @@ class DecoderPool:
                 self._waiting[task.needs is not None].append(task)
             self._dispatch()
 
-    def add_urgent(self, task: Task) -> None:
+    def add_urgent(self, worker: DecodeWorker, task: Task) -> None:
         with self._lock:
+            if worker.stopped:
+                raise Cancelled
             self._open_tasks[task.request] += 1
             self._waiting[task.needs is not None].insert(0, task)
             self._dispatch()
 
-    def publish(self, worker: DecodeWorker, frames: DecodedFrames) -> None:
-        if worker.stopped:
-            raise Cancelled
-        self._report(frames)
+    def publish(self, worker: DecodeWorker) -> None:
+        """Take the slot that a worker has filled."""
+        with self._lock:
+            if worker.stopped or worker.filling is None:
+                raise Cancelled
+            frames, worker.filling = worker.filling, None
+            self._report(frames)
 
     def finish(self, worker: DecodeWorker, task: Task) -> None:
         with self._lock:
@@ -126,6 +131,7 @@ class DecoderPool:
             self._closing = True
             for worker in (*self._hardware, *self._software):
                 worker.stop()
+        self.files.stop_waiting()
         if hasattr(self, "staging"):
             self.staging.wake_all()
 
@@ -175,21 +181,28 @@ class DecoderPool:
         for worker in reversed(idle):
             if worker.is_warm and (task := next(filter(worker.can_take, fast), None)):
                 fast.remove(task)
-                worker.give(task)
+                self._give(worker, task)
         # The driver makes one decoder at a time, so the others are better spent on waiting work.
         if fast and idle and all(w.is_warm or w.task is None for w in self._hardware):
             self._start_decoder(fast, [worker for worker in idle if not worker.is_warm])
         for thread in self._software if slow else ():
             if slow and thread.task is None:
-                thread.give(slow.pop(0))
+                self._give(thread, slow.pop(0))
         self._help(fast)
+
+    def _give(self, worker: DecodeWorker, task: Task) -> None:
+        try:
+            worker.give(task)
+        except RuntimeError as error:
+            task.request.error = error
+            self._close_task(task)
 
     def _help(self, tasks: list[Task]) -> None:
         """The CPU is slower, so it takes the task that is needed last."""
         if len(tasks) > len(self._hardware) // 2 and all(w.is_warm for w in self._hardware):
             for thread in self._software[: self._config.helpers]:
                 if thread.task is None and tasks and tasks[-1].request.video.info.codec in EXACT:
-                    thread.give(tasks.pop())
+                    self._give(thread, tasks.pop())
 
     def _start_decoder(self, tasks: list[Task], cold: list[HardwareWorker]) -> None:
         """Only for a task that no decoder can take, or for more than the present ones soon will."""
@@ -198,7 +211,7 @@ class DecoderPool:
             worker = next((worker for worker in cold if worker.can_take(task)), None)
             if worker and (len(tasks) > len(warm) / 2 or not any(w.can_take(task) for w in warm)):
                 tasks.remove(task)
-                return worker.give(task)
+                return self._give(worker, task)
 
 
 @functools.lru_cache(1024)

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,25 +20,35 @@ BLOCK_BYTES = 4 * 2**20
 _RUN_UPS = (8, 64, 512)
 """Frames by which to seek short of a packet, in turn, since some containers seek too far."""
 
+_WITHOUT_INDEX = ("mpeg", "mpegts")
+"""Their timestamps may also start again in mid-file."""
+
 Demuxed = Iterator["av.Packet[Any]"]
 
 
 class PacketReader:
     """One open video. It belongs to one thread."""
 
-    def __init__(self, path: str, descriptor: int, status_ns: int, table: PacketTable) -> None:
+    def __init__(
+        self,
+        path: str,
+        descriptor: int,
+        status_ns: int,
+        table: PacketTable,
+        check_stop: Callable[[], None],
+    ) -> None:
         self.path = path
         self.table = table
         self._descriptor = descriptor
         self._status_ns = status_ns
+        self._check_stop = check_stop
 
     def bare_packets(self, run: Run) -> Iterator[bytes]:
         """With start codes and a preamble, as a decoder that knows no container takes them."""
         table, facts = self.table, self.table.facts
         preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
         packed = table.info.codec == "mpeg4"
-        found: Iterator[Any]
-        found = self._from_offsets(run) if facts.contiguous else self._from_demuxer(run)
+        found = (self._from_offsets if facts.contiguous else self._from_demuxer)(run)
         for packet, stored in zip(run.packets, found, strict=True):
             if facts.length_bytes:
                 try:
@@ -61,16 +71,20 @@ class PacketReader:
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
+                    position = int(table.offsets[: max(1, run.packets[0] - run_up)][-512:].max())
                     seconds = table.facts.origin + (frame - run_up) / table.info.rate
                     with suppress(av.FFmpegError):
-                        container.seek(round(seconds / stream.time_base), stream=stream)
+                        if container.format.name in _WITHOUT_INDEX and position > 0:
+                            container.seek(position, unsupported_byte_offset=True)
+                        else:
+                            container.seek(round(seconds / stream.time_base), stream=stream)
                 packets = (packet for packet in container.demux(stream) if packet.size)
                 if (first := self._find(packets, run.packets[0], run_up is None)) is not None:
                     yield stream, self._select(first, packets, run)
                     return
         raise Unreadable("has changed since it was indexed")
 
-    def _from_offsets(self, run: Run) -> Iterator[memoryview]:
+    def _from_offsets(self, run: Run) -> Iterator[bytes | memoryview]:
         starts = self.table.offsets[run.packets].tolist()
         sizes = self.table.sizes[run.packets].tolist()
         block, block_start, block_end = memoryview(b""), 0, 0
@@ -82,7 +96,7 @@ class PacketReader:
                 self._check_unchanged(os.fstat(self._descriptor))
             yield block[start - block_start : start - block_start + size]
 
-    def _from_demuxer(self, run: Run) -> Iterator[bytes]:
+    def _from_demuxer(self, run: Run) -> Iterator[bytes | memoryview]:
         with self.demuxed(run) as (_, packets):
             yield from map(bytes, packets)
 
@@ -94,6 +108,7 @@ class PacketReader:
         """Go on to a packet, by position and content, since times can be wrong after a seek."""
         offsets, at = self.table.offsets, None
         for packet in packets:
+            self._check_stop()
             if at is not None and self._is(packet, at + 1):
                 at += 1
             elif at is None and from_start:

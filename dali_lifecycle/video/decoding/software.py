@@ -16,6 +16,7 @@ Faults = dict[int, str]
 """What is wrong with a file, by the frames that it spoils."""
 
 _DECODER_NAMES = {"av1": "libdav1d"}
+_LONGEST_RECOVERY = 600
 _MOST_JOINED = 12
 _REUSABLE = ("av1", "h264", "hevc", "vp8", "vp9")
 """The MPEG decoders remember the quirks of an encoder from one file to the next."""
@@ -40,6 +41,11 @@ class SoftwareDecoder:
         while runs:
             run = runs.pop()
             delivered, damaged = self._decode_run(reader, run, deliver)
+            if run.outputs is None and len(delivered) < len(run.wanted) and not damaged:
+                # After a gradual start, FFmpeg shows nothing until the picture is whole.
+                end = min(len(table.sizes), run.packets[-1] + _LONGEST_RECOVERY)
+                longer = run._replace(packets=list(range(run.packets[0], end)))
+                delivered = self._decode_run(reader, longer, deliver)[0]
             if len(delivered) == len(run.wanted) and not damaged:
                 continue
             wanted = list(run.wanted.values())
@@ -133,8 +139,10 @@ class SoftwareDecoder:
 
     def _bare_context(self, table: PacketTable) -> av.VideoCodecContext:
         codec, facts = table.info.codec, table.facts
+        # Where the format changes, a decoder would carry one part's colour tags into another.
+        reusable = codec in _REUSABLE and not table.info.cpu_reason
         made_for = codec, facts.preambles, facts.reorder_depth
-        if self._context is not None and made_for == self._made_for and codec in _REUSABLE:
+        if self._context is not None and made_for == self._made_for and reusable:
             self._context.flush_buffers()
             return self._context
         context = av.CodecContext.create(_DECODER_NAMES.get(codec, codec), "r")
@@ -143,5 +151,5 @@ class SoftwareDecoder:
         context.reorder_depth = facts.reorder_depth
         if facts.codec_tag.strip("\0"):
             context.codec_tag = facts.codec_tag
-        self._context, self._made_for = context, made_for
+        self._context, self._made_for = context, made_for if reusable else None
         return context

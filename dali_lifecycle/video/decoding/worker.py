@@ -51,9 +51,9 @@ class Dispatcher(Protocol):
     call_bytes: int
     least_frames: int
 
-    def publish(self, worker: "DecodeWorker", frames: DecodedFrames) -> None: ...
+    def publish(self, worker: "DecodeWorker") -> None: ...
 
-    def add_urgent(self, task: Task) -> None: ...
+    def add_urgent(self, worker: "DecodeWorker", task: Task) -> None: ...
 
     def finish(self, worker: "DecodeWorker", task: Task) -> None: ...
 
@@ -73,10 +73,11 @@ class DecodeWorker:
         self._thread = threading.Thread(target=self._run, name="dali-lifecycle decode", daemon=True)
 
     def give(self, task: Task) -> None:
-        self.task = task
-        self._inbox.put(task)
+        """Raises `RuntimeError` if the system refuses a thread."""
         if self._thread.ident is None:
             self._thread.start()
+        self.task = task
+        self._inbox.put(task)
 
     def stop(self) -> None:
         self.stopped = True
@@ -111,10 +112,11 @@ class DecodeWorker:
         except Cancelled:
             pass
         except Unreadable as error:
-            request.faults |= dict.fromkeys(task.frames, str(error))
+            request.faults |= {} if self.stopped else dict.fromkeys(task.frames, str(error))
         except BaseException as error:
             unpin(error)
-            request.error = error
+            if not self.stopped:
+                request.error = error
 
     def _attempt(self, task: Task) -> None:
         pool, video = self._pool, task.request.video
@@ -123,7 +125,7 @@ class DecodeWorker:
                 count = split_off(reader.table, task.frames, pool.least_frames)
                 if count < len(task.frames):
                     rest, task.frames = task.frames[count:], task.frames[:count]
-                    pool.add_urgent(replace(task, frames=rest))
+                    pool.add_urgent(self, replace(task, frames=rest))
                 self._decode(task, reader)
         finally:
             if self.filling is not None and not self.stopped:
@@ -138,8 +140,7 @@ class DecodeWorker:
     def _publish(self, copier: Copier) -> None:
         if self.filling is not None:
             copier.hand_on()
-            self._pool.publish(self, self.filling)
-            self.filling = None
+            self._pool.publish(self)
 
     def _decode(self, task: Task, reader: PacketReader) -> None:
         raise NotImplementedError
@@ -212,7 +213,7 @@ class HardwareWorker(DecodeWorker):
         spec = next((spec for spec in self.specs if needs and spec.covers(needs)), None)
         runs = plan_runs(table, task.frames)
         if spec is None or any(run.outputs is None for run in runs):
-            return pool.add_urgent(replace(task, needs=None))
+            return pool.add_urgent(self, replace(task, needs=None))
         call_bytes = pool.call_bytes if table.info.codec not in pool.health.unjoined else 0
         try:
             decoder = self._decoder_for(spec)
@@ -234,6 +235,7 @@ class HardwareWorker(DecodeWorker):
             raise
         except Exception as error:
             self._drop_decoder()
+            self._check_stop()
             if isinstance(error, Unreadable | LifecycleError | OSError):
                 raise
             if "out of memory" in str(error).lower().replace("_", " "):
@@ -244,9 +246,9 @@ class HardwareWorker(DecodeWorker):
             if table.info.codec == "vp9" and call_bytes:
                 # The standard does not ask a decoder to show several frames of one packet.
                 pool.health.unjoined.add("vp9")
-                return pool.add_urgent(replace(task))
+                return pool.add_urgent(self, replace(task))
             pool.health.refuse(task.request.video.path, cause_of(error))
-            pool.add_urgent(replace(task, needs=None))
+            pool.add_urgent(self, replace(task, needs=None))
 
     def _check(self) -> None:
         self._check_stop()

@@ -39,7 +39,7 @@ class Index:
 
     def add(self, path: str, info: VideoInfo, packed_times: bytes = b"") -> None:
         if info.variable_rate:
-            times = StoredTimes(path, self.stamps[path], info.frames, info.rate, packed_times)
+            times = StoredTimes(path, self.stamps[path], info.timing, packed_times)
             info = info._replace(load_times=times.load)
         self.infos[path] = info
 

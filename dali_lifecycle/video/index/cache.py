@@ -59,9 +59,14 @@ class IndexCache:
         self._lock = threading.Lock()
         self._owner = os.urandom(8).hex()
         self.writable = True
-        self._warned = False
+        self._warned = self._given_up = False
+
+    def give_up(self) -> None:
+        """End any thread's wait for a lock, and use the file no more."""
+        self._given_up = True
 
     def close(self) -> None:
+        self.give_up()
         with self._lock:
             self._disconnect()
 
@@ -84,7 +89,7 @@ class IndexCache:
                 ):
                     if stamp == stamps[path] and _is_whole(blobs, checksum):
                         facts, _, times = blobs
-                        info = _info(convert_facts(json.loads(facts), bool(times)))
+                        info = _info(convert_facts(json.loads(facts), times))
                         yield path, Scan(stamp, info, times, b"")
 
     def load_times(self, path: str, stamp: Stamp) -> bytes | None:
@@ -149,7 +154,7 @@ class IndexCache:
     def _attempt(self, work: Callable[[sqlite3.Connection], T], writes: bool = False) -> T | None:
         deadline, replaced = time.monotonic() + LOCK_WAIT_SECONDS, False
         with self._lock:
-            while True:
+            while not self._given_up:
                 try:
                     with self._connection() as database:
                         return work(database)
@@ -168,7 +173,8 @@ class IndexCache:
                     if not self._warned:
                         self._warned = True
                         log.warning("The video index is not cached in %s: %s", self._file, error)
-                    return None
+                    break
+        return None
 
     def _connection(self) -> sqlite3.Connection:
         if self._database is None:

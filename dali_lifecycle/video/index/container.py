@@ -18,6 +18,7 @@ import av.video
 from ...errors import LifecycleError
 from ..manifest.row import is_url
 from .info import Stamp
+from .info import Unreadable as Unreadable
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -39,10 +40,6 @@ _EXHAUSTED = {
     errno.ENFILE: "Close some files, or raise the machine's fs.file-max.",
     errno.ENOMEM: "Free some memory.",
 }
-
-
-class Unreadable(Exception):
-    """Its text completes the sentence that starts with a file's name."""
 
 
 class SystemLimitError(LifecycleError, OSError):

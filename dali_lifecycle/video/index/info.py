@@ -1,7 +1,9 @@
 """What is kept in memory of one video. Its size does not depend on the video's length."""
 
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +11,10 @@ from numpy.typing import NDArray
 
 TRANSPOSE, FLIP_X, FLIP_Y = 4, 2, 1
 """Bits of `orientation`, applied in this order to make a stored frame upright."""
+
+
+class Unreadable(Exception):
+    """Its text completes the sentence that starts with a file's name."""
 
 
 class VideoInfo(NamedTuple):
@@ -20,7 +26,8 @@ class VideoInfo(NamedTuple):
     """As stored, before any rotation."""
     codec: str
     rate: float
-    variable_rate: bool
+    timing: int
+    """A checksum of the frames' times; 0 at a constant rate."""
     orientation: int
     colorspace: str
     full_range: bool
@@ -30,7 +37,11 @@ class VideoInfo(NamedTuple):
     references: int
     """An upper bound on the frames that a decoder keeps."""
     load_times: Callable[[], NDArray[np.float64]] | None = None
-    """Reads the times of a video of variable rate from the cache."""
+    """Reads the times of a video of variable rate from the cache. It may raise `Unreadable`."""
+
+    @property
+    def variable_rate(self) -> bool:
+        return self.timing != 0
 
     @property
     def transposed(self) -> bool:
@@ -44,27 +55,32 @@ class VideoInfo(NamedTuple):
     def times(self) -> NDArray[np.float64]:
         """Seconds from frame 0 to each frame."""
         if self.load_times is not None:
-            return self.load_times()
+            # If the file has gone or changed, reading its frames will report that.
+            with suppress(Unreadable):
+                return self.load_times()
         return np.arange(self.frames, dtype=np.float64) / self.rate
 
     def times_of(self, frames: Sequence[int]) -> NDArray[np.float64]:
         if self.load_times is not None:
-            return self.load_times()[list(frames)]
+            return self.times()[list(frames)]
         return np.array(frames, np.float64) / self.rate
 
     def frames_at(self, times: Sequence[float]) -> list[int]:
         """The frame that is showing at each of these times, which must not be negative."""
         if self.load_times is not None:
-            return (self.load_times().searchsorted(times, "right") - 1).tolist()  # type: ignore[no-any-return]
+            return (self.times().searchsorted(times, "right") - 1).tolist()  # type: ignore[no-any-return]
         return [min(int(time * self.rate), self.frames - 1) for time in times]
+
+
+def timing_of(times: NDArray[np.float64]) -> int:
+    """The checksum for a variable rate. It is never 0."""
+    return zlib.crc32(np.round(times * 1000).astype("<i8").tobytes()) | 1
 
 
 def count_kinds(infos: Iterable[VideoInfo]) -> Counter[VideoInfo]:
     """Videos that differ only in their length and timing are of one kind."""
     counts = Counter(info[1:4] + info[6:-1] for info in infos)
-    return Counter(
-        {VideoInfo._make((0, *k[:3], 0, False, *k[3:], None)): n for k, n in counts.items()}
-    )
+    return Counter({VideoInfo._make((0, *k[:3], 0, 0, *k[3:], None)): n for k, n in counts.items()})
 
 
 class Stamp(NamedTuple):

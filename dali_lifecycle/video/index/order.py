@@ -8,7 +8,7 @@ import av
 import av.video
 from av.video.frame import PictureType
 
-from .bitstream import UNSURE
+from .bitstream import SKIPPED_AT_START, UNSURE
 from .container import make_strict, open_container, padded_packet
 from .packets import DROPPABLE, KEY
 from .survey import Survey
@@ -33,10 +33,13 @@ def stamps_are_sure(survey: Survey, codec: str, kind: str, may_reorder: bool) ->
         return False
     # B-frames that were copied from a format without display times are stamped in decoding order.
     starts = [number for number, packet in enumerate(packets) if packet.flags & KEY]
-    rising = []
+    rising, highest = [], None
     for start, end in itertools.pairwise([*starts, len(packets)]):
         group = packets[start:end]
         stamps = [packet.time or 0 for packet in group]
+        if highest is not None and min(stamps) < highest:  # Cuts were joined, and overlap.
+            return False
+        highest = max(stamps)
         rising.append(stamps == sorted(stamps))
         if rising[-1] and any(packet.flags & DROPPABLE for packet in group):
             return False
@@ -76,8 +79,11 @@ def decode_all(path: str, index: int, survey: Survey, check_stop: Callable[[], N
             try:
                 frames = stream.codec_context.decode(packet)
             except av.InvalidDataError:
-                # Pictures straight after the start may depend on ones before it.
-                if found.sources:
+                # Pictures straight after a start or a splice may depend on ones before it.
+                leading = (
+                    number < len(survey.packets) and survey.packets[number].flags & SKIPPED_AT_START
+                )
+                if found.sources and not leading:
                     raise
                 continue
             for frame in frames:

@@ -22,7 +22,7 @@ from .container import (
     open_container,
     open_descriptor,
 )
-from .info import FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo
+from .info import FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, stamps_are_sure
 from .packets import DROPPABLE, KEY, ROUGH, SHOWN, PacketTable, StreamFacts
 from .survey import Packet, Survey, survey_packets, unpack_pictures
@@ -126,7 +126,7 @@ def _scan(
         height=first.height,
         codec=codec,
         rate=rate,
-        variable_rate=not regular,
+        timing=0 if regular else timing_of(seconds - seconds[0]),
         orientation=_orientation(survey.first_frame or first),
         colorspace=colours_of(first)[0],
         full_range=colours_of(first)[1],

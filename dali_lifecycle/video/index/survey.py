@@ -48,6 +48,7 @@ class Survey:
     zeroed: bool = False
     """A long run of zeros, as an interrupted download leaves."""
     reconfigured: bool = False
+    has_palette: bool = False
     second_pictures: dict[int, int] = field(default_factory=dict)
     """For MPEG-4 packets that hold two pictures, where in the packet the second starts."""
 
@@ -112,6 +113,10 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", descrip
         flags = 0
         # A recording may well start in the middle of a packet.
         survey.malformed |= bool(survey.packets)
+    if packet.has_sidedata("palette"):
+        survey.has_palette = True
+    elif survey.has_palette:  # A start here would lack the colours.
+        flags &= ~KEY
     survey.malformed |= packet.is_corrupt
     survey.zeroed |= _ZEROS in data
     if isinstance(inspector, INSPECTORS["mpeg4"]) and data.count(VOP) > 1:

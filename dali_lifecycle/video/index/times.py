@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .cache import IndexCache
 from .container import Unreadable
-from .info import Stamp
+from .info import Stamp, timing_of
 from .scan import scan
 
 VIDEOS_KEPT = 16
@@ -21,30 +21,23 @@ class StoredTimes(NamedTuple):
 
     path: str
     stamp: Stamp
-    frames: int
-    rate: float
+    timing: int
     packed: bytes = b""
     """The times themselves, where the cache could not take them."""
 
     def load(self) -> NDArray[np.float64]:
-        with suppress(Unreadable):
-            return _load(self)
-        # The file has gone or changed, which reading its frames will report.
-        return np.arange(self.frames, dtype=np.float64) / self.rate
+        return _load(self)
 
 
 @functools.lru_cache(VIDEOS_KEPT)
 def _load(stored: StoredTimes) -> NDArray[np.float64]:
     with closing(IndexCache()) as cache:
-        if stored.packed:
-            data = zlib.decompress(stored.packed)
-        elif (cached := cache.load_times(stored.path, stored.stamp)) is not None:
-            data = cached
-        else:
-            found = scan(stored.path)
-            cache.store([(stored.path, found)])
-            data = zlib.decompress(found.packed_times or zlib.compress(b""))
-    times = np.frombuffer(data, np.float64)[: stored.frames]
-    if len(times) < stored.frames:
+        data = zlib.decompress(stored.packed) if stored.packed else None
+        data = data or cache.load_times(stored.path, stored.stamp)
+        if data and timing_of(times := np.frombuffer(data)) == stored.timing:
+            return times
+        found = scan(stored.path)
+        cache.store([(stored.path, found)])
+    if found.info.timing != stored.timing:
         raise Unreadable("has changed since it was indexed")
-    return times
+    return np.frombuffer(zlib.decompress(found.packed_times))

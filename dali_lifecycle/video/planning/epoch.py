@@ -40,7 +40,7 @@ class _Bucket(NamedTuple):
 def checked_weights(weights: Any, count: int, what: str) -> NDArray[np.float64]:
     try:
         values = np.array(weights.tolist() if hasattr(weights, "tolist") else weights, np.float64)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         values = np.empty(())
     if values.shape != (count,):
         found = f"{len(values):,}" if values.ndim == 1 else f"a {type(weights).__name__}"
@@ -183,4 +183,7 @@ def _apportion(total: int, weights: NDArray[np.float64]) -> list[int]:
     exact = weights / weights.sum() * total
     counts = np.floor(exact).astype(np.intp)
     counts[(counts - exact).argsort(kind="stable")[: total - counts.sum()]] += 1
+    for light in np.flatnonzero((counts == 0) & (weights > 0)):  # Or it would never be drawn.
+        counts[counts.argmax()] -= 1
+        counts[light] = 1
     return counts.tolist()  # type: ignore[no-any-return]

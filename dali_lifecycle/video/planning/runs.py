@@ -34,10 +34,12 @@ def plan_runs(table: PacketTable, frames: Sequence[int]) -> list[Run]:
         return [Run(list(range(len(table.sizes))), dict(zip(frames, frames, strict=True)), None)]
     stretches: list[tuple[int, dict[int, int]]] = []
     packets = table.of_frame[frames].tolist()
-    reach = -1
+    reach, preambles = -1, table.preambles.data
     for key, packet, frame in zip(key_packets(table, frames), packets, frames, strict=True):
-        # A key frame that is decoded anyway, or is next, needs no new start.
-        if key > reach + 1 or not stretches or (key == reach + 1 and _has_leading(table, key)):
+        # A key frame that is decoded anyway, or is next, needs no new start, unless it brings
+        # other parameters: FFmpeg would tag the frames before it with those.
+        follows = key <= reach or (key == reach + 1 and not _has_leading(table, key))
+        if not (stretches and follows and preambles[key] == preambles[stretches[-1][0]]):
             stretches.append((key, {}))
         stretches[-1][1][packet] = frame
         reach = max(reach, packet)

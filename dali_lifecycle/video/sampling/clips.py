@@ -1,6 +1,7 @@
 """Clips and batches as plain data: what both kinds of source ask the engine for."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -69,12 +70,13 @@ def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None
 
 def digest_of(items: Sequence[Any]) -> str:
     """Of videos, numbers and names in their order. The folder that holds the videos may move."""
-    paths = [item.path for item in items if isinstance(item, Video)]
-    root = len(os.path.commonpath([min(paths), max(paths)]).rstrip("/")) if paths else 0
+    paths = [item.path if isinstance(item, Video) else str(item) for item in items]
+    # What the first and the last in the alphabet share, all do.
+    ends = (path.split("/")[:-1] for path in (min(paths, default=""), max(paths, default="")))
+    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*ends, strict=False))
+    root = sum(len(folder) + 1 for folder, _ in shared)
     names = (
-        f"{item.path[root:]} {item.first}"
-        if isinstance(item, Video)
-        else os.path.basename(str(item))
-        for item in items
+        f"{path[root:]} {getattr(item, 'first', '')}"
+        for path, item in zip(paths, items, strict=True)
     )
     return hashlib.blake2b(os.fsencode("\0".join(names)), digest_size=8).hexdigest()

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from .clip import Clip, plan_clip
 from .clips import BatchPlan, ClipPlan, ClipStack, Draw, View, check_batch_size, digest_of
 from .recipe import Outlook
 
+_LISTED = (VideoSet, list, tuple, np.ndarray)
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
 
 
@@ -32,13 +35,13 @@ class CustomRecipe:
         self._in_order = in_order
         self._itemsize = itemsize
         # Other sequences may compute their items, so they are not gone through.
-        self._listed = items if isinstance(items, VideoSet | list | tuple) else ()
+        self._listed = items if isinstance(items, _LISTED) else ()
         self._kinds = count_kinds(leaf.info for leaf in _leaves(self._listed, Video))
 
     def fingerprint(self) -> str:
         if isinstance(self._items, range):
             return repr(self._items)
-        return digest_of(list(_leaves(self._listed, Video | int | str)))
+        return digest_of(list(_leaves(self._listed, Video | Integral | str | PurePath)))
 
     def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
         samples = []
@@ -146,7 +149,7 @@ def _short(value: Any) -> str:
 def _leaves(value: Any, kind: Any) -> Iterator[Any]:
     if isinstance(value, kind):
         yield value
-    elif isinstance(value, VideoSet | list | tuple | dict):
+    elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _leaves(part, kind)
 

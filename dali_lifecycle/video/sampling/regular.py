@@ -4,7 +4,7 @@ import bisect
 import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from random import Random
 from typing import Any
@@ -28,7 +28,9 @@ _NUMBER_TYPES = {int: torch.int64, float: torch.float64, bool: torch.bool}
 
 
 def checked_extras(extras: Any) -> tuple[str, ...]:
-    names = tuple(extras) if isinstance(extras, list | tuple | set | frozenset) else (extras,)
+    names = (
+        (extras,) if isinstance(extras, str) or not isinstance(extras, Iterable) else tuple(extras)
+    )
     if unknown := [name for name in names if name not in EXTRAS]:
         raise ConfigurationError(f"extras may name any of {EXTRAS}, but not {unknown[0]!r}.")
     return tuple(name for name in EXTRAS if name in names)

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.info import VideoInfo
+from ..index.info import Unreadable, VideoInfo
 from ..index.video import Video
 
+MAX_COUNT = 10**10
+MAX_FPS = 10**6
 MAX_TICKS = 2**27
 TIMELINES_KEPT = 64
 """So that the clips of one video share the work of resampling it."""
@@ -43,8 +45,10 @@ class Sampling:
         spread = isinstance(stride, str)
         if spread and stride != "spread":
             raise ConfigurationError(f'stride must be a whole number or "spread", not {stride!r}.')
-        if fps is not None and not (isinstance(fps, numbers.Real) and 0 < float(fps) < math.inf):
-            raise ConfigurationError(f"fps must be a number above 0, not {fps!r}.")
+        if fps is not None and not (isinstance(fps, numbers.Real) and 0 < fps <= MAX_FPS):  # type: ignore[operator]
+            raise ConfigurationError(
+                f"fps must be a number above 0, up to the limit of {MAX_FPS:,}, not {fps!r}."
+            )
         if spread and (fps is not None or clip_step is not None):
             raise ConfigurationError(
                 'stride="spread" covers the whole video, so fps and clip_step have no meaning.'
@@ -54,12 +58,12 @@ class Sampling:
                 "clips_per_video and clip_step both place the clips. Pass one."
             )
         return cls(
-            whole_number("frames", frames, 1),
-            1 if spread else whole_number("stride", stride, 1),
+            _count("frames", frames),
+            1 if spread else _count("stride", stride),
             spread,
             None if fps is None else float(fps),
-            whole_number("clips_per_video", clips, 1),
-            None if clip_step is None else whole_number("clip_step", clip_step, 1),
+            _count("clips_per_video", clips),
+            None if clip_step is None else _count("clip_step", clip_step),
             random_start,
         )
 
@@ -93,7 +97,12 @@ class Sampling:
     def _timeline(self, video: Video) -> "range | NDArray[np.int32]":
         if self.fps is None:
             return range(video.first, video.end)
-        return _resampled(video.info, video.first, video.end, self.fps)
+        try:
+            return _resampled(video.info, video.first, video.end, self.fps)
+        except Unreadable:  # Reading the frames will report it. Nothing wrong must be kept.
+            return _resampled(
+                video.info._replace(load_times=None), video.first, video.end, self.fps
+            )
 
     def _spread(self, video: Video, number: int, random: Random) -> tuple[int, ...]:
         length = video.end - video.first
@@ -108,10 +117,16 @@ class Sampling:
         return tuple(video.first + frame for frame in found)
 
 
+def _count(name: str, value: Any) -> int:
+    if (count := whole_number(name, value, 1)) > MAX_COUNT:
+        raise ConfigurationError(f"{name} is past the limit of {MAX_COUNT:,}.")
+    return count
+
+
 @functools.lru_cache(TIMELINES_KEPT)
 def _resampled(info: VideoInfo, first: int, end: int, fps: float) -> NDArray[np.int32]:
     """The frame on screen at each tick of `fps`, or the one less than half a frame away."""
-    times = info.times()[first:end]
+    times = (info.load_times or info.times)()[first:end]
     times = times - times[0]
     gaps = np.diff(times, append=times[-1] + 1 / info.rate)
     last_gap = gaps[-2] if len(gaps) > 1 else gaps[-1]
