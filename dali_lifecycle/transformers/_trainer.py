@@ -22,6 +22,7 @@ from .._core.source import SourceRecipe
 from ..errors import ConfigurationError, LifecycleWarning, UsageError
 from ..loader import Loader
 from ..memory.usage import explain_out_of_memory
+from ..video.index.videoset import VideoSet
 from ._batches import Batches, read_state, write_state
 from ._evaluation import Evaluation, Predictions
 from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
@@ -339,6 +340,11 @@ def _is_loader(data: Any) -> bool:
         raise UsageError(
             f"Trainer was given a {type(data).__name__}, which only describes its batches. Add it "
             'to a PipelineManager first, and pass the loader: manager.add("train", source).'
+        )
+    if isinstance(data, VideoSet):
+        raise UsageError(
+            "Trainer was given a VideoSet, which only lists videos. Make a source of it, and pass "
+            'its loader: manager.add("train", VideoSource(videos, frames=16, batch_size=8)).'
         )
     return isinstance(data, Loader)
 

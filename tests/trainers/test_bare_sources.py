@@ -43,3 +43,10 @@ def test_a_loader_in_a_plain_trainer(manager, source, stage, tmp_path):
     trainer = transformers.Trainer(Model(), arguments, train_dataset=loader)
     with pytest.raises(dl.UsageError, match="LifecycleTrainer"):
         trainer.train() if stage == "train" else getattr(trainer, stage)(loader)
+
+
+def test_a_video_set_in_transformers(videos, tmp_path):
+    arguments = transformers.TrainingArguments(tmp_path, disable_tqdm=True)
+    trainer = LifecycleTrainer(Model(), arguments, train_dataset=dl.VideoSet(videos[:4]))
+    with pytest.raises(dl.UsageError, match=r"manager\.add\(.*VideoSource"):
+        trainer.train()

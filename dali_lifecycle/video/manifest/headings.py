@@ -64,6 +64,13 @@ def is_never_a_label(heading: str) -> bool:
     return not _NEVER_A_LABEL.isdisjoint(set(words(heading)) - {"id", "idx", "index"})
 
 
+def overrules_position(heading: str) -> bool:
+    """Whether the heading shows that the cell after the path, usually the label, is none."""
+    # In a note such as `# video id`, the id may well be the class's.
+    vague = normal(heading) in ("", "id", "idx", "index", "name") or ends_in_label(heading)
+    return is_never_a_label(heading) and not vague
+
+
 def is_header(cells: Sequence[str]) -> bool:
     """Whether the names alone show a header. A title that merely starts with "video" is none."""
     unnamed_index = not normal(cells[0])  # As pandas saves a frame.

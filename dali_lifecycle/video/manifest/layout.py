@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...errors import ListError
 from .columns import header_columns, positional_columns
-from .headings import ends_in_label, is_header, is_known, is_never_a_label, normal
+from .headings import is_header, is_known, overrules_position
 from .messages import list_error, quoted
 from .row import is_file, likeness, looks_like_video
 from .selection import Selection
@@ -118,10 +118,7 @@ def _correcting_comment(
     for number, line in reversed(list(enumerate(above, start=1))):
         cells = splitter.cells(re.sub("# *", "", line, count=1)) if starts_with_hash(line) else []
         if len(cells) == len(row) and is_header(cells):
-            heading = cells[guess.label]
-            # In a note such as `# video id`, the id may well be the class's.
-            other = is_never_a_label(heading) and normal(heading) not in ("id", "idx", "index")
-            return (number, cells) if other and not ends_in_label(heading) else None
+            return (number, cells) if overrules_position(cells[guess.label]) else None
     return None
 
 

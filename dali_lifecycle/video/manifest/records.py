@@ -1,10 +1,11 @@
 """Tables that come row by row: sequences of paths, of tuples or of dicts, and so JSON too."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
 from .frames import SAMPLE_ROWS, choose_columns
+from .headings import overrules_position
 from .messages import list_error, quoted
 from .reading import Reading
 from .row import MAX_ROWS, is_path, too_many_rows
@@ -20,11 +21,18 @@ def read_items(name: str, items: Placed, reading: Reading) -> Table:
     items = chain(head, rest)
     if head and isinstance(head[0][1], Mapping):
         return _from_dicts(name, items, reading)
+    fields: Sequence[str] = getattr(head[0][1], "_fields", ()) if head else ()
+    if reading.selection is None and len(fields) > 1 and overrules_position(fields[1]):
+        named = (
+            (where, dict(zip(fields, cells, strict=True)))
+            for where, cells in _of_width(items, len(fields))
+        )
+        return _from_dicts(name, named, reading)
     if not head or reading.selection is None:
         return Table(_path_first(items), Columns(0, 1, 2, 3))
     where, first = head[0]
     width = len(_cells(where, first))
-    columns = reading.selection.bind(name, getattr(first, "_fields", None), width)
+    columns = reading.selection.bind(name, fields or None, width)
     return Table(_of_width(items, width), columns)
 
 

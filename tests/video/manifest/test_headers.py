@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from collections import namedtuple
 
 import pytest
 
@@ -152,3 +153,12 @@ def test_control_characters_are_escaped_in_messages(read, text):
     with pytest.raises(dl.LifecycleError, match=r"\\x1b\[2J") as caught:
         read(text)
     assert "\x1b" not in str(caught.value)
+
+
+def test_the_fields_of_named_tuples_can_show_that_a_number_is_no_label(folder):
+    def rows(fields, *cells):
+        return dl.VideoSet([namedtuple("Row", fields)("a.mp4", *cells)])
+
+    assert named(rows("path duration", 10)) == [("a.mp4", None)]
+    assert named(rows("path frames label", 10, "run")) == [("a.mp4", "run")]
+    assert named(rows("clip verb", "run")) == [("a.mp4", "run")]
