@@ -71,7 +71,11 @@ def footprint(size, frames, budget, settings, seconds=1.0):
         loader = manager.add("data", VideoSource(files, frames=frames, **settings))
         estimate = loader.estimate()
         with Peak() as peak:
-            rate = frames_per_second(endless(loader), lambda batch: 8 * frames, seconds, 1)
+            batches = endless(loader)
+            rate = frames_per_second(batches, lambda batch: 8 * frames, seconds, 1)
+            # A model that is slower than the loader lets its queue fill.
+            with_model = next(batches), time.sleep(0.3)
+            del with_model
     batch = -(-estimate.batch // (2 * MIB)) * 2
     return {
         "budget": budget,

@@ -72,6 +72,10 @@ class ClipSource(EngineSource):
             )
         if not callable(sample) or not (bucket is None or callable(bucket)):
             raise ConfigurationError("sample(item, rng) and bucket(item) must be functions.")
+        if hasattr(items, "iloc"):
+            raise ConfigurationError(
+                'pandas looks items up by label. Pass series.tolist() or frame.to_dict("records").'
+            )
         # A list that the script goes on to shuffle must not change an epoch that is under way.
         items = list(items) if isinstance(items, list) else items
         order = EpochOrder(
@@ -96,9 +100,7 @@ def _bucket_numbers(items: Sequence[Any], bucket: Callable[[Any], Hashable]) -> 
     found = np.empty(len(items), np.intp)
     for place in range(len(items)):
         try:
-            key: Any = bucket(items[place])
-            # Tensors are hashed by their identity, which would give each item its own bucket.
-            key = key.item() if isinstance(key, torch.Tensor) else key
+            key = _plain(bucket(items[place]))
             found[place] = numbers.setdefault(key, len(numbers))
         except Exception as error:
             raise ConfigurationError(
@@ -106,3 +108,11 @@ def _bucket_numbers(items: Sequence[Any], bucket: Callable[[Any], Hashable]) -> 
                 f"there was a {type(error).__name__}: {printable(error)}."
             ) from error
     return found
+
+
+def _plain(key: Any) -> Any:
+    """Tensors and NaN are hashed by their identity, which would give each item its own bucket."""
+    if isinstance(key, tuple):
+        return tuple(map(_plain, key))
+    key = key.item() if isinstance(key, torch.Tensor) else key
+    return "nan" if key != key else key

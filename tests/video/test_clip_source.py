@@ -156,6 +156,7 @@ def test_times_take_the_frame_that_is_showing(manager, tmp_path):
         ({"times": [0, 0]}, "not both"),
         ({"box": (0, 100, 50, 50)}, "outside the picture, which is 96 high and 128 wide"),
         ({"size": (8, 0)}, "size="),
+        ({"hflip": 0.3}, "True or False"),
         ({"size": (8, 9)}, "cannot share a batch.*9x8.*bucket="),
         ({"no_such_argument": 1}, "sample raised TypeError"),
     ],
@@ -210,7 +211,11 @@ def test_a_batch_holds_one_bucket(manager, videos):
         return {"video": dl.Clip(video, range(1 + video.row % 3), size=(32, 64 + video.row % 3))}
 
     source = dl.ClipSource(
-        dl.VideoSet(videos), sample, batch_size=4, shuffle=True, bucket=lambda video: video.row % 3
+        dl.VideoSet(videos),
+        sample,
+        batch_size=4,
+        shuffle=True,
+        bucket=lambda video: (torch.tensor(video.row % 3), float("nan")),
     )
     loader = manager.add("data", source)
     epochs = [[clips.ids(batch) for batch in loader] for _ in range(2)]

@@ -3,7 +3,6 @@
 import logging
 import sys
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video import engine
-from dali_lifecycle.video.decoding import capabilities, config, pool
+from dali_lifecycle.video.decoding import capabilities, pool
 
 from .. import clips
 from ..clips import ids, samples
@@ -80,16 +79,6 @@ def test_the_cpu_stands_in_where_a_decoder_fails(
     assert caplog.text.count("The GPU could not decode") == 1 and "03.mp4" in caplog.text
     loader.teardown()
     assert settles_to(idle) and nvdec.alive == 0
-
-
-def test_idle_cores_help_with_large_frames_and_change_no_bit(videos, nvdec, monkeypatch):
-    settings = {"frames": 4, "clips_per_video": 4, "shuffle": True}
-    alone, calls = plain(samples(videos, **settings, decoders=1)), nvdec.calls
-    monkeypatch.setattr(engine, "usable_cores", lambda: 8)
-    monkeypatch.setattr(config, "LARGE_FRAME_BYTES", 0)
-    monkeypatch.setattr(config, "DECODERS_AN_ENGINE", 0)
-    nvdec.after_call = lambda frames: time.sleep(0.02) or frames
-    assert plain(samples(videos, **settings)) == alone and calls < nvdec.calls < 2 * calls
 
 
 def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, caplog):

@@ -10,7 +10,6 @@ from nvidia.dali.data_node import DataNode
 
 from ..._core.seeds import derive
 from ..._dali import private
-from ..._dali.private.random_states import explicit_random_states
 from ...errors import ConfigurationError
 from ..sampling.pixels import Pixels
 from .graphs import borrowed, dali_device, new_pipeline, normalised
@@ -32,7 +31,7 @@ class Augmenter:
             clips = fn.external_source(
                 name="clips", device=dali_device(device), layout="FHWC", no_copy=True
             )
-            with explicit_random_states(self._state_for):
+            with private.explicit_random_states(self._state_for):
                 result = augment(clips)
             if not isinstance(result, DataNode):
                 raise ConfigurationError(

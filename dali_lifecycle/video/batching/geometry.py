@@ -79,11 +79,11 @@ def _region(
 
 
 def memory_of(cut: Cut, form: FrameFormat, itemsize: int) -> tuple[int, int]:
-    """The bytes that DALI holds for one frame, and those of the resize's scratch beside them."""
+    """The most that DALI holds for one frame, and those of the resize's scratch beside them."""
     (height, width), pixels = cut.size, cut.size[0] * cut.size[1]
     planes = [(cut.luma.window[2:], 1), (cut.chroma.window[2:], 2)]
     windows = sum(rows * columns * channels for (rows, columns), channels in planes)
     # The resize keeps floats of a plane that is resized along one axis.
-    scratch = max(max(r * width, height * c) * channels * 4 for (r, c), channels in planes)
-    # DALI gathers the frames of a run into one buffer of its own.
-    return form.nbytes + windows + 3 * pixels * (2 + min(itemsize, 4)), scratch
+    scratch = sum(max(r * width, height * c) * channels * 4 for (r, c), channels in planes)
+    # DALI copies its input, and may still have the last run's. Four steps then each make a frame.
+    return 2 * form.nbytes + windows + 3 * pixels * (3 + min(itemsize, 4)), scratch

@@ -14,26 +14,28 @@ LARGE_FRAME_BYTES = MIB // 2
 MOST_THREADS = 16
 THREADS_FOR_SMALL_FRAMES = 12
 """More would only wait for the GIL."""
-MOST_HELPERS = 6
 LARGEST_SLOT_BYTES = 24 * MIB
 READY_BYTES = 48 * MIB
 """DALI is given so much at a time, or `MOST_READY` slots."""
 MOST_READY = 8
+RUN_BYTES = 224 * MIB
 CALL_BYTES = 5 * MIB
 AHEAD_BYTES = 320 * MIB
-CLIPS_A_WORKER = 2
+CLIPS_A_WORKER = 2.25
 SHARED_BATCHES = 3
 """In order, so many batches are planned together, so that few frames are decoded twice."""
 
 # Measured on an H100; benchmarks/memory.py compares the result with real peaks.
 DECODER_BYTES = 3 * MIB
 CODEC_BYTES = {"vp9": 48 * MIB}
-DECODER_MARGIN_BYTES = 3 * MIB
+DECODER_MARGIN_BYTES = 2 * MIB
 SURFACES_BESIDE_REFERENCES = 7
-HELD_BACK_FRAMES = 3
+HELD_BACK_FRAMES = 4
 SMALL_THINGS_BYTES = 8 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
-DALI_BLOCK_USE = 0.75
+DALI_BLOCK_USE = 0.9
+DALI_USUAL_SHARE = 0.55
+DRIVER_BLOCK_BYTES = 2 * MIB
 TORCH_BLOCK_BYTES = 20 * MIB
 
 
@@ -63,8 +65,6 @@ class DecoderConfig:
     decoders: tuple[tuple[DecoderSpec, ...], ...]
     threads: int
     """Decoders on the CPU."""
-    helpers: int
-    """How many of those also take videos from the card, when its decoders are all busy."""
     call_bytes: int
     """The frames that one call to a hardware decoder may put out."""
     clip_frames: int
@@ -72,27 +72,23 @@ class DecoderConfig:
     slot_bytes: int
     ready: int
     """DALI runs once so many slots are filled."""
-    dali_blocks: int
+    run_bytes: int
+    """What one run of DALI may hold if it frees nothing on the way."""
     ahead: int
     """Batches that are begun before they are asked for."""
     together: int
     """Batches whose clips share what is decoded."""
 
-    @property
-    def run_bytes(self) -> int:
-        """What one run of DALI may hold."""
-        return int(self.dali_blocks * DALI_BLOCK_BYTES * DALI_BLOCK_USE)
-
     def parts(self, demand: Demand, *, worst: bool = False) -> dict[str, int]:
         decoders = sum(
-            max(self._decoder_bytes(spec) for spec in specs) + worst * DECODER_MARGIN_BYTES
-            for specs in self.decoders
+            max(self._decoder_bytes(spec, worst) for spec in specs) for specs in self.decoders
         )
         frames = [self.slots * self.slot_bytes, *[demand.batch_bytes] * self.ahead]
         # torch cuts allocations of under 10 MiB from larger blocks.
         small = sum(size for size in frames if size < TORCH_BLOCK_BYTES // 2)
         unused = -small % TORCH_BLOCK_BYTES + sum(-size % (2 * MIB) for size in frames) * worst
-        dali = self.dali_blocks * DALI_BLOCK_BYTES + demand.augment_bytes
+        blocks = _blocks(self.run_bytes * (1 if worst else DALI_USUAL_SHARE))
+        dali = blocks * DALI_BLOCK_BYTES + demand.augment_bytes
         return {
             "decoder surfaces": decoders,
             "prefetched frames": sum(frames),
@@ -102,12 +98,17 @@ class DecoderConfig:
     def ceiling(self, demand: Demand) -> int:
         return sum(self.parts(demand, worst=True).values())
 
-    def _decoder_bytes(self, spec: DecoderSpec) -> int:
+    def _decoder_bytes(self, spec: DecoderSpec, worst: bool) -> int:
         codec, frame = spec.family.codec, spec.frame_bytes
         surface = frame // spec.width * -(-spec.width // 256) * 256
         buffers = packets_a_call(codec, frame, self.call_bytes) + HELD_BACK_FRAMES
         surfaces = spec.references + SURFACES_BESIDE_REFERENCES
-        return CODEC_BYTES.get(codec, DECODER_BYTES) + surfaces * surface + buffers * frame
+        # The driver gives a large buffer whole blocks.
+        buffer = frame + -frame % DRIVER_BLOCK_BYTES * (2 * frame > DRIVER_BLOCK_BYTES)
+        margin = worst * (DECODER_MARGIN_BYTES + 2 * surface)
+        return (
+            CODEC_BYTES.get(codec, DECODER_BYTES) + surfaces * surface + buffers * buffer + margin
+        )
 
 
 def choose_config(
@@ -118,13 +119,12 @@ def choose_config(
     usual = max(2, round(DECODERS_AN_ENGINE * routes.card.engines))
     count = decoders or usual + sum(share * usual < 0.5 for share in routes.shares())
     threads = decoders or min(cores, MOST_THREADS if large else THREADS_FOR_SMALL_FRAMES)
-    # With small frames, the CPU's decoders would mostly wait for the GIL.
-    helpers = min(MOST_HELPERS, cores // 2) if large and routes.families and not decoders else 0
-    best = _unhindered(demand, tuple(routes.assign(count)), threads, helpers)
+    best = _unhindered(demand, tuple(routes.assign(count)), threads)
     if budget is None or best.ceiling(demand) <= budget:
         return best
 
-    least_blocks = _blocks(demand.work_bytes + demand.scratch_bytes)
+    blocks = _blocks(demand.work_bytes + demand.scratch_bytes)
+    least_run = int(blocks * DALI_BLOCK_BYTES * DALI_BLOCK_USE)
     sizes = {max(demand.frame_bytes, best.slot_bytes >> halved) for halved in (0, 1, 2, 3, 30)}
     configs = []
     for number in range(1, len(best.decoders) + 1) or [0]:
@@ -134,9 +134,9 @@ def choose_config(
         ):
             configs.append(
                 replace(
-                    best, decoders=specs, helpers=0, call_bytes=calls,
+                    best, decoders=specs, call_bytes=calls,
                     slots=max(1, number + spare),
-                    slot_bytes=size, ready=max(1, spare // 2), dali_blocks=least_blocks,
+                    slot_bytes=size, ready=max(1, spare // 2), run_bytes=least_run,
                     ahead=ahead, together=min(best.together, max(1, (ahead + 1) // 2)),
                 )
             )  # fmt: skip
@@ -155,26 +155,27 @@ def choose_config(
 
 
 def _unhindered(
-    demand: Demand, decoders: tuple[tuple[DecoderSpec, ...], ...], threads: int, helpers: int
+    demand: Demand, decoders: tuple[tuple[DecoderSpec, ...], ...], threads: int
 ) -> DecoderConfig:
     frames = max(1, min(demand.clip_frames, LARGEST_SLOT_BYTES // demand.frame_bytes))
     slot_bytes = frames * demand.frame_bytes
     # In order, no time goes on frames before the wanted ones, and DALI has twice as much to do.
     pace = 2 if demand.in_order else 1
     ready = max(1, min(MOST_READY, pace * READY_BYTES // slot_bytes))
-    workers = len(decoders) + max(2 * helpers, math.ceil(threads * min(1, 4 * demand.cpu_share)))
+    workers = len(decoders) + math.ceil(threads * min(1, 4 * demand.cpu_share))
     together = SHARED_BATCHES if demand.in_order else 1
     wanted = 1 + math.ceil(CLIPS_A_WORKER * workers / demand.batch_size)
     ahead = max(1, min(wanted * together, AHEAD_BYTES // demand.batch_bytes))
     one_frame = demand.work_bytes + demand.scratch_bytes
-    blocks = max(_blocks(one_frame), min(2 * pace, _blocks(ready * frames * demand.work_bytes)))
+    # A quarter is for the resize's scratch.
+    run_bytes = max(one_frame, min(pace * RUN_BYTES, 2 * ready * frames * demand.work_bytes))
     return DecoderConfig(
-        decoders, threads, helpers, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready,
-        slot_bytes, ready, blocks, ahead, min(together, max(1, (ahead + 1) // 2)),
+        decoders, threads, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready,
+        slot_bytes, ready, run_bytes, ahead, min(together, max(1, (ahead + 1) // 2)),
     )  # fmt: skip
 
 
-def _blocks(nbytes: int) -> int:
+def _blocks(nbytes: float) -> int:
     return math.ceil(nbytes / (DALI_BLOCK_BYTES * DALI_BLOCK_USE))
 
 

@@ -23,8 +23,6 @@ from .staging import Cancelled, DecodedFrames, Staging
 from .worker import DecodeWorker, HardwareWorker, SoftwareWorker, Task
 
 STALL_SECONDS = 60.0
-EXACT = ("h264", "hevc", "vp8", "vp9")
-"""Their standards fix every bit of a picture, so it does not matter which decoder makes it."""
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -188,7 +186,6 @@ class DecoderPool:
         for thread in self._software if slow else ():
             if slow and thread.task is None:
                 self._give(thread, slow.pop(0))
-        self._help(fast)
 
     def _give(self, worker: DecodeWorker, task: Task) -> None:
         try:
@@ -196,13 +193,6 @@ class DecoderPool:
         except RuntimeError as error:
             task.request.error = error
             self._close_task(task)
-
-    def _help(self, tasks: list[Task]) -> None:
-        """The CPU is slower, so it takes the task that is needed last."""
-        if len(tasks) > len(self._hardware) // 2 and all(w.is_warm for w in self._hardware):
-            for thread in self._software[: self._config.helpers]:
-                if thread.task is None and tasks and tasks[-1].request.video.info.codec in EXACT:
-                    self._give(thread, tasks.pop())
 
     def _start_decoder(self, tasks: list[Task], cold: list[HardwareWorker]) -> None:
         """Only for a task that no decoder can take, or for more than the present ones soon will."""

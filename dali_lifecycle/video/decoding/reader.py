@@ -47,12 +47,14 @@ class PacketReader:
         """With start codes and a preamble, as a decoder that knows no container takes them."""
         table, facts = self.table, self.table.facts
         preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
-        packed = table.info.codec == "mpeg4"
+        packed, length = table.info.codec == "mpeg4", facts.length_bytes
         found = (self._from_offsets if facts.contiguous else self._from_demuxer)(run)
         for packet, stored in zip(run.packets, found, strict=True):
-            if facts.length_bytes:
+            if length and int.from_bytes(stored[:length], "big") == len(stored) - length:
+                data = preamble + START_CODE + stored[length:]  # One unit, as most packets are.
+            elif length:
                 try:
-                    data = START_CODE.join([preamble, *split_units(stored, facts.length_bytes)])
+                    data = START_CODE.join([preamble, *split_units(stored, length)])
                 except Malformed:
                     raise Unreadable("has changed since it was indexed") from None
             else:

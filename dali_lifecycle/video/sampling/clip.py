@@ -53,6 +53,8 @@ def plan_clip(clip: Clip) -> ClipPlan:
                 f"size={clip.size!r} must be (height, width), whole numbers from 1 to {MAX_SIDE}"
             )
         size = int(sides[0]), int(sides[1])
+    if isinstance(flip := clip.hflip, float | np.floating | str):
+        raise ConfigurationError(f"hflip={flip!r} must be True or False, as rng.random() < 0.5 is")
     view = View(top, left, top + height, left + width, size, bool(clip.hflip), cut_first=True)
     return ClipPlan(video, _frames(clip, video), view)
 
