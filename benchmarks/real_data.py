@@ -16,7 +16,7 @@ from dali_lifecycle import Clip, ClipSource, PipelineManager, VideoSet, VideoSou
 
 PATHS = 8000
 """Links make each collection so long that no path is read twice in a case."""
-SECONDS = 4
+SECONDS = 3
 CLIPS = {
     "kinetics": {"frames": 16, "stride": 4},
     "web": {"frames": 16, "stride": 4},
@@ -114,7 +114,7 @@ def training():
     rates = {"resident": steady(map(step, itertools.repeat(batch)), 3, 1.5)["clips/s"]}
     for name in ("kinetics", "web"):
         batches = endless(video_source(name))
-        rates[name] = steady(map(step, batches), 5)["clips/s"]
+        rates[name] = steady(map(step, batches), 4)["clips/s"]
         batches.close()
     rates["resident again"] = steady(map(step, itertools.repeat(batch)), 3, 0.5)["clips/s"]
     return rates

@@ -53,6 +53,8 @@ def encode(
         context = stream.codec_context
         context.height, context.width = pictures[0].shape[:2]
         context.pix_fmt = pixels
+        if codec == "mpeg4":
+            context.thread_count = 1  # Or the machine's cores would decide the number of slices.
         if bt709:
             context.colorspace = 1
         for tick, array in zip(ticks or range(len(pictures)), pictures, strict=True):

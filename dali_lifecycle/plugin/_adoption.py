@@ -79,7 +79,7 @@ def _adopt_object(name: str, original: Pipeline) -> RestartablePipeline:
             "the GPU while others run (promises 1 and 2). Pass a factory in its place: "
             "partial(my_pipeline, batch_size=8, ...).",
             LifecycleWarning,
-            stacklevel=6,
+            stacklevel=5,
         )
         return RestartablePipeline(name, original, None, endless=False)
     blueprint = private.Blueprint.of(original)

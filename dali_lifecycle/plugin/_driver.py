@@ -36,7 +36,7 @@ class Driver:
         if not given:
             raise ConfigurationError("pipelines is empty. Pass at least one pipeline.")
         self.name = f"{type(iterator).__name__} {next(_numbers)}"
-        self.pipelines = [adopt(self.name, each, manager) for each in given]
+        self.pipelines = list(map(partial(adopt, self.name, manager=manager), given))
         managers = [manager_for(pipeline, manager) for pipeline in self.pipelines]
         self.handles = []
         # Gates are always entered in the order of their devices, so threads cannot deadlock.

@@ -143,7 +143,15 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int = 0) -> Any:
-        """Trainer's hook: the training data from the batch at which a checkpoint goes on."""
+        """Trainer's hook: the training data from the batch at which a checkpoint goes on.
+
+        Args:
+            dataloader: What `get_train_dataloader` gave.
+            num_batches: The batches of this epoch that were trained on before the checkpoint.
+
+        Returns:
+            The rest of the epoch.
+        """
         if isinstance(dataloader, Batches):
             return dataloader.resumed(num_batches, self._resumed_state)
         skip = getattr(super(), "get_resumed_dataloader", skip_first_batches)

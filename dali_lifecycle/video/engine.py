@@ -164,11 +164,13 @@ class VideoEngine:
         reasons: Counter[str] = Counter()
         for kind, count in kinds.items():
             reasons[routes.card.cpu_reason(kind)] += count
-        del reasons[""]
         demand = self._demand(outlook, routes)
         config = choose_config(
             self._name, demand, routes, _own_cores(), self._delivery.decoders, self._budget
         )
+        fast = reasons.pop("", 0)
+        if fast and not config.decoders:
+            reasons["the memory_budget has no room for a decoder"] = fast
         return _Fit(routes, demand, config, reasons, kinds.total())
 
     def _demand(self, outlook: Outlook, routes: Routes) -> Demand:

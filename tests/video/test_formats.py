@@ -50,6 +50,7 @@ FAST = {
 }
 SLOW = {
     "odd_height.webm": {"codec": "libvpx-vp9", "size": (161, 131)},
+    "sliced_b_frames.avi": {"codec": "mpeg4", "options": {"bf": "2", "ps": "10"}},
     "h264_10bit.mp4": {"pixels": "yuv420p10le"},
     "h264_444.mp4": {"pixels": "yuv444p"},
     "odd_444.webm": {"codec": "libvpx-vp9", "pixels": "yuv444p", "size": (97, 131)},

@@ -73,7 +73,8 @@ def test_a_config_fits_its_budget_or_the_error_names_one_that_does(mib):
     except BudgetError as error:
         advised = int(str(error).split('"')[3].removesuffix("MiB"))
         assert advised > mib and config([kind()], budget=advised * MIB).decoders
+        assert not config([kind()], budget=(advised - 1) * MIB).decoders
         with pytest.raises(BudgetError):
-            config([kind()], budget=(advised - 1) * MIB)
+            config([kind(codec="mpeg4")], budget=(advised - 1) * MIB)
     else:
         assert sum(chosen.parts(DEMAND).values()) <= chosen.ceiling(DEMAND) <= mib * MIB

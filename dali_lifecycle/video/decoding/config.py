@@ -25,15 +25,19 @@ CLIPS_A_WORKER = 2.25
 SHARED_BATCHES = 3
 """In order, so many batches are planned together, so that few frames are decoded twice."""
 
+_EXACT = ("h264", "hevc", "vp8", "vp9")
+
 # Measured on an H100; benchmarks/memory.py compares the result with real peaks.
 DECODER_BYTES = 3 * MIB
 CODEC_BYTES = {"vp9": 48 * MIB}
 DECODER_MARGIN_BYTES = 2 * MIB
 SURFACES_BESIDE_REFERENCES = 7
 HELD_BACK_FRAMES = 4
-SMALL_THINGS_BYTES = 8 * MIB
+SMALL_THINGS_BYTES = 6 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
 DALI_BLOCK_USE = 0.9
+DALI_SAFE_USE = 0.6
+"""Runs of changing size leave holes, so a tight budget fills less of a block."""
 DALI_USUAL_SHARE = 0.55
 DRIVER_BLOCK_BYTES = 2 * MIB
 TORCH_BLOCK_BYTES = 20 * MIB
@@ -123,11 +127,11 @@ def choose_config(
     if budget is None or best.ceiling(demand) <= budget:
         return best
 
-    blocks = _blocks(demand.work_bytes + demand.scratch_bytes)
-    least_run = int(blocks * DALI_BLOCK_BYTES * DALI_BLOCK_USE)
+    blocks = _blocks(one_frame := demand.work_bytes + demand.scratch_bytes)
+    least_run = max(one_frame, int(blocks * DALI_BLOCK_BYTES * DALI_SAFE_USE))
     sizes = {max(demand.frame_bytes, best.slot_bytes >> halved) for halved in (0, 1, 2, 3, 30)}
     configs = []
-    for number in range(1, len(best.decoders) + 1) or [0]:
+    for number in range(len(best.decoders) + 1):
         specs = tuple(routes.assign(number))
         for size, spare, ahead, calls in itertools.product(
             sizes, {0, 1, best.ready}, {0, 1, best.ahead // 2, best.ahead}, (0, best.call_bytes)
@@ -142,16 +146,19 @@ def choose_config(
             )  # fmt: skip
 
     def speed(config: DecoderConfig) -> float:
-        engines, count = max(1, routes.card.engines), max(1, len(config.decoders))
+        engines, count = max(1, routes.card.engines), len(config.decoders) or 0.01
         busy = min(count, engines) + 0.25 * max(0, count - engines)
         busy = min(busy, 0.7 * (config.ahead + 1) * demand.batch_size)
         frames = config.slot_bytes / demand.frame_bytes
         fed = (1 + 0.1 * min(config.ahead, 3)) * (1 + 0.1 * min(config.slots - count, 2))
         return busy * fed * (1.1 if config.call_bytes else 1) / (1 + 1 / frames)
 
-    if fitting := [config for config in configs if config.ceiling(demand) <= budget]:
+    # Where no decoder fits, the CPU may stand in, if it gives the very same bits.
+    proper = [config for config in configs if config.decoders or not best.decoders]
+    exact = all(family.codec in _EXACT for family in routes.families)
+    if fitting := [c for c in (configs if exact else proper) if c.ceiling(demand) <= budget]:
         return max(fitting, key=speed)
-    raise _refusal(name, demand, min(configs, key=lambda config: config.ceiling(demand)), budget)
+    raise _refusal(name, demand, min(proper, key=lambda config: config.ceiling(demand)), budget)
 
 
 def _unhindered(
@@ -167,10 +174,12 @@ def _unhindered(
     wanted = 1 + math.ceil(CLIPS_A_WORKER * workers / demand.batch_size)
     ahead = max(1, min(wanted * together, AHEAD_BYTES // demand.batch_bytes))
     one_frame = demand.work_bytes + demand.scratch_bytes
+    # Out of order, a decoder holds no slot while it works its way to a clip.
+    filling = math.ceil(len(decoders) * (1 if demand.in_order else 0.75))
     # A quarter is for the resize's scratch.
     run_bytes = max(one_frame, min(pace * RUN_BYTES, 2 * ready * frames * demand.work_bytes))
     return DecoderConfig(
-        decoders, threads, CALL_BYTES, demand.clip_frames, len(decoders) + 2 * ready,
+        decoders, threads, CALL_BYTES, demand.clip_frames, filling + 2 * ready,
         slot_bytes, ready, run_bytes, ahead, min(together, max(1, (ahead + 1) // 2)),
     )  # fmt: skip
 

@@ -35,6 +35,8 @@ class Inspector:
         self.preamble = b""
         """What a decoder must be given before the packet that was inspected last."""
         self.length_bytes = 0
+        self.has_sliced_b_frames = False
+        """Of MPEG-4. NVDEC loses their slices where the next P-frame leaves blocks unchanged."""
         self.formats: set[bytes] = set()
         """The different headers that state a frame size and a pixel format."""
         self.configure(extradata)
@@ -211,6 +213,10 @@ class _Mpeg4(Inspector):
         headers = data if start < 0 else data[:start]
         if re.search(rb"\x00\x00\x01[\x20-\x2f]", headers):
             self.preamble = without_packed_mark(headers.partition(b"\0\0\1\xb3")[0])
+        for picture in data.split(VOP)[1:]:
+            # Only a marker between slices, or the next header, can hold sixteen zeros.
+            sliced = re.search(rb"\x00\x00[^\x00\x01]", picture)
+            self.has_sliced_b_frames |= picture[0] >> 6 == 2 and sliced is not None
         return DROPPABLE if start < 0 else (KEY, 0, DROPPABLE, 0)[data[start + 4] >> 6]
 
     def references(self, width: int, height: int) -> int:

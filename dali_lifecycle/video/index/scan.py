@@ -118,6 +118,7 @@ def _scan(
         "format changes in mid-stream": survey.reconfigured
         or max(len(survey.inspector.formats), len(decoded.formats)) > 1,
         "cropped at the top or left": survey.inspector.crops_the_corner(),
+        "MPEG-4 with B-frames in slices": survey.inspector.has_sliced_b_frames,
         "irregular packets": not bare or (codec == "mpeg4" and _needs_empty_pictures(packets)),
     }
     info = VideoInfo(
