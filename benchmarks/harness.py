@@ -135,6 +135,7 @@ def _run_case(name, case, gpu):
     started = time.perf_counter()
     result = case()
     print(f"{name}: {json.dumps(result)}  [{time.perf_counter() - started:.0f} s]", flush=True)
+    os._exit(0)  # The peers' threads are still decoding.
 
 
 def main(cases, gpu=True, timeout=90):
