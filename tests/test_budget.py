@@ -31,6 +31,15 @@ def test_an_estimate_needs_no_build_and_adds_up(manager, source):
     assert re.search(r"decoder surfaces +\d+ MiB", str(estimate)) and len(manager.reports) == 1
 
 
+@pytest.mark.parametrize("budget", [300, 400, 500])
+def test_a_budget_leaves_each_decoder_the_room_that_a_card_takes(source, budget):
+    """On an H100, 720p decoders peak up to 10 MiB each above the usual figure."""
+    made = source(batch_size=8, clip_step=1, shuffle=True)
+    estimate = dl.PipelineManager(memory_budget=budget * MIB).add("data", made).estimate()
+    decoders = int(re.search(r"decoders: (\d+)", estimate.basis)[1])
+    assert decoders and estimate.held + decoders * 10 * MIB <= budget * MIB
+
+
 def test_a_factory_is_estimated_by_a_trial_that_leaves_no_trace(manager, arrays):
     loader = manager.add("data", shuffled(arrays))
     assert "trial build" in str(loader.estimate())

@@ -31,6 +31,8 @@ _EXACT = ("h264", "hevc", "vp8", "vp9")
 DECODER_BYTES = 3 * MIB
 CODEC_BYTES = {"vp9": 48 * MIB}
 DECODER_MARGIN_BYTES = 2 * MIB
+MARGIN_SURFACES = 8
+"""Peaks exceed the usual figure by up to 10 MiB a decoder at 720p, and 15 MiB at 1080p."""
 SURFACES_BESIDE_REFERENCES = 7
 HELD_BACK_FRAMES = 4
 SMALL_THINGS_BYTES = 6 * MIB
@@ -109,7 +111,7 @@ class DecoderConfig:
         surfaces = spec.references + SURFACES_BESIDE_REFERENCES
         # The driver gives a large buffer whole blocks.
         buffer = frame + -frame % DRIVER_BLOCK_BYTES * (2 * frame > DRIVER_BLOCK_BYTES)
-        margin = worst * (DECODER_MARGIN_BYTES + 2 * surface)
+        margin = worst * (DECODER_MARGIN_BYTES + MARGIN_SURFACES * surface)
         return (
             CODEC_BYTES.get(codec, DECODER_BYTES) + surfaces * surface + buffers * buffer + margin
         )
