@@ -37,8 +37,6 @@ class Task:
     frames: list[int]
     needs: DecoderSpec | None
     """None for the CPU."""
-    passed_over: int = 0
-    """How often a later task was taken first."""
 
 
 class Dispatcher(Protocol):

@@ -12,7 +12,7 @@ from ..manifest.messages import printable
 from ..manifest.row import Row
 from ..manifest.rows import Manifest
 from .build import build_index
-from .info import VideoInfo
+from .info import TIME_TOLERANCE, VideoInfo
 from .video import Schema, Video
 
 CAUSES_SHOWN = 5
@@ -60,8 +60,7 @@ def _frame_range(
         return int(max(0, bounds[0])), int(min(info.frames, bounds[1]))
     times = info.times()
     duration = times[-1] + 1 / info.rate
-    # Containers and lists both round times to the millisecond.
-    bounds = [(bound + duration if bound < 0 else bound) - 0.00075 for bound in (start, end)]
+    bounds = [(bound + duration if bound < 0 else bound) - TIME_TOLERANCE for bound in (start, end)]
     first, last = np.searchsorted(times, bounds)
     return int(first), int(last)
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 TRANSPOSE, FLIP_X, FLIP_Y = 4, 2, 1
 """Bits of `orientation`, applied in this order to make a stored frame upright."""
+TIME_TOLERANCE = 0.00075
+"""Seconds. Containers and tables both round times to the millisecond."""
 
 
 class Unreadable(Exception):

@@ -8,11 +8,10 @@ import numpy as np
 
 from ...errors import ConfigurationError
 from ..index.container import MAX_SIDE
+from ..index.info import TIME_TOLERANCE
 from ..index.video import Video
 from .clips import MAX_BATCH_FRAMES, ClipPlan, View
 
-_TIME_TOLERANCE = 0.00075
-"""Containers and tables both round times to the millisecond."""
 _BOX_TOLERANCE = 0.001
 
 
@@ -78,11 +77,11 @@ def _frames(clip: Clip, video: Video) -> list[int]:
         if clip.frames is not None:
             raise ConfigurationError("a Clip takes frames or times, not both")
         times, end = _numbers("times", clip.times), video.seconds
-        if outside := [time for time in times if not -_TIME_TOLERANCE <= time < end]:
+        if outside := [time for time in times if not -TIME_TOLERANCE <= time < end]:
             raise ConfigurationError(
                 f"the time {outside[0]:g} s is outside the video, which plays for {end:g} s"
             )
-        return video.info.frames_at([time + _TIME_TOLERANCE for time in times])
+        return video.info.frames_at([time + TIME_TOLERANCE for time in times])
     frames = _numbers("frames", video.segment if clip.frames is None else clip.frames)
     count = video.frames
     if wrong := [frame for frame in frames if not 0 <= frame < count or frame % 1]:
