@@ -26,7 +26,7 @@ def source(request, arrays, videos):
 def idle(source):
     """The resources after a first use, which loads what stays. The collector is then off."""
     with dl.PipelineManager() as manager:
-        list(manager.add("data", source))
+        plain(list(manager.add("data", source)))  # Copying tensors starts torch's own threads.
     gc.collect()
     gc.disable()
     yield resources()
