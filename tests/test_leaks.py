@@ -90,6 +90,7 @@ def test_ctrl_c_at_any_moment(source, idle, monkeypatch, ctrl_c):
     monkeypatch.setattr("sys.unraisablehook", lambda dropped: press(0.01))
     with dl.PipelineManager() as manager:
         expected = plain(list(manager.add("undisturbed", source)))
+        manager.teardown()  # The first Ctrl-C may come before "data" has taken its place.
         loader = manager.add("data", source)
         for delay in range(1, 30):
             loader.set_epoch(0)
