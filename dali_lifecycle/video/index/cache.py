@@ -1,6 +1,7 @@
 """The index on disk: one SQLite file in the user's cache folder, shared between processes."""
 
 import functools
+import itertools
 import json
 import logging
 import os
@@ -40,7 +41,8 @@ _SCHEMA = """
 
 log = logging.getLogger("dali_lifecycle")
 T = TypeVar("T")
-_Row = tuple[str, Stamp, list[Any]]
+_Row = tuple[str, tuple[int, int], tuple[Any, ...]]
+"""The path, the stamp and the other columns."""
 
 
 def cache_file(version: int = VERSION) -> Path:
@@ -72,11 +74,17 @@ class IndexCache:
 
     def load(self, stamps: Mapping[str, Stamp]) -> dict[str, VideoInfo]:
         """The facts of those files that have not changed."""
-        found = {}
-        for paths in _in_queries(list(stamps)):
-            for path, stamp, (facts, checksum) in self._rows("videos", "facts, checksum", paths):
-                if stamp == stamps[path] and _is_whole([facts], checksum):
-                    found[path] = _info(json.loads(facts))
+        found: dict[str, VideoInfo] = {}
+        # Sorted, each query stays within a few pages of the file.
+        for paths in _in_queries(sorted(stamps)):
+            rows = self._rows("videos", "facts, checksum", paths)
+            current = {
+                path: facts
+                for path, stamp, (facts, checksum) in rows
+                if stamp == stamps[path] and _is_whole(checksum, facts)
+            }
+            parsed = json.loads(b"[%b]" % b",".join(current.values()))
+            found.update(zip(current, _infos(parsed), strict=True))
         return found
 
     def load_version1(self, stamps: Mapping[str, Stamp]) -> Iterator[tuple[str, Scan]]:
@@ -87,10 +95,10 @@ class IndexCache:
                 for path, stamp, (*blobs, checksum) in _select(
                     database, "videos", _OLD_COLUMNS, paths
                 ):
-                    if stamp == stamps[path] and _is_whole(blobs, checksum):
+                    if stamp == stamps[path] and _is_whole(checksum, *blobs):
                         facts, _, times = blobs
-                        info = _info(convert_facts(json.loads(facts), times))
-                        yield path, Scan(stamp, info, times, b"")
+                        (info,) = _infos([convert_facts(json.loads(facts), times)])
+                        yield path, Scan(stamps[path], info, times, b"")
 
     def load_times(self, path: str, stamp: Stamp) -> bytes | None:
         for _, stored, (packed,) in self._rows("details", "times", [path]):
@@ -202,11 +210,8 @@ def _select(database: sqlite3.Connection, table: str, columns: str, paths: list[
     wanted = {os.fsencode(path): path for path in paths}
     marks = ",".join("?" * len(wanted))
     query = f"SELECT path, size, changed_ns, {columns} FROM {table} WHERE path IN ({marks})"
-    return [
-        (wanted[key], Stamp(size, changed_ns), rest)
-        for key, size, changed_ns, *rest in database.execute(query, list(wanted))
-        if key in wanted
-    ]
+    rows = database.execute(query, list(wanted))
+    return [(wanted[row[0]], row[1:3], row[3:]) for row in rows if row[0] in wanted]
 
 
 def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
@@ -217,9 +222,17 @@ def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
     return text.split(",") if text else []
 
 
-def _is_whole(blobs: list[Any], checksum: int) -> bool:
-    return all(isinstance(b, bytes) for b in blobs) and zlib.crc32(b"".join(blobs)) == checksum
+def _is_whole(checksum: int, *blobs: Any) -> bool:
+    try:
+        return zlib.crc32(b"".join(blobs)) == checksum
+    except TypeError:  # Damage has changed a cell's type.
+        return False
 
 
-def _info(facts: list[Any]) -> VideoInfo:
-    return VideoInfo(*(sys.intern(fact) if isinstance(fact, str) else fact for fact in facts))  # type: ignore[arg-type]
+def _infos(facts: list[list[Any]]) -> Iterator[VideoInfo]:
+    """A column at a time, which is quicker. Equal texts share their memory."""
+    columns = [
+        map(sys.intern, column) if isinstance(column[0], str) else column
+        for column in zip(*facts, strict=True)
+    ]
+    return itertools.starmap(VideoInfo, zip(*columns, strict=True))

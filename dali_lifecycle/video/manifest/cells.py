@@ -32,6 +32,8 @@ def plain(cell: Any) -> Any:
 
 
 def path_of(where: str, cell: Any) -> str:
+    if type(cell) is str and cell:
+        return cell
     if isinstance(cell, Mapping) and cell.get("path") and not cell.get("bytes"):
         cell = cell["path"]  # How Hugging Face's datasets store a video that stays on disk.
     if not is_path(cell):
@@ -47,6 +49,8 @@ def path_of(where: str, cell: Any) -> str:
 
 def labels_of(where: str, cell: Any, multi_label: str | bool) -> tuple[str, ...]:
     """The cell's labels as text, whether they are names or numbers."""
+    if cell is None:
+        return ()
     cell = plain(list(cell) if isinstance(cell, set | frozenset) else cell)
     items = [cell]
     if multi_label and isinstance(cell, list):

@@ -37,9 +37,11 @@ def read_items(name: str, items: Placed, reading: Reading) -> Table:
 
 
 def _cells(where: str, item: Any) -> list[Any]:
+    if is_path(item):
+        return [item]
     if isinstance(item, Mapping):
         raise list_error(f"{where} is a dict, and the first row is not. Give rows of one kind.")
-    return list(item) if isinstance(item, Iterable) and not is_path(item) else [item]
+    return list(item) if isinstance(item, Iterable) else [item]
 
 
 def _path_first(items: Placed) -> Iterator[tuple[str, list[Any]]]:

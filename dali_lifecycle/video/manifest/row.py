@@ -40,7 +40,7 @@ def looks_like_video(name: str) -> bool:
 
 
 def is_path(value: Any) -> bool:
-    return isinstance(value, str | bytes | os.PathLike)
+    return isinstance(value, (str, bytes, os.PathLike))
 
 
 def is_file(root: str, cell: str) -> bool:
