@@ -17,7 +17,9 @@ from .colour import to_rgb_matrix
 from .geometry import Cut, memory_of
 from .graphs import borrowed, dali_device, new_pipeline, normalised
 
-_BYTES = types.DALIDataType.UINT8
+_BYTES, _FLOATS = types.DALIDataType.UINT8, types.DALIDataType.FLOAT
+_ROUNDER = np.float32(1.5 * 2**23)
+"""Floats near it are whole numbers, and their bits count up with them."""
 MOST_PIECES = 64
 MOST_RESIZED_AT_ONCE = 64
 
@@ -100,11 +102,14 @@ class Converter:
                 roi_end=real[box + 2 : box + 4],
                 size=size,
                 minibatch_size=self._at_once,
-                dtype=types.DALIDataType.FLOAT if rounds_later else _BYTES,
+                dtype=_FLOATS if rounds_later else _BYTES,
             )
-            planes.append(fn.cast(resized, dtype=_BYTES) if rounds_later else resized)
+            planes.append(_rounded(resized) if rounds_later else resized)
         matrix = fn.reshape(real[10:22], shape=(3, 4))
-        rgb = fn.coord_transform(fn.cat(*planes, axis=3), MT=matrix, dtype=_BYTES)
+        rgb = fn.coord_transform(
+            fn.cat(*planes, axis=3), MT=matrix, dtype=_FLOATS if device == "cpu" else _BYTES
+        )
+        rgb = _rounded(rgb) if device == "cpu" else rgb
         plain = self._pixels.dtype == torch.uint8 and self._pixels.layout == "THWC"
         return rgb if plain else normalised(rgb, self._pixels)
 
@@ -160,3 +165,9 @@ class Converter:
         if piece.transposed:
             pixels = pixels.transpose(layout.index("H"), layout.index("W"))
         batch[piece.row].narrow(time, piece.first, piece.frames).copy_(pixels)
+
+
+def _rounded(floats: Any) -> Any:
+    """As bytes, with halves to even. DALI's own rounding takes the CPU several times as long."""
+    bits = fn.reinterpret(floats + float(_ROUNDER), dtype=types.DALIDataType.INT32)
+    return fn.cast(bits - int(_ROUNDER.view(np.int32)), dtype=_BYTES)
