@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -96,6 +97,59 @@ def test_teardowns_by_signals_at_any_moment(manager, arrays, videos, on_signal, 
         found = plain(list(rough))
         timer.join()
         assert found == expected
+
+
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize("done", [0, 1, 2, 3])
+def test_checkpoints_at_any_moment_of_a_step(manager, arrays, done, live):
+    def make(**settings):
+        pipeline = shuffled(arrays, name="Reader", seed=1, enable_checkpointing=True, **settings)()
+        return DALIGenericIterator(
+            pipeline, ["a", "b"], reader_name="Reader", auto_reset=True, manager=manager
+        )
+
+    def steps(iterator, count):
+        return plain([next(iterator, []) for _ in range(count)])
+
+    def as_a_handler_would(frame, event, argument):
+        if frame.f_globals["__name__"].startswith("nvidia.dali"):
+            saved.add(*iterator.checkpoints())
+
+    expected, iterator, saved = steps(make(), 9), make(), set()
+    steps(iterator, done)
+    before = {*iterator.checkpoints()}
+    if not live:
+        iterator.teardown()
+    sys.setprofile(as_a_handler_would)
+    try:
+        batch = next(iterator, [])
+    finally:
+        sys.setprofile(None)
+    assert plain([batch]) + steps(iterator, 4) == expected[done : done + 5]
+    assert saved == before
+
+
+def test_checkpoints_are_refused_only_while_a_python_source_is_replayed(manager):
+    def sample(info):
+        if info.idx_in_epoch >= 8:
+            raise StopIteration
+        return np.array([info.idx_in_epoch])
+
+    def save(handle):
+        try:
+            outcomes.append(len(iterator.checkpoints()))
+        except dl.UsageError as error:
+            outcomes.append(str(error))
+
+    outcomes = []
+    factory = partial(factories.external, sample, batch=False, enable_checkpointing=True)
+    iterator = DALIGenericIterator(factory, ["a", "b"], auto_reset=True, manager=manager)
+    expected = plain([batch["a"] for (batch,) in iterator])
+    iterator.teardown()
+    manager.callbacks.append(callback := dl.Callback())
+    callback.on_build = callback.on_epoch_start = save
+    assert plain([batch["a"] for (batch,) in iterator]) == expected
+    assert "set a flag" in outcomes[0] and outcomes[1:] == [1]
 
 
 def test_a_long_wait_for_a_thread_or_a_hook_names_the_loader(manager, arrays, monkeypatch):

@@ -3,7 +3,7 @@
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -51,6 +51,8 @@ class Driver:
         self._unprepared = bool(prepare_first_batch)
         self._resets = self.pipelines[0].resets
         self._announced: set[str] = set()
+        self._before_call: list[bytes] | None = None
+        """While a call moves the iterator: its checkpoints from before, if there were any."""
         self.copies_unordered = False
         """DALI copies lists of samples without regard to torch's stream."""
 
@@ -65,16 +67,16 @@ class Driver:
             self._in_turn(self._prepare_unseen)
 
     def next(self) -> Any:
-        return self._in_turn(self._next)
+        return self._in_turn(partial(self._moving, self._next))
 
     def reset(self) -> None:
-        self._in_turn(self._reset)
+        self._in_turn(partial(self._moving, self._reset))
 
     def checkpoints(self) -> Any:
-        return self._in_turn(partial(self._base.checkpoints, self._iterator()), even_if_closed=True)
+        return self._in_turn(self._checkpoints, even_if_closed=True)
 
     def peek_sample(self) -> Any:
-        return self._in_turn(self._peek)
+        return self._in_turn(partial(self._moving, self._peek))
 
     @property
     def _counters(self) -> Counters:
@@ -90,12 +92,39 @@ class Driver:
             call = partial(gate.run, call, handle, even_if_closed=even_if_closed)
         return call()
 
+    def _moving(self, call: Callable[[], T]) -> T:
+        """Run a call during which DALI's counters and the pipelines are out of step."""
+        if self._before_call is not None or not self.pipelines[0].wants_checkpoints:
+            return call()
+        try:
+            self._remember_checkpoints()
+            return call()
+        finally:
+            self._before_call = None
+
+    def _remember_checkpoints(self) -> None:
+        before = []
+        if all(pipeline.has_checkpoint_at_hand for pipeline in self.pipelines):
+            with suppress(RuntimeError):  # The call will meet the same error, and explain it.
+                before = self._base.checkpoints(self._iterator())
+        self._before_call = before
+
+    def _checkpoints(self) -> Any:
+        if self._before_call == []:
+            raise UsageError(
+                f'"{self.name}" is reading its way back to its place, and has no checkpoint until '
+                "this batch has come. In a signal handler, set a flag and save after the batch."
+            )
+        return self._before_call or self._base.checkpoints(self._iterator())
+
     def _next(self) -> Any:
         self._follow_epochs()
         over = self._counters.epoch_is_over
         if not over:
             for handle in self.handles:
                 handle.build()
+            if self._before_call == []:
+                self._remember_checkpoints()
             self._announce("on_epoch_start")
         with self._undone_on_failure():
             self._prepare()
@@ -106,6 +135,7 @@ class Driver:
                     handle.manager.residency.gate.settle()
                     handle.position += 1
             if self.handles[0].position and (batch is None or self._counters.epoch_is_over):
+                self._before_call = None  # The hook sees the iterator after this batch.
                 self._announce("on_epoch_end")
         if batch is None:
             self._follow_epochs()

@@ -55,6 +55,7 @@ class RestartablePipeline(internals.PipelineProxy):
         wake: Asks the manager for a turn, which ends in a call of `resume`.
         peeking: While set, a batch that the iterator releases is kept, and shared again.
         resets: How often the iterator has begun a new epoch.
+        wants_checkpoints: The user made the pipeline with `enable_checkpointing=True`.
     """
 
     def __init__(
@@ -69,9 +70,9 @@ class RestartablePipeline(internals.PipelineProxy):
         self._make = make
         self._endless = endless
         self._seed = secrets.randbits(31) if original.seed is None else original.seed
-        self._user_checkpoints = internals.wants_checkpoints(original)
+        self.wants_checkpoints = internals.wants_checkpoints(original)
         self._can_checkpoint = make is not None
-        self.place = Place(internals.checkpoint_of(original) if self._user_checkpoints else None)
+        self.place = Place(internals.checkpoint_of(original) if self.wants_checkpoints else None)
         self._run: _Run | None = None
         self._fed_before: tuple[bytes | None, int, int | None] | None = None
         """A checkpoint, and the number and fingerprint of the batches that were fed after it."""
@@ -82,6 +83,11 @@ class RestartablePipeline(internals.PipelineProxy):
     @property
     def stays(self) -> bool:
         return self._make is None
+
+    @property
+    def has_checkpoint_at_hand(self) -> bool:
+        """Whether `checkpoint_with` would build nothing."""
+        return self._run is not None or not self.place.steps
 
     def resume(self) -> None:
         """Build a copy, and bring it to `place`."""
@@ -139,7 +145,7 @@ class RestartablePipeline(internals.PipelineProxy):
         with self._failures():
             if self.peeking or run.pipeline.empty():
                 self._save(run)
-            if self.peeking and self._user_checkpoints:
+            if self.peeking and self.wants_checkpoints:
                 run.checkpoint_before_peek = internals.checkpoint_of(run.pipeline)
             run.settled = False
             run.share()
@@ -205,7 +211,7 @@ class RestartablePipeline(internals.PipelineProxy):
             if before not in (None, self._files) and self.place != Place():
                 self._warn(DIFFERENT_FILES, topic="files")
             graph.set_seed(self._seed)
-            enabled = self._can_checkpoint or self._user_checkpoints
+            enabled = self._can_checkpoint or self.wants_checkpoints
             graph.set_checkpoint(enabled, self.place.checkpoint)
             run = _Run(pipeline)
             graph.watch_inputs(run.fed.record)

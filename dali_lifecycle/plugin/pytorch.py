@@ -62,11 +62,14 @@ class _TakingTurns:
     def checkpoints(self) -> list[bytes]:
         """Save where the pipelines and the iterator stand, live or not.
 
+        In a signal handler that interrupted `next()`, it is where they stood before that call.
+
         Returns:
             For each pipeline, what its `checkpoint=` takes. DALI's own iterator reads them too.
 
         Raises:
             ValueError: The pipelines were made without `enable_checkpointing=True`.
+            UsageError: A signal handler called it while a pipeline is replayed to its place.
         """
         return list(self._lifecycle.checkpoints())
 
