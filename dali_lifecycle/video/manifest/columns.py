@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from . import headings as known
-from .messages import list_error, listed, quoted
+from .messages import list_error, listed, quoted, warn
 from .row import as_number, likeness, looks_like_video
 from .table import Columns
 
 Sample = Sequence[Sequence[str]]
 """The first rows of a table, as text."""
+
+_SPLITS = set("train training val valid validation dev eval test testing".split())
 
 
 def header_columns(where: str, headings: Sequence[str], sample: Sample, root: str) -> Columns:
@@ -106,6 +108,35 @@ def positional_columns(where: str, sample: Sample, root: str) -> tuple[Columns, 
         f"{where}: it is not clear which cell of {listed(sample[0])} is the label. Add a header "
         f"such as `path,label`, or give positions with columns={{'path': {path}, ...}}."
     )
+
+
+def warn_of_rival_label(where: str, sample: Sample, columns: Columns) -> None:
+    """Without a header, the number after the path may be a duration, and another cell the label."""
+    if (label := columns.label) is None:
+        return
+    for other in sorted(set(range(max(map(len, sample)))) - columns.used):
+        rows = [row for row in sample if max(label, other) < len(row) and row[label] and row[other]]
+        if _names_rival_numbers([row[other] for row in rows], [row[label] for row in rows]):
+            warn(
+                f"{where}: the number {rows[0][label]} was taken as the label, but "
+                f"{quoted(rows[0][other])} could be it too. Add a header, or pass "
+                f"columns={{'path': {columns.path}, 'label': ...}} with {label} or {other}."
+            )
+            return
+
+
+def _names_rival_numbers(names: list[str], cells: list[str]) -> bool:
+    """Whether the names could be labels, and the cells are numbers that seem not to be theirs."""
+    numbers = [number for number in map(as_number, cells) if number is not None]
+    if len(numbers) < len(cells) or any(as_number(name) is not None for name in names):
+        return False
+    if not _could_be_labels(names) or {name.lower() for name in names} <= _SPLITS:
+        return False
+    pairs = len(set(zip(numbers, names, strict=True)))
+    if len(set(names)) < pairs:  # One name has two numbers.
+        return True
+    always_together = len(set(numbers)) == pairs < len(names)
+    return min(numbers) > 1 and not always_together
 
 
 def _by_column(sample: Sample, width: int) -> list[list[str]]:

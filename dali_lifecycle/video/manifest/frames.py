@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import ConfigurationError
 from .cells import plain
-from .columns import header_columns, positional_columns
+from .columns import header_columns, positional_columns, warn_of_rival_label
 from .messages import list_error, printable
 from .reading import Reading
 from .row import MAX_ROWS, too_many_rows
@@ -130,5 +130,7 @@ def choose_columns(
         return reading.selection.bind(name, names, len(names))
     rows = [["" if plain(cell) is None else str(plain(cell)) for cell in row] for row in sample()]
     if names == [str(number) for number in range(len(names))]:  # A frame without a header.
-        return positional_columns(name, rows, reading.root)[0]
+        columns = positional_columns(name, rows, reading.root)[0]
+        warn_of_rival_label(name, rows, columns)
+        return columns
     return header_columns(name, names, rows, reading.root)

@@ -7,14 +7,14 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ...errors import ListError
-from .columns import header_columns, positional_columns
+from .columns import header_columns, positional_columns, warn_of_rival_label
 from .headings import is_header, is_known, overrules_position
 from .messages import list_error, quoted
 from .row import is_file, likeness, looks_like_video
 from .selection import Selection
 from .splitting import SEPARATORS, WORDS, Splitter, split_rows, unquote
 from .table import Columns
-from .text import is_blank, starts_with_hash
+from .text import is_filler, starts_with_hash
 
 SAMPLE_LINES = 50
 
@@ -49,7 +49,7 @@ def guess_layout(
     def is_row(line: str) -> bool:
         if starts_with_hash(line):
             return any(is_file(root, splitter.cells(line)[0]) for splitter in splitters)
-        return not is_blank(line)
+        return not is_filler(line)
 
     sample = [line.replace("\0", "") for line in islice(filter(is_row, lines), SAMPLE_LINES)]
     splitter = max(splitters, key=lambda splitter: _videos_found(splitter, sample))
@@ -102,23 +102,22 @@ def guess_layout(
         if alone and likeness(root, table[first][0]):
             return Layout(splitter, Columns(0, 1), 2, number - 1, labels_run_on=True)
     columns, width = positional_columns(f"{name} line {number}", table[first:], root)
-    if comment := _correcting_comment(lines[: number - 1], splitter, table[first], columns):
-        at, cells = comment
+    at, cells = _header_in_comment(lines[: number - 1], splitter, table[first]) or (0, [])
+    label = columns.label
+    if not cells:
+        warn_of_rival_label(f"{name} line {number}", table[first:], columns)
+    elif label is not None and label < len(cells) and overrules_position(cells[label]):
         columns = header_columns(f"{name} line {at}", cells, table[first:], root)
         width = len(cells)
     return Layout(splitter, columns, width, number - 1)
 
 
-def _correcting_comment(
-    above: Sequence[str], splitter: Splitter, row: list[str], guess: Columns
-) -> Numbered | None:
-    """A header written as a comment, as NumPy's are, if it shows the guessed label to be none."""
-    if guess.label is None or guess.label >= len(row):
-        return None
+def _header_in_comment(above: Sequence[str], splitter: Splitter, row: list[str]) -> Numbered | None:
+    """A header written as a comment, as NumPy's are."""
     for number, line in reversed(list(enumerate(above, start=1))):
         cells = splitter.cells(re.sub("# *", "", line, count=1)) if starts_with_hash(line) else []
         if len(cells) == len(row) and is_header(cells):
-            return (number, cells) if overrules_position(cells[guess.label]) else None
+            return number, cells
     return None
 
 
@@ -174,7 +173,7 @@ def follow_selection(
     name: str, lines: Sequence[str], root: str, selection: Selection
 ) -> Layout | None:
     """The layout in which the columns that the user named are found, or None for an empty list."""
-    numbered = [(n, line) for n, line in enumerate(lines[:1000], start=1) if not is_blank(line)]
+    numbered = [(n, line) for n, line in enumerate(lines[:1000], start=1) if not is_filler(line)]
     plain = [entry for entry in numbered if not starts_with_hash(entry[1])][:SAMPLE_LINES]
     if not numbered:
         return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .messages import list_error
 from .row import EXTENSIONS, as_number, is_file
-from .text import is_blank, starts_with_hash
+from .text import is_filler, starts_with_hash
 
 SEPARATORS = ("\t", ",", ";", "|")
 WORDS = ""
@@ -89,7 +89,7 @@ def split_rows(
     while read < len(lines):
         line, number = lines[read], read + 1
         read = number
-        if is_blank(line):
+        if is_filler(line):
             continue
         try:
             if not starts_with_hash(line):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 
 from charset_normalizer import from_bytes
 
@@ -14,6 +15,7 @@ MAX_BYTES = 4 * 2**30
 MAX_LINE = 65536
 # Given every encoding to choose from, the library guesses wrong on short lists.
 _ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp1252".split()
+_RULE_OR_FENCE = re.compile(r"[\s|:+]*[-=]{3}[-=\s|:+]*|\s*```\w*\s*")
 
 
 def read_text(path: str, encoding: str | None) -> str:
@@ -67,6 +69,11 @@ def split_lines(name: str, text: str) -> list[str]:
 def is_blank(line: str) -> bool:
     """Whether a line is empty, or a spreadsheet's row of empty cells."""
     return not line.replace('""', "").strip(" \t,;|\xa0")
+
+
+def is_filler(line: str) -> bool:
+    """Whether a line of a list is blank, or a rule or fence such as Markdown has."""
+    return is_blank(line) or bool(_RULE_OR_FENCE.fullmatch(line))
 
 
 def starts_with_hash(line: str) -> bool:

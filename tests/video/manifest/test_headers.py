@@ -64,6 +64,47 @@ def test_columns_that_might_be_labels_are_not_guessed_at(read, header):
 @pytest.mark.parametrize(
     "text",
     [
+        "a.mp4,10,run\nb.mp4,12,walk\n",
+        "a.mp4,10,run\nb.mp4,1,run\n",
+        "a.mp4,10,run\nb.mp4,10,walk\nc.mp4,10,run\n",
+        "run;a.mp4;10\nwalk;b.mp4;12\n",
+    ],
+)
+def test_a_number_beside_a_likely_label_gets_a_warning_without_a_header(read, text):
+    with pytest.warns(dl.LifecycleWarning, match='number 10 was taken.*"run" could be.*columns='):
+        assert read(text)[0].label == 10
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.mp4,3,run\nb.mp4,0,walk\n",
+        "a.mp4,3,run\nb.mp4,3,run\n",
+        "a.mp4,3,train\nb.mp4,5,train\n",
+        "a.mp4,3,A dog runs.\nb.mp4,5,A cat sits.\n",
+        "0,a.mp4,3\n1,b.mp4,5\n",
+    ],
+)
+def test_a_class_number_beside_its_name_or_a_note_is_the_label(read, text):
+    assert read(text)[0].label == 3
+
+
+@pytest.mark.parametrize("columns", [None, {"path": "file", "label": "label"}])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| file | label |\n|:---|---:|\n| a.mp4 | run |\n| b.mp4 | walk |\n",
+        "```csv\nfile,label\na.mp4,run\nb.mp4,walk\n```\n",
+        "file   label\n-----  -----\na.mp4  run\nb.mp4  walk\n============\n",
+    ],
+)
+def test_rules_and_fences_are_no_rows(read, text, columns):
+    assert named(read(text, columns=columns)) == [("a.mp4", "run"), ("b.mp4", "walk")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "#1.mp4,walk\n#a.mp4,sit\n",
         "# made by hand\n#1.mp4 walk\n#gone.mp4 sit\n",
         'path,label\n"#1.mp4",walk\n# a "comment\n',
