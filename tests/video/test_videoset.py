@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import torch
 
 import dali_lifecycle as dl
 
@@ -64,3 +65,12 @@ def test_reading_needs_no_heavy_library(videos):
         print({{"torch", "nvidia.dali", "pandas", "pyarrow"}} & set(sys.modules))
     """
     assert script(code).stdout.split() == ["set()"]
+
+
+def test_the_parts_of_a_random_split_are_collections(videos):
+    whole = dl.VideoSet([(path, f"class {number}") for number, path in enumerate(videos)])
+    parts = torch.utils.data.random_split(whole, [0.5, 0.5], torch.Generator().manual_seed(0))
+    for part in [*parts, parts[0] + parts[1]]:
+        picked = dl.VideoSet(part)
+        assert [video.label for video in picked] == [part[n].label for n in range(len(part))]
+        assert picked.classes == whole.classes

@@ -125,6 +125,9 @@ def _peek(videos: Any) -> tuple[Any, bool]:
     """`videos` with nothing used up, and whether it is made of `Video`s."""
     if isinstance(videos, Video):
         return [videos], True
+    indexed = hasattr(videos, "__getitem__") and hasattr(videos, "__len__")
+    if indexed and not isinstance(videos, Iterable) and not is_frame(videos):  # torch's Subset is.
+        videos = map(videos.__getitem__, range(len(videos)))
     if is_frame(videos) or not isinstance(videos, Sequence | Iterator):
         return videos, False
     head = list(islice(videos, 1))
