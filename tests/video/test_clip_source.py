@@ -325,3 +325,25 @@ def test_a_teardown_does_not_wait_for_a_sample_that_hangs(manager, caplog):
     over.set()
     assert "sample function has yet to return" in caplog.text
     assert [int(batch["item"]) for batch in loader] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        lambda video, draw: {"clip": dl.Clip(video, [draw(12)])},
+        lambda video, draw: {"views": [dl.Clip(video, [0], hflip=bool(draw(2)))]},
+        lambda video, draw: {"caption": ["a dog", "a cat"][draw(2)]},
+        lambda video, draw: {"more": {"noise": np.array([draw(9), np.nan])}},
+    ],
+)
+def test_a_sample_that_draws_from_another_generator_gets_one_warning(manager, videos, sample):
+    items, other = [dl.VideoSet(videos[0])[0]] * 20, np.random.default_rng(0)
+    exact = dl.ClipSource(items, lambda video, rng: sample(video, rng.integers), batch_size=10)
+    assert len(list(manager.add("exact", exact))) == 2
+
+    ported = dl.ClipSource(items, lambda video, rng: sample(video, other.integers), batch_size=10)
+    with pytest.warns(dl.LifecycleWarning, match="two different answers.*Draw from rng") as caught:
+        loader = manager.add("ported", ported)
+        loader.estimate()
+        assert len([*loader, *loader]) == 4
+    assert len(caught) == 1

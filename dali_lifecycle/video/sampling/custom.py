@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ..._core.seeds import derive
@@ -15,12 +16,13 @@ from ...errors import ConfigurationError, LifecycleError, PipelineError
 from ..index.info import count_kinds
 from ..index.video import Video
 from ..index.videoset import VideoSet
-from ..manifest.messages import printable
+from ..manifest.messages import printable, warn
 from .clip import Clip, plan_clip
-from .clips import BatchPlan, ClipPlan, ClipStack, Draw, View, check_batch_size, digest_of
+from .clips import BatchPlan, ClipStack, Draw, View, check_batch_size, digest_of
 from .recipe import Outlook
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
+_SAMPLES_REPEATED = 32
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
 
 
@@ -34,6 +36,7 @@ class CustomRecipe:
         self._sample = sample
         self._in_order = in_order
         self._itemsize = itemsize
+        self._warned = False
         # Other sequences may compute their items, so they are not gone through.
         self._listed = items if isinstance(items, _LISTED) else ()
         self._kinds = count_kinds(leaf.info for leaf in _leaves(self._listed, Video))
@@ -45,10 +48,13 @@ class CustomRecipe:
 
     def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
         samples = []
-        for draw in draws() if seed is not None else ():
+        for number, draw in enumerate(draws() if seed is not None else ()):
             # The error comes when the sample's batch is due.
             with suppress(LifecycleError):
-                samples.append(self._try(seed or 0, draw))
+                plan = self.plan(seed or 0, 0, [draw])
+                samples.append([stack.clips[0] for stack in plan.stacks])
+                if number < _SAMPLES_REPEATED:
+                    self._warn_unless_repeatable(seed or 0, draw, plan)
         clips = [clip for sample in samples for clip in sample]
         tried = count_kinds(clip.video.info for clip in clips)
         kinds = self._kinds | tried
@@ -76,8 +82,14 @@ class CustomRecipe:
             raise
         return BatchPlan({**content, "valid": None}, stacks, [draw.valid for draw in draws])
 
-    def _try(self, seed: int, draw: Draw) -> list[ClipPlan]:
-        return [stack.clips[0] for stack in self.plan(seed, 0, [draw]).stacks]
+    def _warn_unless_repeatable(self, seed: int, draw: Draw, first: BatchPlan) -> None:
+        if not self._warned and not _same(first.content, self.plan(seed, 0, [draw]).content):
+            self._warned = True
+            warn(
+                f"sample gave two different answers for {self._name(draw)} and the same rng, so "
+                "batches will change after a peek, a switch or a resume, and ranks that share a "
+                "model will disagree. Draw from rng alone, not from random, np.random or torch."
+            )
 
     def _call(self, seed: int, epoch: int, draw: Draw) -> Any:
         rng = np.random.default_rng([derive("sample", seed, epoch), draw.place])
@@ -161,3 +173,20 @@ def _structure(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_structure(part) for part in value]
     return "Clip" if isinstance(value, Clip) else "text" if isinstance(value, str) else "value"
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Whether two collated samples agree. Objects of unknown kinds are taken to."""
+    if isinstance(first, ClipStack) and isinstance(second, ClipStack):
+        one, other = first.clips[0], second.clips[0]
+        same_frames = one.video.path == other.video.path and [*one.frames] == [*other.frames]
+        return same_frames and one.view == other.view
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        if first.shape != second.shape:
+            return False
+        return bool(((first == second) | (first.isnan() & second.isnan())).all())
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return first == second if isinstance(first, str) else type(first) is type(second)
