@@ -109,6 +109,8 @@ def test_operators_with_one_seed_draw_alike(videos):
     ("augment", "message"),
     [
         (lambda video: (video, video), "one DALI data node"),
+        (lambda video: fn.crop_mirror_normalize(video, output_layout="FCHW"), r"\(1, 3, .*FHWC"),
+        (lambda video: fn.transpose(video, perm=[3, 0, 1, 2]), "must stay FHWC"),
         (lambda video: video.no_such_method(), "no_such_method"),
         (
             lambda video: fn.resize(video, resize_x=fn.random.uniform(range=(9, 99))),

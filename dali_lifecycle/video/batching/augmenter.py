@@ -68,9 +68,9 @@ class Augmenter:
                     f"augment gave clips of different shapes, {sorted(shapes)[:2]}, which cannot "
                     "share a batch. End it with a resize or a crop."
                 )
-            batch = torch.empty(
-                (len(clips), *shapes.pop()), dtype=self._pixels.dtype, device=self._device
-            )
+            shape = shapes.pop()
+            _refuse_channels_first(dict(zip(self._pixels.layout, shape, strict=True)))
+            batch = torch.empty((len(clips), *shape), dtype=self._pixels.dtype, device=self._device)
             for row in range(len(clips)):
                 batch[row] = borrowed(output[row], self._device)
             return batch
@@ -86,3 +86,12 @@ class Augmenter:
         if name not in self._states:
             self._states[name] = fn.external_source(name=name)
         return self._states[name]
+
+
+def _refuse_channels_first(axes: dict[str, int]) -> None:
+    """The result is labelled FHWC whatever it is, since some operators leave it without a label."""
+    if axes["C"] > 4 and (axes["H"] in (1, 3) or axes["T"] == 3):
+        raise ConfigurationError(
+            f"augment gave clips of the shape {tuple(axes[axis] for axis in 'THWC')}. They must "
+            "stay FHWC, with levels from 0 to 255: leave the rest to layout=, mean= and std=."
+        )
