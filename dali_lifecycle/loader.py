@@ -393,7 +393,7 @@ class Loader:
             at = self.placement
             seed = derive("transform", at.seed, at.rank, cursor.epoch, cursor.position)
             valid = batch.get("valid") if isinstance(batch, dict) else None
-            batch = self._transform(batch, seed)
+            batch = self._transform(batch, seed, at.device)
             if self._stand_ins is not None and valid is not None:
                 self._stand_ins.check(valid, batch, cursor)
         return batch, bookmark

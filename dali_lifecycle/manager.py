@@ -121,7 +121,7 @@ class PipelineManager:
                 f'with manager["{name}"], or remove() it first.'
             )
         seed = residency.seed if seed is None else whole_number("seed", seed)
-        mapping = None if transform is None else Transform(transform)
+        mapping = None if transform is None else Transform(name, transform)
         feed: Source
         listed: Collection[str] = ()
         if isinstance(source, SourceRecipe) and not isinstance(source, type):

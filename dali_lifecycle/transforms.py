@@ -1,13 +1,16 @@
 """Transforms for the `transform=` of `PipelineManager.add`."""
 
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from ._core.seeds import derive
 from ._runtime.samples import like, lists_samples
 from .errors import ConfigurationError, PipelineError
 
@@ -19,9 +22,9 @@ def per_clip(
 ) -> Callable[[Any, torch.Generator], Any]:
     """Apply a transform to each clip of a batch, with draws that survive a resume.
 
-    torch's global generators, of the CPU and the GPU, are seeded for each clip and put back
-    afterwards. So torchvision's random transforms draw anew for each clip, and leave the
-    model's draws alone. NumPy's and Python's generators are not seeded.
+    The global generators of torch, NumPy and Python are seeded for each clip and put back
+    afterwards. So random transforms such as torchvision's draw anew for each clip, and leave
+    the model's draws alone.
 
     Args:
         transform: A function or module from one clip to a tensor, or to lists and dicts of them.
@@ -59,6 +62,9 @@ class _PerClip:
                 seed = int(torch.randint(2**62, (), generator=generator))
                 for each in generators:
                     each.manual_seed(seed)
+                # All three are Mersenne Twisters, which one seed would keep in step.
+                np.random.seed(derive("numpy", seed))
+                random.seed(derive("python", seed))
                 return self.transform(clip)
 
             return self._at(self.path, batch, lambda clips: self._map(apply, clips, count))
@@ -112,13 +118,16 @@ class _PerClip:
 
 @contextmanager
 def _global_generators() -> Iterator[list[torch.Generator]]:
-    """The generators that a transform can draw from, which are put back after the block."""
+    """torch's generators. They are put back after the block, and so are NumPy's and Python's."""
     generators = [torch.default_generator]
     if torch.cuda.is_initialized():
         generators += torch.cuda.default_generators
     states = [generator.get_state() for generator in generators]
+    numpy, python = np.random.get_state(legacy=False), random.getstate()
     try:
         yield generators
     finally:
+        np.random.set_state(numpy)
+        random.setstate(python)
         for generator, state in zip(generators, states, strict=True):
             generator.set_state(state)

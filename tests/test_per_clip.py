@@ -1,5 +1,7 @@
 import pickle
+import random
 
+import numpy as np
 import pytest
 import torch
 
@@ -10,12 +12,14 @@ from .support import plain
 
 
 def noise(clip):
-    """Draws on the CPU, as torchvision does, and on the clip's device."""
-    return clip.float() + torch.rand(()).item() + torch.rand(1, device=clip.device)
+    """Draws on the CPU, as torchvision and others do, and on the clip's device."""
+    on_cpu = torch.rand(()).item() + np.random.rand() + random.random()
+    return clip.float() + on_cpu + torch.rand(1, device=clip.device)
 
 
 def states():
-    return plain([torch.get_rng_state(), *torch.cuda.get_rng_state_all()])
+    others = random.getstate(), str(np.random.get_state())
+    return plain([torch.get_rng_state(), *torch.cuda.get_rng_state_all()]), others
 
 
 def apply(transform, batch):
@@ -83,3 +87,19 @@ def test_mistakes_are_named():
     for arguments in (["flip"], [noise, ["a", "b"]], [noise, ()]):
         with pytest.raises(dl.ConfigurationError):
             dl.per_clip(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("library", "draw"),
+    [
+        ("random", lambda clips: random.random()),
+        ("np.random", lambda clips: np.random.rand()),
+        ("torch", lambda clips: torch.rand(1, device=clips.device)),
+    ],
+)
+def test_without_it_a_global_generator_gets_one_warning(manager, videos, library, draw):
+    source = dl.VideoSource(videos, frames=1, batch_size=2, resize=32)
+    loader = manager.add("a", source, transform=lambda batch: draw(batch["video"]))
+    with pytest.warns(dl.LifecycleWarning, match=f'"a" draws .* of {library}, .*per_clip') as seen:
+        assert len(list(loader)) > 1
+    assert len(seen) == 1

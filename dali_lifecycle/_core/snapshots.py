@@ -41,6 +41,19 @@ def set_generators(saved: Generators, device: torch.device) -> None:
         torch.cuda.set_rng_state(saved["cuda"].cpu(), device)
 
 
+def drawn_from(before: Generators, after: Generators) -> list[str]:
+    """The libraries whose generators differ between two results of `read_generators`."""
+    moved = {
+        "random": before["python"] != after["python"],
+        "np.random": before["numpy"] != after["numpy"],
+        "torch": any(
+            before[key] is not None and not torch.equal(before[key], after[key])
+            for key in ("torch", "cuda")
+        ),
+    }
+    return [library for library, has_moved in moved.items() if has_moved]
+
+
 def copy_buffers(model: torch.nn.Module) -> Buffers:
     """Copies of the buffers, such as batch norm's statistics, smallest first up to the limit."""
     # Subclasses are left out, since they are sharded over ranks or not yet initialised.

@@ -1,18 +1,24 @@
 """What happens to a batch between the source and the user."""
 
+import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._core.arguments import call_with, required_parameters
-from ..errors import ConfigurationError, PipelineError
+from .._core.snapshots import drawn_from, read_generators
+from ..errors import ConfigurationError, LifecycleWarning, PipelineError
+
+WATCHED_BATCHES = 4
+"""For so many, it is checked that a transform leaves the global generators alone."""
 
 
 class Transform:
     """A user's function of a batch, or of a batch and a generator."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise ConfigurationError(f"transform must be a function of a batch, not {function!r}.")
         inspected = function.forward if isinstance(function, torch.nn.Module) else function
@@ -24,8 +30,28 @@ class Transform:
             )
         self._function = function
         self._is_random = len(required) == 2
+        self._name = name
+        self._to_watch = WATCHED_BATCHES
 
-    def __call__(self, batch: Any, seed: int) -> Any:
+    def __call__(self, batch: Any, seed: int, device: torch.device) -> Any:
+        # On another thread, the model's draws would be taken for the transform's.
+        if not self._to_watch or threading.current_thread() is not threading.main_thread():
+            return self._apply(batch, seed)
+        before = read_generators(device)
+        batch = self._apply(batch, seed)
+        self._to_watch -= 1
+        if libraries := drawn_from(before, read_generators(device)):
+            self._to_watch = 0
+            warnings.warn(
+                f'The transform of loader "{self._name}" draws from the global generator of '
+                f"{' and '.join(libraries)}, so its batches change after a peek or a resume. Wrap "
+                "it in per_clip, or take a torch.Generator as its second parameter and use that.",
+                LifecycleWarning,
+                stacklevel=2,
+            )
+        return batch
+
+    def _apply(self, batch: Any, seed: int) -> Any:
         try:
             if self._is_random:
                 return call_with(self._function, batch, torch.Generator().manual_seed(seed))
