@@ -190,3 +190,19 @@ def kinds(folder):
 
 def numbers(batches):
     return [number for batch in batches for number in batch[0][:, 0].tolist()]
+
+
+def seeded_by_a_clock(folder, clock):
+    """New seeds in every build. The generator leaves the pipeline without checkpoints."""
+
+    def zeros():
+        while True:
+            yield np.zeros(1)
+
+    @small
+    def graph():
+        shuffle = {"random_shuffle": True, "seed": next(clock), "name": "Reader"}
+        sample = fn.readers.numpy(file_root=str(folder), **shuffle)
+        return sample, fn.random.uniform() + fn.external_source(zeros, batch=False)
+
+    return graph(seed=next(clock))

@@ -12,7 +12,7 @@ from nvidia.dali import Pipeline
 from .._core.arguments import whole_number
 from .._core.cursor import Cursor
 from .._core.interrupts import uninterrupted, unpin
-from .._core.seeds import derive
+from .._core.seeds import KeptSeeds, derive
 from .._core.shards import EpochSize, epoch_size_of
 from .._core.source import Identity, Placement, SpareParts
 from .._dali import private
@@ -23,7 +23,7 @@ from .calling import BuildContext, call_factory, factory_of, require_settings, t
 from .external_sources import bound
 from .fingerprints import DIFFERENT_DATA, DIFFERENT_FILES, Fingerprints, fingerprint_of_files
 from .readers import choose_reader
-from .stream import FactoryStream, checkpoint_in, other_release_in
+from .stream import FactoryStream, checkpoint_in, other_release_in, seeds_in
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -105,10 +105,12 @@ class FactorySource:
             placement.device.index, epoch_seed, placement.rank % shards, shards, cursor.epoch
         )
 
+        seeds = KeptSeeds(seeds_in(cursor.bookmark, placement.rank))
+
         def reseed(argument: str, written: int | None) -> int:
             # Ranks must agree on the order that they split, and on nothing else.
             rank = None if argument == "shuffle_after_epoch_seed" else placement.rank
-            return derive(argument, epoch_seed, written, rank)
+            return seeds.keep(derive(argument, epoch_seed, written, rank))
 
         factory = self._factory
         if isinstance(factory, private.Blueprint):
@@ -126,7 +128,7 @@ class FactorySource:
                 )
                 self._warn_of_hidden_state(graph, reseeded)
                 self._warn_of_another_release(graph, cursor)
-                return self._build(pipeline, graph, placement, cursor, context)
+                return self._build(pipeline, graph, placement, cursor, context, seeds.used)
         except BaseException as error:
             if pipeline is not None:
                 unpin(error)
@@ -141,6 +143,7 @@ class FactorySource:
         placement: Placement,
         cursor: Cursor,
         context: BuildContext,
+        seeds: list[int],
     ) -> FactoryStream:
         self._format.check_count(graph.output_count)
         self._check_device(pipeline, graph, placement)
@@ -171,7 +174,7 @@ class FactorySource:
             self._warn_of_sharding("takes no BuildContext")
         return FactoryStream(
             pipeline, placement, size, self._format, cursor,
-            restored=checkpoint is not None, checkpoints=checkpoints,
+            restored=checkpoint is not None, checkpoints=checkpoints, seeds=seeds,
             files=files, fed=fed, on_different_data=partial(self._warn, "state", DIFFERENT_DATA),
         )  # fmt: skip
 

@@ -28,6 +28,14 @@ def checkpoint_in(bookmark: Bookmark | None, rank: int) -> bytes | None:
     return None
 
 
+def seeds_in(bookmark: Bookmark | None, rank: int) -> list[int]:
+    """The seeds with which this rank began the epoch. Another rank's may differ."""
+    match bookmark:
+        case {"rank": saved_by, "seeds": [*seeds]} if saved_by == rank:
+            return seeds
+    return []
+
+
 def other_release_in(bookmark: Bookmark | None) -> str | None:
     """The release of DALI under which the bookmark was made, unless it is this one."""
     release: str | None = bookmark.get("dali") if bookmark else None
@@ -50,6 +58,7 @@ class FactoryStream:
         *,
         restored: bool,
         checkpoints: bool,
+        seeds: list[int],
         files: int | None,
         fed: Fingerprints,
         on_different_data: Callable[[], None],
@@ -61,6 +70,7 @@ class FactoryStream:
         self._first = cursor.position
         self._position = self._built_at = cursor.position if restored else 0
         self._came_from = cursor.bookmark or {}
+        self._seeds = seeds
         self._files = files
         self._fed = fed
         self._on_different_data = on_different_data
@@ -142,6 +152,7 @@ class FactoryStream:
         if following == self.size.batches:
             return None
         bookmark: Bookmark = {"rank": self._placement.rank, "dali": nvidia.dali.__version__}
+        bookmark["seeds"] = list(self._seeds)
         if self._files is not None:
             bookmark["files"] = self._files
         if self._checkpoints:

@@ -12,6 +12,7 @@ import torch
 from nvidia.dali import Pipeline
 
 from .._core.interrupts import uninterrupted
+from .._core.seeds import KeptSeeds
 from .._dali import private
 from .._dali.failures import GOES_ON, lacks_checkpoint, translated
 from .._dali.private import iterator as internals
@@ -70,6 +71,7 @@ class RestartablePipeline(internals.PipelineProxy):
         self._make = make
         self._endless = endless
         self._seed = secrets.randbits(31) if original.seed is None else original.seed
+        self._operator_seeds: list[int] = []
         self.wants_checkpoints = internals.wants_checkpoints(original)
         self._can_checkpoint = make is not None
         self.place = Place(internals.checkpoint_of(original) if self.wants_checkpoints else None)
@@ -203,9 +205,12 @@ class RestartablePipeline(internals.PipelineProxy):
     def _build(self) -> "_Run":
         if self._make is None:
             return _Run(self.original)
-        pipeline = self._make()
+        pipeline, seeds = None, KeptSeeds(self._operator_seeds)
         try:
-            graph = private.Graph(pipeline)
+            with private.rewritten_seeds(lambda _, written: seeds.keep(written)):
+                pipeline = self._make()
+                graph = private.Graph(pipeline)
+            self._operator_seeds = seeds.used
             self._can_checkpoint &= graph.supports_checkpoints
             before, self._files = self._files, fingerprint_of_files(graph.listed_files())
             if before not in (None, self._files) and self.place != Place():
@@ -219,8 +224,9 @@ class RestartablePipeline(internals.PipelineProxy):
             pipeline.build()
             return run
         except BaseException as error:
-            with uninterrupted():
-                private.destroy(pipeline)
+            if pipeline is not None:
+                with uninterrupted():
+                    private.destroy(pipeline)
             if not (self._can_checkpoint and lacks_checkpoint(error)):
                 raise
         self._can_checkpoint = False

@@ -265,3 +265,17 @@ def test_a_state_notices_a_reordered_list_but_not_a_moved_one(manager, arrays):
     reordered.load_state_dict(first.state_dict())
     with pytest.warns(LifecycleWarning, match="another order"):
         reordered.run()
+
+
+def test_seeds_from_a_clock_are_kept_by_a_rebuild_and_a_resume(manager, arrays):
+    def add(name, time):
+        factory = partial(factories.seeded_by_a_clock, arrays, itertools.count(time))
+        return manager.add(name, factory)
+
+    calm, loader, resumed = add("calm", 0), add("rough", 0), add("resumed", 99)
+    expected = [calm.run() for _ in range(3)]
+    first = loader.run()
+    loader.teardown()
+    second = loader.run()
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert plain([first, second, *resumed]) == plain(expected)

@@ -279,3 +279,11 @@ def test_a_factory_that_shuffles_its_files_anew_in_each_build(arrays):
 @pytest.mark.parametrize("name", ["feed_ndarray", "to_torch_type", "TorchPythonFunction"])
 def test_what_scripts_import_beside_the_iterators(name):
     assert getattr(ours, name) is getattr(dali, name)
+
+
+def test_seeds_from_a_clock_are_kept_by_a_rebuild(manager, arrays):
+    def iterator():
+        factory = partial(factories.seeded_by_a_clock, arrays, itertools.count())
+        return DALIGenericIterator(factory, NAMES, **EXACT, manager=manager)
+
+    assert plain(interrupted(iterator())) == plain(list(iterator()))
