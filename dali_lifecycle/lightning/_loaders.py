@@ -42,10 +42,14 @@ class TrainingLoaders:
     def epoch_starts(self) -> None:
         """Lightning has just set every loader to its own epoch, which some have left behind."""
         resumed, self._resumed = self._resumed, []
+        # Lightning says that it turns shuffling off to overfit, but can only for a DataLoader.
+        overfits = self._trainer.overfit_batches > 0  # type: ignore[attr-defined]
         for place, loader in enumerate(self._loaders()):
             if resumed:
-                if resumed[place]["epoch"] > loader.epoch:
+                if overfits or resumed[place]["epoch"] > loader.epoch:
                     loader.load_state_dict(resumed[place])
+            elif overfits:
+                loader.set_epoch(0)
             elif lead := self.leads.get(place):
                 loader.set_epoch(epoch_of(self._trainer) + lead)
 

@@ -79,6 +79,14 @@ def test_limits_cut_each_pass_and_the_next_starts_from_the_top(manager, videos):
     assert model.evaluated == [WHOLE[:4]] * 4
 
 
+def test_overfitting_repeats_the_first_batches(manager, videos, tmp_path):
+    first = fit(new_manager(videos)).trained[:3]
+    saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=4, save_top_k=-1)
+    assert fit(manager, None, saver, overfit_batches=3).trained == first * 3
+    resumed = fit(new_manager(videos), checkpoint=tmp_path / "step=4.ckpt", overfit_batches=3)
+    assert resumed.trained == (first * 3)[4:]
+
+
 @pytest.mark.parametrize("name", ["lightning.pytorch", "pytorch_lightning"])
 def test_a_data_module_with_two_validation_loaders_test_and_predict(manager, name, tmp_path):
     package = import_module(name)
