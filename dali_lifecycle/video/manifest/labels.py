@@ -77,12 +77,18 @@ def _examples(rows: Sequence[Row]) -> Examples:
 
 def _refuse_marks(rows: Sequence[Row]) -> None:
     """A 0 or a 1 for each class would be misread as the classes 0 and 1."""
+    cells = {row.labels for row in rows}
+    pairs = len(cells) > 1 and all(len(cell) == 2 and _are_marks(cell) for cell in cells)
     for row in rows:
-        if len(row.labels) > 2 and all(as_number(text) in (0, 1) for text in row.labels):
+        if (pairs or len(row.labels) > 2) and _are_marks(row.labels):
             raise list_error(
                 f"{row.where}: {listed(row.labels, 5)} look like a mark for each class. List the "
                 "numbers or names of the video's classes, or carry the column under another key."
             )
+
+
+def _are_marks(labels: Sequence[str]) -> bool:
+    return all(as_number(text) in (0, 1) for text in labels)
 
 
 def _whole(text: str, row: Row) -> int | None:

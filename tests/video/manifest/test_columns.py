@@ -165,3 +165,9 @@ def test_columns_that_cannot_work(read, columns, message):
 def test_a_folder_has_no_columns(folder):
     with pytest.raises(dl.ConfigurationError, match=r"metadata\.csv"):
         dl.VideoSet(folder, columns={"path": "file_name"})
+
+
+def test_marks_for_two_classes_are_not_taken_for_class_numbers(read):
+    with pytest.raises(dl.ListError, match="look like a mark for each class"):
+        read("a.mp4,1;0\nb.mp4,0;1\n", multi_label=";")
+    assert [v.label for v in read("a.mp4,1;0\nb.mp4,1\n", multi_label=";")] == [(0, 1), (1,)]
