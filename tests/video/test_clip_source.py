@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 
 import av
 import numpy as np
@@ -347,3 +347,24 @@ def test_a_sample_that_draws_from_another_generator_gets_one_warning(manager, vi
         loader.estimate()
         assert len([*loader, *loader]) == 4
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        lambda videos, order: [make_dataclass("Row", ["video"])(videos[n]) for n in order],
+        lambda videos, order: torch.utils.data.Subset(videos, order),
+        lambda videos, order: torch.utils.data.Subset(range(4), torch.tensor(order)),
+        lambda videos, order: torch.tensor(order),
+    ],
+)
+def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, items):
+    def add(name, order):
+        listed = items(dl.VideoSet(videos), order)
+        return manager.add(name, dl.ClipSource(listed, lambda item, rng: {"n": 0}, batch_size=2))
+
+    loader = add("saved", [0, 1, 2, 3])
+    loader.run()
+    add("same", [0, 1, 2, 3]).load_state_dict(loader.state_dict())
+    with pytest.raises(dl.StateError, match="list order has changed"):
+        add("other", [0, 2, 1, 3]).load_state_dict(loader.state_dict())

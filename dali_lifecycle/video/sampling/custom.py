@@ -1,5 +1,6 @@
 """The recipe of a `ClipSource`: whatever the user's function returns."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import Subset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ..._core.seeds import derive
@@ -37,8 +39,7 @@ class CustomRecipe:
         self._in_order = in_order
         self._itemsize = itemsize
         self._warned = False
-        # Other sequences may compute their items, so they are not gone through.
-        self._listed = items if isinstance(items, _LISTED) else ()
+        self._listed = _listed(items)
         self._kinds = count_kinds(leaf.info for leaf in _leaves(self._listed, Video))
 
     def fingerprint(self) -> str:
@@ -158,12 +159,26 @@ def _short(value: Any) -> str:
     return printable(f'"{value.path}"' if isinstance(value, Video) else f"{value!r:.600}")
 
 
+def _listed(items: Any) -> Any:
+    """The items, or what picks them. A sequence that may compute its items is not gone through."""
+    if isinstance(items, Subset):
+        whole, picked = _listed(items.dataset), [int(index) for index in items.indices]
+        return [whole[index] for index in picked] if len(whole) else picked
+    if isinstance(items, torch.Tensor):
+        return items.tolist() if items.ndim <= 2 and not items.is_floating_point() else ()
+    return items if isinstance(items, _LISTED) else ()
+
+
 def _leaves(value: Any, kind: Any) -> Iterator[Any]:
     if isinstance(value, kind):
         yield value
     elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
         for part in value.values() if isinstance(value, dict) else value:
             yield from _leaves(part, kind)
+    elif dataclasses.is_dataclass(value):
+        # No deeper, since an object may refer to the whole collection, or to itself.
+        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+        yield from (part for part in parts if isinstance(part, kind))
 
 
 def _structure(value: Any) -> Any:
