@@ -299,17 +299,6 @@ def test_a_light_bucket_is_drawn_too(manager):
     assert sorted(len(batch["n"]) for batch in manager.add("data", source)) == [1, 8]
 
 
-@pytest.mark.parametrize("items", [np.arange(4), [f"/data/{n}/a.mp4" for n in range(4)]])
-def test_a_state_is_refused_for_reordered_items(manager, items):
-    saved, changed = (
-        manager.add(name, dl.ClipSource(some, lambda item, rng: {"n": 0}, batch_size=1))
-        for name, some in (("saved", items), ("changed", items[::-1]))
-    )
-    saved.run()
-    with pytest.raises(dl.StateError, match="list order"):
-        changed.load_state_dict(saved.state_dict())
-
-
 def test_a_teardown_does_not_wait_for_a_sample_that_hangs(manager, caplog):
     entered, over = threading.Event(), threading.Event()
 
@@ -356,6 +345,8 @@ def test_a_sample_that_draws_from_another_generator_gets_one_warning(manager, vi
         lambda videos, order: torch.utils.data.Subset(videos, order),
         lambda videos, order: torch.utils.data.Subset(range(4), torch.tensor(order)),
         lambda videos, order: torch.tensor(order),
+        lambda videos, order: np.array(order),
+        lambda videos, order: [f"/data/{n}/a.mp4" for n in order],
     ],
 )
 def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, items):
@@ -366,5 +357,6 @@ def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, 
     loader = add("saved", [0, 1, 2, 3])
     loader.run()
     add("same", [0, 1, 2, 3]).load_state_dict(loader.state_dict())
-    with pytest.raises(dl.StateError, match="list order has changed"):
-        add("other", [0, 2, 1, 3]).load_state_dict(loader.state_dict())
+    for name, order in (("swapped", [0, 2, 1, 3]), ("reversed", [3, 2, 1, 0])):
+        with pytest.raises(dl.StateError, match="list order has changed"):
+            add(name, order).load_state_dict(loader.state_dict())

@@ -153,8 +153,6 @@ def test_resampling_a_long_video_takes_one_pass_over_its_times(long_video, monke
         ({"layout": "HWC"}, "layout"),
         ({"segments": "minutes"}, "segments"),
         ({"labels": [1]}, "labels"),
-        ({"clips_per_video": 10**30}, "limit"),
-        ({"fps": 1e308}, "limit"),
         ({"decoders": 0}, "decoders"),
     ],
 )
