@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
+from ._core.containers import like
 from ._core.seeds import derive
-from ._runtime.samples import like, lists_samples
+from ._runtime.samples import lists_samples
 from .errors import ConfigurationError, PipelineError
 
 Key = str | int

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._core.containers import like
+
 
 def first_sample(batch: Any, count: int, ragged: Collection[str] = ()) -> Any:
     """A copy of the first of a batch's `count` samples, in the structure of the batch.
@@ -38,12 +40,6 @@ def batch_length(value: Any) -> int | None:
         return len(value) if value.ndim else None
     parts = value.values() if isinstance(value, Mapping) else ()
     return next((length for length in map(batch_length, parts) if length is not None), None)
-
-
-def like(model: Sequence[Any], values: list[Any]) -> Any:
-    """`values` as the same type of list, tuple or named tuple as `model`."""
-    kind: Any = type(model)
-    return kind(*values) if hasattr(model, "_fields") else kind(values)
 
 
 def _first(value: Any, count: int, ragged: Collection[str]) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from .._runtime.samples import batch_length, like
+from .._core.containers import like
+from .._runtime.samples import batch_length
 from ..errors import ConfigurationError
 
 NO_LABEL = -1

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..._core.containers import like
 from ..sampling.clips import ClipStack
 
 
@@ -31,6 +32,5 @@ class FinishedBatch(NamedTuple):
         if isinstance(value, Mapping):
             return {key: self._filled(part, device) for key, part in value.items()}
         if isinstance(value, list | tuple):
-            parts = [self._filled(part, device) for part in value]
-            return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
+            return like(value, [self._filled(part, device) for part in value])
         return value

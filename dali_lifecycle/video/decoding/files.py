@@ -89,9 +89,8 @@ class VideoFiles:
 
 
 def _unpacked(stored: tuple[Stamp, bytes] | None, stamp: Stamp) -> PacketTable | None:
-    with suppress(
-        zlib.error, TypeError, ValueError
-    ):  # It is empty or damaged; zlib has its own checksum.
+    # It may be empty or damaged; zlib has its own checksum.
+    with suppress(zlib.error, TypeError, ValueError):
         return PacketTable.unpack(stored[1]) if stored and stored[0] == stamp else None
     return None
 

@@ -77,9 +77,11 @@ def _examples(rows: Sequence[Row]) -> Examples:
 
 def _refuse_marks(rows: Sequence[Row]) -> None:
     """A 0 or a 1 for each class would be misread as the classes 0 and 1."""
-    cells = {row.labels for row in rows}
-    pairs = len(cells) > 1 and all(len(cell) == 2 and _are_marks(cell) for cell in cells)
+    cells: dict[tuple[str, ...], Row] = {}
     for row in rows:
+        cells.setdefault(row.labels, row)
+    pairs = len(cells) > 1 and all(len(cell) == 2 and _are_marks(cell) for cell in cells)
+    for row in cells.values():
         if (pairs or len(row.labels) > 2) and _are_marks(row.labels):
             raise list_error(
                 f"{row.where}: {listed(row.labels, 5)} look like a mark for each class. List the "

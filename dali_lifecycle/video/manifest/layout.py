@@ -102,7 +102,7 @@ def guess_layout(
         if alone and likeness(root, table[first][0]):
             return Layout(splitter, Columns(0, 1), 2, number - 1, labels_run_on=True)
     columns, width = positional_columns(f"{name} line {number}", table[first:], root)
-    at, cells = _header_in_comment(lines[: number - 1], splitter, table[first]) or (0, [])
+    at, cells = _header_in_comment(lines[: number - 1], splitter, table[first])
     label = columns.label
     if not cells:
         warn_of_rival_label(f"{name} line {number}", table[first:], columns)
@@ -112,13 +112,13 @@ def guess_layout(
     return Layout(splitter, columns, width, number - 1)
 
 
-def _header_in_comment(above: Sequence[str], splitter: Splitter, row: list[str]) -> Numbered | None:
-    """A header written as a comment, as NumPy's are."""
+def _header_in_comment(above: Sequence[str], splitter: Splitter, row: list[str]) -> Numbered:
+    """A header written as a comment, as NumPy's are. It has no cells if there is none."""
     for number, line in reversed(list(enumerate(above, start=1))):
         cells = splitter.cells(re.sub("# *", "", line, count=1)) if starts_with_hash(line) else []
         if len(cells) == len(row) and is_header(cells):
             return number, cells
-    return None
+    return 0, []
 
 
 def _under_spaced_header(by_words: Splitter, header: list[str], sample: list[str]) -> Splitter:
