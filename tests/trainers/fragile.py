@@ -97,7 +97,7 @@ class Module(pl.LightningModule):
     def training_step(self, batch, batch_idx):
         parts = batch if isinstance(batch, list) else [batch]
         parts = [part for part in parts if part is not None]
-        seen = [(part["index"].tolist(), part["video"].sum().item()) for part in parts]
+        seen = [(part["index"].tolist(), part["video"].cpu().sum().item()) for part in parts]
         self.trained[self.current_epoch, batch_idx] = seen
         return sum(map(self.loss, parts))
 

@@ -188,7 +188,10 @@ def test_a_short_loader_draws_anew_in_each_cycle(kind, data, tmp_path, mode):
     trained = check_hooks(kind, data, tmp_path, 8, train=long_and_short(kind, data, mode))[0]
     with dl.PipelineManager(seed=5) as manager:
         short = add(manager, "short", kind, data, 8)
-        cycles = [[(b["index"].tolist(), b["video"].sum().item()) for b in short] for _ in range(9)]
+        cycles = [
+            [(batch["index"].tolist(), batch["video"].cpu().sum().item()) for batch in short]
+            for _ in range(9)
+        ]
     # Five batches an epoch: two whole cycles, and half of a third.
     expected = [cycles[3 * epoch + n // 2][n % 2] for epoch in range(3) for n in range(5)]
     assert [batch[1] for batch in trained.values()] == expected
