@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Sequence
 from typing import Protocol
 
 import torch
@@ -12,6 +13,11 @@ _NON_BLOCKING = 1
 _HIGH_PRIORITY = -1
 _OUT_OF_MEMORY = 2
 _WITHOUT_TIMING = 2
+_IN_STREAM_ORDER = (ctypes.c_int * 6)(1)
+"""A `CUmemcpyAttributes` without hints."""
+
+Copy = tuple[int, int, int]
+"""A target's address, a source's address, and the bytes."""
 
 
 class Copier(Protocol):
@@ -20,7 +26,7 @@ class Copier(Protocol):
     handle: int
     context: int
 
-    def copy(self, target: int, source: int, size: int) -> None: ...
+    def copy(self, copies: Sequence[Copy]) -> None: ...
 
     def upload(self, target: int, source: int, size: int) -> None: ...
 
@@ -39,10 +45,12 @@ def new_copier(device: torch.device) -> Copier:
 class _HostCopier:
     handle = context = 0
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        ctypes.memmove(target, source, size)
+    def copy(self, copies: Sequence[Copy]) -> None:
+        for copy in copies:
+            self.upload(*copy)
 
-    upload = copy
+    def upload(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
 
     def synchronize(self) -> None:
         pass
@@ -73,9 +81,8 @@ class CudaStream:
             self._check(_driver().cuEventCreate(ctypes.byref(self._copied), _WITHOUT_TIMING))
         self.handle, self.context = handle.value or 0, context.value or 0
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        """Within the GPU. Queueing it takes less time than handing the GIL over would."""
-        self._check(_driver(keeps_gil=True).cuMemcpyAsync(target, source, size, self.handle))
+    def copy(self, copies: Sequence[Copy]) -> None:
+        self._check(copy_on(self.handle, copies))
 
     def upload(self, target: int, source: int, size: int) -> None:
         self._check(_driver().cuMemcpyAsync(target, source, size, self.handle))
@@ -101,6 +108,20 @@ class CudaStream:
                 f"The driver of {self._device} reported CUDA error {status}. Check the card's free "
                 "memory, and run `dali-lifecycle doctor`."
             )
+
+
+def copy_on(stream: int, copies: Sequence[Copy]) -> int:
+    """Within the GPU. Each call waits for the driver's lock, so there is one if it allows that."""
+    if not hasattr(_driver(), "cuMemcpyBatchAsync"):  # Before driver 570.
+        queue = _driver(keeps_gil=True).cuMemcpyAsync
+        return max(queue(*copy, stream) for copy in copies)
+    size, column = ctypes.c_size_t, ctypes.c_size_t * len(copies)
+    status: int = _driver().cuMemcpyBatchAsync(
+        *(column(*values) for values in zip(*copies, strict=True)), size(len(copies)),
+        _IN_STREAM_ORDER, ctypes.byref(size(0)), size(1), ctypes.byref(size()),
+        ctypes.c_void_p(stream),
+    )  # fmt: skip
+    return status
 
 
 def use_device(device: torch.device) -> None:

@@ -62,8 +62,8 @@ class HardwareDecoder:
 
     def decode(
         self, reader: PacketReader, run: Run, call_bytes: int, after_call: Callable[[], None]
-    ) -> Iterator[tuple[int, int]]:
-        """Each wanted frame's number and address, which holds until the next is asked for.
+    ) -> Iterator[list[tuple[int, int]]]:
+        """The wanted frames' numbers and addresses. These hold until more are asked for.
 
         The decoder's timestamps are not to be trusted, so the frames are known by counting them.
         """
@@ -83,11 +83,13 @@ class HardwareDecoder:
             following = next(calls, None)
             frames = self._call(data, _END_OF_STREAM if following is None else 0)
             after_call()
+            found = []
             for packet, frame in zip(run.outputs[count:], frames, strict=False):
                 if packet in run.wanted:
                     if frame.framesize() != frame_bytes:
                         raise DecoderMismatch("its frames have another size")
-                    yield run.wanted[packet], frame.GetPtrToPlane(0)
+                    found.append((run.wanted[packet], frame.GetPtrToPlane(0)))
+            yield found
             count += len(frames)
         self._in_run = False
         if count != len(run.outputs):

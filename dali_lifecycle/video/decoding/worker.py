@@ -1,5 +1,6 @@
 """The threads that decode: each takes a task, fills slots with its frames, and takes the next."""
 
+import itertools
 import queue
 import threading
 from contextlib import suppress
@@ -216,18 +217,9 @@ class HardwareWorker(DecodeWorker):
         try:
             decoder = self._decoder_for(spec)
             form = FrameFormat.of(table.info)
-            size, capacity = form.nbytes, pool.staging.capacity(form)
             for run in runs:
-                for number, address in decoder.decode(reader, run, call_bytes, self._check):
-                    if self.filling is not None and len(self.filling.numbers) == capacity:
-                        self._publish(decoder.copier)
-                    frames = self.filling or self._take_slot(task, form)
-                    at = len(frames.numbers) * size
-                    if form.truncated:
-                        _copy_upper_bytes(frames.memory[at : at + size], address, decoder.copier)
-                    else:
-                        decoder.copier.copy(frames.memory.data_ptr() + at, address, size)
-                    frames.numbers.append(number)
+                for found in decoder.decode(reader, run, call_bytes, self._check):
+                    self._stage(task, form, found, decoder.copier)
             self._publish(decoder.copier)
         except Cancelled:
             raise
@@ -247,6 +239,26 @@ class HardwareWorker(DecodeWorker):
                 return pool.add_urgent(self, replace(task))
             pool.health.refuse(task.request.video.path, cause_of(error))
             pool.add_urgent(self, replace(task, needs=None))
+
+    def _stage(
+        self, task: Task, form: FrameFormat, found: list[tuple[int, int]], copier: Copier
+    ) -> None:
+        """Copy frames, given by number and address, into slots."""
+        size, capacity = form.nbytes, self._pool.staging.capacity(form)
+        while found:
+            frames = self.filling or self._take_slot(task, form)
+            room, start = capacity - len(frames.numbers), len(frames.numbers) * size
+            (numbers, sources), found = zip(*found[:room], strict=True), found[room:]
+            places = zip(itertools.count(start, size), sources)
+            if form.truncated:
+                for at, source in places:
+                    _copy_upper_bytes(frames.memory[at : at + size], source, copier)
+            else:
+                slot = frames.memory.data_ptr()
+                copier.copy([(slot + at, source, size) for at, source in places])
+            frames.numbers += numbers
+            if len(numbers) == room:
+                self._publish(copier)
 
     def _check(self) -> None:
         self._check_stop()
