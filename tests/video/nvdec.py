@@ -12,6 +12,7 @@ from dali_lifecycle.video.index.container import padded_packet
 
 class Frame:
     def __init__(self, frame, buffer):
+        self._stamp = frame.pts
         kind = np.uint16 if frame.format.components[0].bits > 8 else np.uint8
         luma, *chroma = (
             np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width]
@@ -26,6 +27,9 @@ class Frame:
     def framesize(self):
         return self._size
 
+    def getPTS(self):
+        return self._stamp
+
     def GetPtrToPlane(self, plane):
         return self._buffer.ctypes.data
 
@@ -38,6 +42,11 @@ class Decoder:
         self._largest = maxwidth, maxheight
         self._context = None
         self._buffers = []
+        self._unstamped = []
+        self._fed = self._parsed = self._time = self._earliest = 0
+
+    def SetSeekPTS(self, earliest):
+        self._earliest = earliest
 
     def setReconfigParams(self, width, height):
         pass
@@ -48,16 +57,29 @@ class Decoder:
         packets = [data] * bool(data)
         if not self._codec.startswith("vp"):
             packets = [*(context.parse(data) if data else ()), *(context.parse() if ends else ())]
-        frames = [frame for each in packets for frame in context.decode(padded_packet(each))]
+        self._unstamped.append((self._fed, packet.pts))
+        self._fed += len(data)
+        frames = [frame for each in packets for frame in context.decode(self._stamped(each))]
         if ends:
             frames += context.decode(None)
-            self._context = None
+            self._context, self._unstamped, self._parsed = None, [], self._fed
+        for frame in frames:
+            self._time = frame.pts = self._time + 1000 if frame.pts is None else frame.pts
+        frames = [frame for frame in frames if frame.pts >= self._earliest]
         width, height = self._largest
         assert all(frame.width <= width and frame.height <= height for frame in frames)
         self._buffers += [
             np.empty(3 * width * height, np.uint8) for _ in frames[len(self._buffers) :]
         ]
         return [Frame(*pair) for pair in zip(frames, self._buffers, strict=False)]
+
+    def _stamped(self, data):
+        """A call's stamp goes to the first picture that starts in it."""
+        packet = padded_packet(data)
+        while self._unstamped and self._unstamped[0][0] <= self._parsed:
+            packet.pts = self._unstamped.pop(0)[1]
+        self._parsed += packet.size
+        return packet
 
 
 LIBRARY = SimpleNamespace(
@@ -88,6 +110,7 @@ class _WatchedDecoder:
     def __init__(self, watched, decoder):
         self._watched, self._decoder = watched, decoder
         self.setReconfigParams = decoder.setReconfigParams
+        self.SetSeekPTS = decoder.SetSeekPTS
 
     def Decode(self, packet):
         self._watched.calls += 1

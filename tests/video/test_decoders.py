@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,15 +63,17 @@ def test_the_cpu_stands_in_where_a_decoder_fails(
     loader.teardown()
     idle = resources()
 
-    def fail_once(frames):
-        if nvdec.calls != before + 4:
+    def fail_on_one_video(frames):
+        # The second decoder tries again without shortcuts, and the third gets the next video.
+        retrying = fault != "hangs" and nvdec.made == made + 2
+        if not frames or not (retrying or nvdec.calls == before + 4):
             return frames
         if fault.endswith("frame"):
             return frames[1:] if fault == "loses a frame" else [frames[0], *frames]
         over.wait(30 if fault == "hangs" else 0)
         raise RuntimeError("the decoder gave up")
 
-    nvdec.after_call = fail_once
+    nvdec.after_call, made = fail_on_one_video, nvdec.made
     monkeypatch.setattr(pool, "STALL_SECONDS", 2 if fault == "hangs" else 60)
     try:
         assert plain(list(loader)) == right == plain(list(loader))
@@ -91,6 +94,34 @@ def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, 
         loader.run()
     nvdec.after_call = list
     assert all_ids(loader) == list(range(26)) and not caplog.text
+
+
+@pytest.mark.parametrize("stamps", ["right", "lost", "of the next picture"])
+def test_pictures_before_a_clip_are_not_put_out(tmp_path, nvdec, manager, caplog, stamps):
+    options = {"g": "60", "x264-params": "bframes=0:scenecut=0"}
+    (video,) = dl.VideoSet(clips.write(tmp_path / "a.mp4", 0, 50, (160, 192), options=options))
+    put_out = []
+
+    def restamped(frames):
+        put_out.extend(frames)
+        times = [frame.getPTS() * (stamps != "lost") for frame in frames]
+        times = [0, *times] if stamps == "of the next picture" else times
+        return [
+            SimpleNamespace(getPTS=t.__int__, framesize=f.framesize, GetPtrToPlane=f.GetPtrToPlane)
+            for f, t in zip(frames, times, strict=False)
+        ]
+
+    nvdec.after_call = restamped
+    sample = lambda item, rng: {"video": dl.Clip(video, [40, 49])}  # noqa: E731
+    loader = manager.add("data", dl.ClipSource([0], sample, batch_size=1, decoders=1))
+    for _ in range(2):
+        put_out.clear()
+        assert [clips.numbers(batch["video"][0]) for batch in loader] == [[40, 49]]
+    if stamps == "right":
+        assert nvdec.made == 1 and len(put_out) < 20
+    else:
+        assert nvdec.made == 2 and len(put_out) == 50
+    assert not caplog.text
 
 
 def test_vp9_packets_go_one_by_one_to_a_decoder_that_shows_one_frame_a_packet(

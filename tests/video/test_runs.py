@@ -14,7 +14,7 @@ from dali_lifecycle.video.decoding.files import VideoFiles
 from dali_lifecycle.video.decoding.software import SoftwareDecoder
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.scan import scan
-from dali_lifecycle.video.planning.runs import plan_runs, split_off
+from dali_lifecycle.video.planning.runs import lead_in, plan_runs, split_off
 
 from .. import clips
 
@@ -26,6 +26,7 @@ STREAMS = {
     "open.mp4": ("libx264", {"x264-params": X264 + "bframes=2:b-pyramid=none:open-gop=1"}),
     "open_pyramid.mkv": ("libx264", {"x264-params": X264 + "bframes=5:open-gop=1"}),
     "open_pyramid.ts": ("libx264", {"x264-params": X264 + "bframes=5:open-gop=1"}),
+    "long.mp4": ("libx264", {"g": "60", "x264-params": "b-adapt=0:bframes=3:scenecut=0"}),
     "refresh.mp4": ("libx264", {"x264-params": X264 + "bframes=0:intra-refresh=1"}),
     "slices.mp4": ("libx264", {"x264-params": X264 + "bframes=2:slices=3:cqm=jvt"}),
     "fields.ts": ("libx264", {"x264-params": X264 + "bframes=2:interlaced=1"}),
@@ -76,10 +77,11 @@ def test_hardware_decoders_give_the_frames_of_a_whole_decode(stream, nvdec, mana
         frames = rng.integers(FRAMES, size=1 + item % 6)
         return {"video": dl.Clip(video, frames), "frames": frames}
 
-    whole = manager.add("whole", dl.VideoSource([video], frames=FRAMES, batch_size=1)).run()
-    for batch in manager.add("some", dl.ClipSource(range(30), some, batch_size=1)):
+    one = {"batch_size": 1, "decoders": 1}
+    whole = manager.add("whole", dl.VideoSource([video], frames=FRAMES, **one)).run()
+    for batch in manager.add("some", dl.ClipSource(range(30), some, **one)):
         assert torch.equal(batch["video"][0], whole["video"][0][batch["frames"][0]])
-    assert "could not decode" not in caplog.text
+    assert "could not decode" not in caplog.text and nvdec.made <= 1
     assert nvdec.calls or video.info.codec == "av1" or video.info.cpu_reason == "interlaced"
 
 
@@ -104,6 +106,11 @@ def table(tmp_path_factory):
 )
 def test_the_fewest_packets(table, frames, packets):
     assert [run.packets for run in plan_runs(table, frames)] == packets
+
+
+@pytest.mark.parametrize(("frames", "count"), [([0], 0), ([9], 3), ([5, 9], 3), ([5, 6], 1)])
+def test_a_lead_in_stops_at_a_picture_that_comes_out_in_time(table, frames, count):
+    assert lead_in(plan_runs(table, frames)[0]) == count
 
 
 def test_long_reads_are_shared_out_at_key_frames(table):

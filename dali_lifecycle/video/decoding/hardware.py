@@ -1,13 +1,14 @@
 """One long-lived NVDEC decoder, driven through PyNvVideoCodec."""
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from ..planning.runs import Run
+from ..planning.runs import Run, lead_in
 from . import capabilities
 from .assignment import DecoderSpec
 from .driver import new_copier
@@ -17,6 +18,11 @@ from .reader import PacketReader
 
 _END_OF_STREAM = 1
 """With this flag the decoder gives up the frames that it holds back, and takes any key frame."""
+_LEAST_LEAD_IN = 8
+"""Fewer packets are not worth a call of their own."""
+_STAMP_STEP = 2**32
+"""A call's first picture gets its stamp. The decoder gives the next ones times just after it."""
+_NEVER = 2**62
 
 
 class DecoderMismatch(Exception):
@@ -61,39 +67,70 @@ class HardwareDecoder:
         self.copier.close()
 
     def decode(
-        self, reader: PacketReader, run: Run, call_bytes: int, after_call: Callable[[], None]
+        self, reader: PacketReader, run: Run, call_bytes: int | None, after_call: Callable[[], None]
     ) -> Iterator[list[tuple[int, int]]]:
         """The wanted frames' numbers and addresses. These hold until more are asked for.
 
         The decoder's timestamps are not to be trusted, so the frames are known by counting them.
+        With `call_bytes=None` it takes no shortcut: one packet a call, and every picture put out.
         """
-        assert run.outputs is not None
-        info = reader.table.info
+        outputs, wanted, info = run.outputs, run.wanted, reader.table.info
+        assert outputs is not None
         form = FrameFormat.of(info)
         frame_bytes = form.nbytes * (1 + form.truncated)
         if self._in_run:
             self._call(b"", _END_OF_STREAM)
         self._in_run = True
         self._expect(info.height, info.width)
+        packets, fed = reader.bare_packets(run), 0
+        if call_bytes is not None and info.codec == "h264" and len(outputs) == len(run.packets):
+            fed = self._pass_over(packets, run, after_call)
         # By the largest frame, because the buffers grow to that.
-        most = packets_a_call(info.codec, self.spec.frame_bytes, call_bytes)
-        calls, count = joined(info.codec, reader.bare_packets(run), most), 0
+        most = packets_a_call(info.codec, self.spec.frame_bytes, call_bytes or 0)
+        calls = joined(info.codec, packets, most)
+        count, stamps = None if fed else 0, set()
         following = next(calls, None)
         while (data := following) is not None:
-            following = next(calls, None)
-            frames = self._call(data, _END_OF_STREAM if following is None else 0)
+            following, stamp = next(calls, None), 0
+            if count is None:
+                stamps.add(stamp := (outputs.index(run.packets[fed]) + 1) * _STAMP_STEP)
+                fed += most
+            frames = self._call(data, _END_OF_STREAM if following is None else 0, stamp)
             after_call()
+            if count is None:
+                frames = list(itertools.dropwhile(lambda f: f.getPTS() not in stamps, frames))
+                if not frames:
+                    continue
+                count = frames[0].getPTS() // _STAMP_STEP - 1
             found = []
-            for packet, frame in zip(run.outputs[count:], frames, strict=False):
-                if packet in run.wanted:
+            for packet, frame in zip(outputs[count:], frames, strict=False):
+                if packet in wanted:
                     if frame.framesize() != frame_bytes:
                         raise DecoderMismatch("its frames have another size")
-                    found.append((run.wanted[packet], frame.GetPtrToPlane(0)))
+                    found.append((wanted[packet], frame.GetPtrToPlane(0)))
             yield found
             count += len(frames)
         self._in_run = False
-        if count != len(run.outputs):
-            raise DecoderMismatch(f"{count} frames came for {len(run.outputs)} pictures")
+        if count != len(outputs):
+            raise DecoderMismatch(f"{count or 0} frames came for {len(outputs)} pictures")
+
+    def _pass_over(self, packets: Iterator[bytes], run: Run, after_call: Callable[[], None]) -> int:
+        """Decode a run's lead-in without putting its pictures out. Returns the packets taken.
+
+        Putting one out holds a lock in the driver, for which a model's kernels wait. The decoder
+        does not say how many it withheld, so the count starts again at a stamped picture.
+        """
+        count = lead_in(run)
+        if count < _LEAST_LEAD_IN:
+            return 0
+        self._decoder.SetSeekPTS(_NEVER)
+        try:
+            for data in joined("h264", itertools.islice(packets, count), most_joined("h264")):
+                self._call(data, 0)
+                after_call()
+        finally:
+            self._decoder.SetSeekPTS(0)
+        return count
 
     def _expect(self, height: int, width: int) -> None:
         """Have the decoder take the next stream at its own size.
@@ -105,10 +142,11 @@ class HardwareDecoder:
             self._size = height, width
             self._decoder.setReconfigParams(0, 1)
 
-    def _call(self, data: bytes, flags: int) -> list[Any]:
+    def _call(self, data: bytes, flags: int, stamp: int = 0) -> list[Any]:
         self._packet.bsl_data = ctypes.cast(data, ctypes.c_void_p).value if data else 0  # type: ignore[arg-type]
         self._packet.bsl = len(data)
         self._packet.decode_flag = flags
+        self._packet.pts = stamp
         self.calling_since = time.monotonic()
         try:
             frames: list[Any] = self._decoder.Decode(self._packet)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from contextlib import suppress
 
 from ..manifest.messages import printable
@@ -11,8 +12,8 @@ log = logging.getLogger("dali_lifecycle")
 
 class FileHealth:
     def __init__(self) -> None:
-        self.unjoined: set[str] = set()
-        """Codecs whose packets the card is given one by one."""
+        self.shortcuts: Counter[str] = Counter()
+        """By codec, how well the card's shortcuts have done. Below zero, they are not taken."""
         self._refused: dict[str, int | None] = {}
         self._said: set[str] = set()
 

@@ -29,6 +29,9 @@ from .reader import Changed, PacketReader
 from .software import SoftwareDecoder
 from .staging import Cancelled, DecodedFrames, Staging
 
+FAILED_SHORTCUT_COST = 10
+"""Making the decoder anew loses about what so many tasks gain by shortcuts."""
+
 
 @dataclass(eq=False)
 class Task:
@@ -38,6 +41,8 @@ class Task:
     frames: list[int]
     needs: DecoderSpec | None
     """None for the CPU."""
+    plain: bool = False
+    """A hardware decoder has failed it while taking shortcuts."""
 
 
 class Dispatcher(Protocol):
@@ -213,7 +218,8 @@ class HardwareWorker(DecodeWorker):
         runs = plan_runs(table, task.frames)
         if spec is None or any(run.outputs is None for run in runs):
             return pool.add_urgent(self, replace(task, needs=None))
-        call_bytes = pool.call_bytes if table.info.codec not in pool.health.unjoined else 0
+        scores, codec = pool.health.shortcuts, table.info.codec
+        call_bytes = None if task.plain or scores[codec] < 0 else pool.call_bytes
         try:
             decoder = self._decoder_for(spec)
             form = FrameFormat.of(table.info)
@@ -221,6 +227,7 @@ class HardwareWorker(DecodeWorker):
                 for found in decoder.decode(reader, run, call_bytes, self._check):
                     self._stage(task, form, found, decoder.copier)
             self._publish(decoder.copier)
+            scores[codec] += -FAILED_SHORTCUT_COST if task.plain else call_bytes is not None
         except Cancelled:
             raise
         except Exception as error:
@@ -233,10 +240,9 @@ class HardwareWorker(DecodeWorker):
                     f"The GPU has no memory for a video decoder: {cause_of(error)}. Free some, or "
                     "set a memory_budget; the loader will go on from the same batch."
                 ) from error
-            if table.info.codec == "vp9" and call_bytes:
-                # The standard does not ask a decoder to show several frames of one packet.
-                pool.health.unjoined.add("vp9")
-                return pool.add_urgent(self, replace(task))
+            if call_bytes is not None:
+                # No standard asks a decoder to show or stamp the frames of joined packets.
+                return pool.add_urgent(self, replace(task, plain=True))
             pool.health.refuse(task.request.video.path, cause_of(error))
             pool.add_urgent(self, replace(task, needs=None))
 

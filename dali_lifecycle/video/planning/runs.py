@@ -67,6 +67,18 @@ def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     return Run(packets, wanted, None if rough else outputs)
 
 
+def lead_in(run: Run) -> int:
+    """How many packets only lead up to the wanted ones, and are followed by a picture that comes
+    out no later than any of those."""
+    assert run.outputs is not None
+    first = run.outputs.index(next(iter(run.wanted)))
+    early = set(run.outputs[: first + 1])
+    count = run.packets.index(min(run.wanted))
+    while count and run.packets[count] not in early:
+        count -= 1
+    return count
+
+
 def split_off(table: PacketTable, frames: Sequence[int], least: int) -> int:
     """How many of the frames one decoder should take, so that others can go on with the rest.
 
