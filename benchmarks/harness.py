@@ -1,5 +1,6 @@
 """What the benchmarks share: test videos, an independent memory probe, and a case runner."""
 
+import gc
 import itertools
 import json
 import multiprocessing
@@ -141,6 +142,7 @@ def _run_case(name, case, gpu):
 def main(cases, gpu=True, timeout=90):
     """Run the cases whose names contain an argument, or all, each in a process of its own."""
     failed = False
+    gc.collect()  # Or the first full collection after the imports falls into some case's timing.
     for name, case in cases.items():
         if sys.argv[1:] and not any(word in name for word in sys.argv[1:]):
             continue

@@ -27,6 +27,8 @@ class VideoFiles:
     def __init__(self) -> None:
         self._cache = IndexCache()
         self._tables: OrderedDict[tuple[str, Stamp, int], PacketTable] = OrderedDict()
+        self._expected: set[str] = set()
+        self._fetching = threading.Lock()
         self._fetched: dict[str, tuple[Stamp, bytes]] = {}
         self._bytes = 0
         self._lock = threading.Lock()
@@ -40,10 +42,11 @@ class VideoFiles:
         self._fetched.clear()
         self._cache.close()
 
-    def fetch(self, videos: Iterable[Video]) -> None:
-        """Read the tables of videos that will soon be opened. One query costs less than many."""
+    def expect(self, videos: Iterable[Video]) -> None:
+        """These will soon be opened, so the next query reads their tables too."""
         paths = [video.path for video in videos if video.frames <= FRAMES_WORTH_FETCHING]
-        self._fetched.update(self._cache.load_tables(paths))
+        with self._lock:
+            self._expected.update(paths)
 
     @contextmanager
     def open(
@@ -70,8 +73,8 @@ class VideoFiles:
         key = path, stamp, status.st_ctime_ns
         # Threads that want the same file wait for one scan.
         with self._scanning[hash(path) % len(self._scanning)]:
-            known, fetched = self._tables.get(key), self._fetched.pop(path, None)
-            table = known or _unpacked(fetched or self._cache.load_tables([path]).get(path), stamp)
+            known = self._tables.get(key)
+            table = known or _unpacked(self._stored(path), stamp)
             if known is None and not _is_current(table, descriptor, status):
                 found = scan(path, check_stop)
                 self._cache.store([(path, found)])
@@ -80,12 +83,23 @@ class VideoFiles:
                     raise Unreadable("was replaced while it was read")
             assert table is not None
             with self._lock:
+                self._expected.discard(path)
+                self._fetched.pop(path, None)
                 self._bytes += 0 if key in self._tables else table.nbytes
                 self._tables[key] = table
                 self._tables.move_to_end(key)
                 while self._bytes > TABLE_BYTES and len(self._tables) > 1:
                     self._bytes -= self._tables.popitem(last=False)[1].nbytes
         return table
+
+    def _stored(self, path: str) -> tuple[Stamp, bytes] | None:
+        if path not in self._fetched:
+            with self._fetching:
+                if path not in self._fetched:
+                    with self._lock:
+                        paths, self._expected = list(self._expected | {path}), set()
+                    self._fetched.update(self._cache.load_tables(paths))
+        return self._fetched.pop(path, None)
 
 
 def _unpacked(stored: tuple[Stamp, bytes] | None, stamp: Stamp) -> PacketTable | None:

@@ -71,7 +71,7 @@ class DecoderPool:
         self._report = report
 
     def submit(self, requests: Sequence[DecodeRequest]) -> None:
-        self.files.fetch(request.video for request in requests)
+        self.files.expect(request.video for request in requests)
         tasks = [Task(request, request.frames, self._needs(request)) for request in requests]
         with self._lock:
             for task in tasks:

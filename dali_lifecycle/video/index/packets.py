@@ -1,5 +1,6 @@
 """Where a video's packets lie, and what each is needed for."""
 
+import functools
 import json
 import zlib
 from dataclasses import dataclass
@@ -69,7 +70,7 @@ class PacketTable:
     """The packets that are key frames."""
     key_ranks: NDArray[np.int32]
 
-    @property
+    @functools.cached_property
     def nbytes(self) -> int:
         """Roughly the host memory that the table takes."""
         return 4096 + sum(getattr(self, name).nbytes for name in _COLUMNS)
