@@ -115,9 +115,9 @@ def script(module, factories, epochs):
 def compare(pipeline, data, train_size, val_size):
     train, val = partial(pipeline, data(train_size), True), partial(pipeline, data(val_size), False)
     first_use = script(ours, [val], 1)[2]
-    _, rate_alone, alone = script(ours, [train], 1)
+    _, rate_alone, alone = script(ours, [train], 2)
     sums, rates, both = script(ours, [train, val], 2)
-    _, dali_rate_alone, dali_alone = script(dali, [train], 1)
+    _, dali_rate_alone, dali_alone = script(dali, [train], 2)
     dali_sums, dali_rates, dali_both = script(dali, [train, val], 2)
     rates, dali_rates = rate_alone + rates, dali_rate_alone + dali_rates
     return {
@@ -138,7 +138,7 @@ def compare(pipeline, data, train_size, val_size):
 
 CASES = {
     "video": partial(compare, clips, clip_list, 92, 12),
-    "images": partial(compare, images, jpegs, 20_000, 2_000),
+    "images": partial(compare, images, jpegs, 30_000, 2_000),
 }
 
 if __name__ == "__main__":

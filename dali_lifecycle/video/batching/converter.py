@@ -1,6 +1,7 @@
 """The DALI pipeline that turns decoded planes into finished pixels, and puts them in batches."""
 
-import ctypes
+import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from nvidia.dali import fn, tensors, types
 
 from ..._dali import private
 from ..._dali.tensors import DTYPES
+from ..decoding.driver import side_copier
 from ..decoding.frames import FrameFormat
 from ..sampling.pixels import Pixels
 from .colour import to_rgb_matrix
@@ -48,7 +50,7 @@ class Converter:
         self._pixels = pixels
         self._at_once = max(1, min(MOST_RESIZED_AT_ONCE, run_bytes // 4 // scratch_bytes))
         self._room = run_bytes - self._at_once * scratch_bytes
-        self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
+        self._copier = side_copier(device)
         self._pipeline = new_pipeline(MOST_PIECES, device)
         with self._pipeline:
             self._pipeline.set_outputs(self._graph())
@@ -63,7 +65,13 @@ class Converter:
         """When it returns, the slots have been read and the batches written."""
         run: list[Piece] = []
         room = self._room
+        filled: Counter[tuple[int, int]] = Counter()
         for piece in pieces:
+            # A second decoder's frames replace those of one that failed, so they are copied later.
+            clip, places = (id(piece.batch), piece.row), (2**piece.frames - 1) << piece.first
+            if filled[clip] & places:
+                room = 0
+            filled[clip] |= places
             each = memory_of(piece.cut, piece.form, self._pixels.dtype.itemsize)[0]
             while piece.frames:
                 if run and (room < each * piece.frames or len(run) == MOST_PIECES):
@@ -126,45 +134,45 @@ class Converter:
         pipeline = self._pipeline
         pipeline.feed_input("whole", np.array(whole, np.int32))
         pipeline.feed_input("real", np.array(real, np.float32))
-        stream = self._stream.cuda_stream if self._stream else None
+        stream = self._copier.handle or None
         frames = list(map(self._frames_of, pieces))
         pipeline.feed_input("frames", frames, cuda_stream=stream, use_copy_kernel=True)
         pipeline.schedule_run()
         (output,) = pipeline.share_outputs()
         try:
-            for number, piece in enumerate(pieces):
-                self._place(output[number], piece)
+            self._place(output, pieces)
         finally:
-            if self._stream is not None:
-                self._stream.synchronize()
+            self._copier.synchronize()
             del output
             pipeline.release_outputs()
 
     def _frames_of(self, piece: Piece) -> Any:
         shape, data = (piece.frames * piece.form.nbytes,), (piece.address, False)
         layout = {"shape": shape, "typestr": "|u1", "data": data, "version": 2, "strides": None}
-        if self._stream is None:
+        if self._device.type == "cpu":
             return np.asarray(SimpleNamespace(__array_interface__={**layout, "version": 3}))
         memory = SimpleNamespace(__cuda_array_interface__=layout)
         return tensors.TensorGPU(memory, "", self._device.index)
 
-    def _place(self, sample: Any, piece: Piece) -> None:
-        batch, layout = piece.batch, self._pixels.layout
-        time = layout.index("T")
-        in_one_stretch = time == 0 or piece.frames == batch.shape[1 + time]
-        if in_one_stretch and not piece.transposed and DTYPES[sample.dtype] == batch.dtype:
-            # Every call into torch hands over the GIL, so the address is worked out here.
-            start = piece.row * batch.stride(0) + piece.first * batch.stride(1 + time)
-            address = ctypes.c_void_p(batch.data_ptr() + start * batch.itemsize)
-            if self._stream is None:
-                sample.copy_to_external(address)
-            else:
-                sample.copy_to_external(address, self._stream.cuda_stream, non_blocking=True)
-            return
-        pixels = borrowed(sample, self._device)
-        if piece.transposed:
-            pixels = pixels.transpose(layout.index("H"), layout.index("W"))
-        batch[piece.row].narrow(time, piece.first, piece.frames).copy_(pixels)
+    def _place(self, output: Any, pieces: Sequence[Piece]) -> None:
+        layout, copies = self._pixels.layout, []
+        time, same_type = layout.index("T"), DTYPES[output.dtype] == self._pixels.dtype
+        for number, piece in enumerate(pieces):
+            batch, sample = piece.batch, output[number]
+            in_one_stretch = time == 0 or piece.frames == batch.shape[1 + time]
+            if in_one_stretch and same_type and not piece.transposed:
+                # Every call into torch hands over the GIL, so the address is worked out here.
+                steps, itemsize = batch.stride(), batch.itemsize
+                start = (piece.row * steps[0] + piece.first * steps[1 + time]) * itemsize
+                size = piece.frames * 3 * math.prod(piece.cut.size) * itemsize
+                copies.append((batch.data_ptr() + start, sample.data_ptr(), size))
+                continue
+            pixels = borrowed(sample, self._device)
+            if piece.transposed:
+                pixels = pixels.transpose(layout.index("H"), layout.index("W"))
+            batch[piece.row].narrow(time, piece.first, piece.frames).copy_(pixels)
+        if copies:
+            self._copier.copy(*zip(*copies, strict=True))
 
 
 def _rounded(floats: Any) -> Any:

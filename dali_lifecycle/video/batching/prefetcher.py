@@ -15,7 +15,7 @@ import torch
 from ..._core.interrupts import unpin
 from ..._dali.failures import GOES_ON, translated
 from ..decoding.config import DecoderConfig, Demand
-from ..decoding.driver import side_stream, use_device
+from ..decoding.driver import side_copier, use_device
 from ..decoding.pool import DecoderPool, Event
 from ..decoding.staging import DecodedFrames
 from ..planning.requests import DecodeRequest
@@ -99,7 +99,9 @@ class BatchPrefetcher:
                 device = self._pool.device
                 use_device(device)
                 if device.type == "cuda":
-                    torch.cuda.set_stream(side_stream(device))
+                    torch.cuda.set_stream(
+                        torch.cuda.ExternalStream(side_copier(device).handle, device)
+                    )
                 self._pool.start(self._report)
                 # The decoders are made while DALI builds.
                 self._plan()

@@ -50,11 +50,16 @@ class DecoderSpec(NamedTuple):
         """The least decoder for videos of one family."""
         infos = list(infos)
         height, width = max(i.height for i in infos), max(i.width for i in infos)
-        sides = (-(-side // _SIZE_STEP) * _SIZE_STEP for side in (height, width))
-        references = max(
-            infos, key=lambda info: info.references * info.height * info.width
-        ).references
-        return cls(Family.of(infos[0]), next(sides), next(sides), references)
+        fullest = max(infos, key=lambda info: info.references * info.height * info.width)
+        return cls.least(fullest._replace(height=height, width=width))
+
+    @classmethod
+    def least(cls, info: VideoInfo) -> "DecoderSpec":
+        height, width = (
+            info.height + -info.height % _SIZE_STEP,
+            info.width + -info.width % _SIZE_STEP,
+        )
+        return cls(Family.of(info), height, width, info.references)
 
 
 def work_of(info: VideoInfo, count: int) -> float:

@@ -1,5 +1,6 @@
 """Streams and copies of the CUDA driver, for memory that torch does not own."""
 
+import array
 import ctypes
 import functools
 from collections.abc import Sequence
@@ -15,9 +16,9 @@ _OUT_OF_MEMORY = 2
 _WITHOUT_TIMING = 2
 _IN_STREAM_ORDER = (ctypes.c_int * 6)(1)
 """A `CUmemcpyAttributes` without hints."""
+_FROM_THE_FIRST = (ctypes.c_size_t * 1)(0)
 
-Copy = tuple[int, int, int]
-"""A target's address, a source's address, and the bytes."""
+_side_copiers: dict[torch.device, "Copier"] = {}
 
 
 class Copier(Protocol):
@@ -26,7 +27,8 @@ class Copier(Protocol):
     handle: int
     context: int
 
-    def copy(self, copies: Sequence[Copy]) -> None: ...
+    def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
+        """Within the device, in any order among themselves."""
 
     def upload(self, target: int, source: int, size: int) -> None: ...
 
@@ -45,8 +47,8 @@ def new_copier(device: torch.device) -> Copier:
 class _HostCopier:
     handle = context = 0
 
-    def copy(self, copies: Sequence[Copy]) -> None:
-        for copy in copies:
+    def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
+        for copy in zip(targets, sources, sizes, strict=True):
             self.upload(*copy)
 
     def upload(self, target: int, source: int, size: int) -> None:
@@ -63,14 +65,17 @@ def _driver(keeps_gil: bool = False) -> ctypes.CDLL:
     library = (ctypes.PyDLL if keeps_gil else ctypes.CDLL)("libcuda.so.1")
     library.cuMemcpyAsync.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_size_t, ctypes.c_void_p]
     library.cuStreamSynchronize.argtypes = library.cuStreamDestroy_v2.argtypes = [ctypes.c_void_p]
+    if hasattr(library, "cuMemcpyBatchAsync"):  # From driver 570 on.
+        library.cuMemcpyBatchAsync.argtypes = [ctypes.c_void_p] * 9
     return library
 
 
 class CudaStream:
     """The driver's own, because asking torch for one makes a whole pool of streams, which stays."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, keeps_gil: bool = False) -> None:
         self._device = device
+        self._copy_all = getattr(_driver(keeps_gil), "cuMemcpyBatchAsync", None)
         self._copied = ctypes.c_void_p()
         handle, context = ctypes.c_void_p(), ctypes.c_void_p()
         with torch.cuda.device(device):
@@ -81,14 +86,24 @@ class CudaStream:
             self._check(_driver().cuEventCreate(ctypes.byref(self._copied), _WITHOUT_TIMING))
         self.handle, self.context = handle.value or 0, context.value or 0
 
-    def copy(self, copies: Sequence[Copy]) -> None:
-        self._check(copy_on(self.handle, copies))
+    def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
+        """Each call waits for the driver's lock, so there is only one where the driver allows."""
+        if self._copy_all is None:
+            for copy in zip(targets, sources, sizes, strict=True):
+                self._check(_driver(keeps_gil=True).cuMemcpyAsync(*copy, self.handle))
+            return
+        columns, count = array.array("Q", [*targets, *sources, *sizes, 0]), len(sizes)
+        at, step = columns.buffer_info()[0], 8 * count
+        attributes, failed = (_IN_STREAM_ORDER, _FROM_THE_FIRST, 1), at + 3 * step
+        self._check(
+            self._copy_all(at, at + step, at + 2 * step, count, *attributes, failed, self.handle)
+        )
 
     def upload(self, target: int, source: int, size: int) -> None:
         self._check(_driver().cuMemcpyAsync(target, source, size, self.handle))
 
     def hand_on(self) -> None:
-        driver, waiting = _driver(keeps_gil=True), side_stream(self._device).cuda_stream
+        driver, waiting = _driver(keeps_gil=True), side_copier(self._device).handle
         self._check(driver.cuEventRecord(self._copied, ctypes.c_void_p(self.handle)))
         self._check(driver.cuStreamWaitEvent(ctypes.c_void_p(waiting), self._copied, 0))
 
@@ -110,20 +125,6 @@ class CudaStream:
             )
 
 
-def copy_on(stream: int, copies: Sequence[Copy]) -> int:
-    """Within the GPU. Each call waits for the driver's lock, so there is one if it allows that."""
-    if not hasattr(_driver(), "cuMemcpyBatchAsync"):  # Before driver 570.
-        queue = _driver(keeps_gil=True).cuMemcpyAsync
-        return max(queue(*copy, stream) for copy in copies)
-    size, column = ctypes.c_size_t, ctypes.c_size_t * len(copies)
-    status: int = _driver().cuMemcpyBatchAsync(
-        *(column(*values) for values in zip(*copies, strict=True)), size(len(copies)),
-        _IN_STREAM_ORDER, ctypes.byref(size(0)), size(1), ctypes.byref(size()),
-        ctypes.c_void_p(stream),
-    )  # fmt: skip
-    return status
-
-
 def use_device(device: torch.device) -> None:
     """Make a device's context this thread's, as calls to the driver need."""
     if device.type == "cuda":
@@ -136,7 +137,10 @@ def use_device(device: torch.device) -> None:
         _driver().cuCtxSetCurrent(context)
 
 
-@functools.cache
-def side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Where batches are assembled. There is one for good, since torch caches memory by stream."""
-    return torch.cuda.ExternalStream(CudaStream(device).handle, device)
+def side_copier(device: torch.device) -> Copier:
+    """Batches are assembled on its stream: one for good, since torch caches memory by stream."""
+    if device not in _side_copiers:
+        made = CudaStream(device, keeps_gil=True) if device.type == "cuda" else _HostCopier()
+        if _side_copiers.setdefault(device, made) is not made:
+            made.close()
+    return _side_copiers[device]

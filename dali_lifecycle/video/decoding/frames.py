@@ -1,5 +1,6 @@
 """How decoded frames lie in memory. It is NVDEC's way, so both routes give DALI the same bytes."""
 
+import functools
 from typing import Any, NamedTuple
 
 import av
@@ -48,6 +49,7 @@ class FrameFormat(NamedTuple):
         return self.pitch * (self.height + self.height % 2 * (self.chroma_step == 1))
 
     @property
+    @functools.lru_cache(1024)  # noqa: B019
     def nbytes(self) -> int:
         rows, columns = self.chroma_size
         return self.luma_bytes + 2 * rows * columns

@@ -23,6 +23,11 @@ _LEAST_LEAD_IN = 8
 _STAMP_STEP = 2**32
 """A call's first picture gets its stamp. The decoder gives the next ones times just after it."""
 _NEVER = 2**62
+_CALLS_PREPARED = 16
+"""After a call a thread wakes to cold caches, so it prepares many calls while they are warm."""
+
+Found = tuple[list[int], list[int]]
+"""Frames' numbers, and their addresses."""
 
 
 class DecoderMismatch(Exception):
@@ -68,8 +73,8 @@ class HardwareDecoder:
 
     def decode(
         self, reader: PacketReader, run: Run, call_bytes: int | None, after_call: Callable[[], None]
-    ) -> Iterator[list[tuple[int, int]]]:
-        """The wanted frames' numbers and addresses. These hold until more are asked for.
+    ) -> Iterator[Found]:
+        """The wanted frames, whose addresses hold until more are asked for.
 
         The decoder's timestamps are not to be trusted, so the frames are known by counting them.
         With `call_bytes=None` it takes no shortcut: one packet a call, and every picture put out.
@@ -79,7 +84,7 @@ class HardwareDecoder:
         form = FrameFormat.of(info)
         frame_bytes = form.nbytes * (1 + form.truncated)
         if self._in_run:
-            self._call(b"", _END_OF_STREAM)
+            self._call(0, 0, _END_OF_STREAM)
         self._in_run = True
         self._expect(info.height, info.width)
         packets, fed = reader.bare_packets(run), 0
@@ -87,28 +92,27 @@ class HardwareDecoder:
             fed = self._pass_over(packets, run, after_call)
         # By the largest frame, because the buffers grow to that.
         most = packets_a_call(info.codec, self.spec.frame_bytes, call_bytes or 0)
-        calls = joined(info.codec, packets, most)
         count, stamps = None if fed else 0, set()
-        following = next(calls, None)
-        while (data := following) is not None:
-            following, stamp = next(calls, None), 0
+        for data, address, flags in _prepared(joined(info.codec, packets, most)):
+            stamp = 0
             if count is None:
                 stamps.add(stamp := (outputs.index(run.packets[fed]) + 1) * _STAMP_STEP)
                 fed += most
-            frames = self._call(data, _END_OF_STREAM if following is None else 0, stamp)
+            frames = self._call(address, len(data), flags, stamp)
             after_call()
             if count is None:
                 frames = list(itertools.dropwhile(lambda f: f.getPTS() not in stamps, frames))
                 if not frames:
                     continue
                 count = frames[0].getPTS() // _STAMP_STEP - 1
-            found = []
+            numbers, addresses = [], []
             for packet, frame in zip(outputs[count:], frames, strict=False):
                 if packet in wanted:
-                    if frame.framesize() != frame_bytes:
-                        raise DecoderMismatch("its frames have another size")
-                    found.append((wanted[packet], frame.GetPtrToPlane(0)))
-            yield found
+                    numbers.append(wanted[packet])
+                    addresses.append(frame.GetPtrToPlane(0))
+            if numbers and not frames[0].framesize() == frames[-1].framesize() == frame_bytes:
+                raise DecoderMismatch("its frames have another size")
+            yield numbers, addresses
             count += len(frames)
         self._in_run = False
         if count != len(outputs):
@@ -126,7 +130,7 @@ class HardwareDecoder:
         self._decoder.SetSeekPTS(_NEVER)
         try:
             for data in joined("h264", itertools.islice(packets, count), most_joined("h264")):
-                self._call(data, 0)
+                self._call(_address_of(data), len(data), 0)
                 after_call()
         finally:
             self._decoder.SetSeekPTS(0)
@@ -142,9 +146,9 @@ class HardwareDecoder:
             self._size = height, width
             self._decoder.setReconfigParams(0, 1)
 
-    def _call(self, data: bytes, flags: int, stamp: int = 0) -> list[Any]:
-        self._packet.bsl_data = ctypes.cast(data, ctypes.c_void_p).value if data else 0  # type: ignore[arg-type]
-        self._packet.bsl = len(data)
+    def _call(self, address: int, size: int, flags: int, stamp: int = 0) -> list[Any]:
+        self._packet.bsl_data = address
+        self._packet.bsl = size
         self._packet.decode_flag = flags
         self._packet.pts = stamp
         self.calling_since = time.monotonic()
@@ -153,3 +157,17 @@ class HardwareDecoder:
         finally:
             self.calling_since = None
         return frames
+
+
+def _prepared(calls: Iterator[bytes]) -> Iterator[tuple[bytes, int, int]]:
+    """Each call's data, with its address and its flags."""
+    last = [next(calls)]
+    while last:
+        group = [*last, *itertools.islice(calls, _CALLS_PREPARED)]
+        last = list(itertools.islice(calls, 1))
+        flags = [0] * (len(group) - 1) + [0 if last else _END_OF_STREAM]
+        yield from list(zip(group, map(_address_of, group), flags, strict=True))
+
+
+def _address_of(data: bytes) -> int:
+    return ctypes.c_size_t.from_buffer(ctypes.c_char_p(data)).value

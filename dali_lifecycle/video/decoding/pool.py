@@ -1,6 +1,5 @@
 """All the decoders of one stream. Which of them takes a task decides speed, and never a pixel."""
 
-import functools
 import logging
 import threading
 import time
@@ -12,7 +11,6 @@ from typing import Any
 
 import torch
 
-from ..index.info import VideoInfo
 from ..planning.requests import DecodeRequest
 from .assignment import DecoderSpec, Routes
 from .config import DecoderConfig
@@ -161,7 +159,7 @@ class DecoderPool:
         info = request.video.info
         if self._routes.card.cpu_reason(info) or self.health.is_refused(request.video.path):
             return None
-        needs = _least_spec(info._replace(frames=0, rate=0.0, load_times=None))
+        needs = DecoderSpec.least(info)
         fits = any(spec.covers(needs) for specs in self._config.decoders for spec in specs)
         return needs if fits else None
 
@@ -202,11 +200,6 @@ class DecoderPool:
             if worker and (len(tasks) > len(warm) / 2 or not any(w.can_take(task) for w in warm)):
                 tasks.remove(task)
                 return self._give(worker, task)
-
-
-@functools.lru_cache(1024)
-def _least_spec(kind: VideoInfo) -> DecoderSpec:
-    return DecoderSpec.of([kind])
 
 
 def _abandon(worker: HardwareWorker) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import queue
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -23,7 +24,7 @@ from .assignment import DecoderSpec
 from .driver import Copier, new_copier, use_device
 from .files import VideoFiles
 from .frames import FrameFormat, HostFrames, planar
-from .hardware import HardwareDecoder
+from .hardware import Found, HardwareDecoder
 from .health import FileHealth
 from .reader import Changed, PacketReader
 from .software import SoftwareDecoder
@@ -213,7 +214,7 @@ class HardwareWorker(DecodeWorker):
     def _decode(self, task: Task, reader: PacketReader) -> None:
         pool, table = self._pool, reader.table
         # The file as it is now may differ from what was planned for.
-        needs = None if table.info.cpu_reason else DecoderSpec.of([table.info])
+        needs = None if table.info.cpu_reason else DecoderSpec.least(table.info)
         spec = next((spec for spec in self.specs if needs and spec.covers(needs)), None)
         runs = plan_runs(table, task.frames)
         if spec is None or any(run.outputs is None for run in runs):
@@ -224,8 +225,8 @@ class HardwareWorker(DecodeWorker):
             decoder = self._decoder_for(spec)
             form = FrameFormat.of(table.info)
             for run in runs:
-                for found in decoder.decode(reader, run, call_bytes, self._check):
-                    self._stage(task, form, found, decoder.copier)
+                found = decoder.decode(reader, run, call_bytes, self._check)
+                self._stage(task, form, found, decoder.copier)
             self._publish(decoder.copier)
             scores[codec] += -FAILED_SHORTCUT_COST if task.plain else call_bytes is not None
         except Cancelled:
@@ -246,25 +247,25 @@ class HardwareWorker(DecodeWorker):
             pool.health.refuse(task.request.video.path, cause_of(error))
             pool.add_urgent(self, replace(task, needs=None))
 
-    def _stage(
-        self, task: Task, form: FrameFormat, found: list[tuple[int, int]], copier: Copier
-    ) -> None:
-        """Copy frames, given by number and address, into slots."""
+    def _stage(self, task: Task, form: FrameFormat, found: Iterable[Found], copier: Copier) -> None:
+        """Copy frames into slots."""
         size, capacity = form.nbytes, self._pool.staging.capacity(form)
-        while found:
-            frames = self.filling or self._take_slot(task, form)
-            room, start = capacity - len(frames.numbers), len(frames.numbers) * size
-            (numbers, sources), found = zip(*found[:room], strict=True), found[room:]
-            places = zip(itertools.count(start, size), sources)
-            if form.truncated:
-                for at, source in places:
-                    _copy_upper_bytes(frames.memory[at : at + size], source, copier)
-            else:
-                slot = frames.memory.data_ptr()
-                copier.copy([(slot + at, source, size) for at, source in places])
-            frames.numbers += numbers
-            if len(numbers) == room:
-                self._publish(copier)
+        for numbers, sources in found:
+            while numbers:
+                frames = self.filling or self._take_slot(task, form)
+                count = min(len(numbers), capacity - len(frames.numbers))
+                start = len(frames.numbers) * size
+                if form.truncated:
+                    for at, source in zip(itertools.count(start, size), sources[:count]):
+                        _copy_upper_bytes(frames.memory[at : at + size], source, copier)
+                else:
+                    start += frames.memory.data_ptr()
+                    targets = range(start, start + count * size, size)
+                    copier.copy(targets, sources[:count], [size] * count)
+                frames.numbers += numbers[:count]
+                del numbers[:count], sources[:count]
+                if len(frames.numbers) == capacity:
+                    self._publish(copier)
 
     def _check(self) -> None:
         self._check_stop()
