@@ -11,7 +11,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video import engine
-from dali_lifecycle.video.decoding import capabilities, pool
+from dali_lifecycle.video.decoding import capabilities, config, pool
 
 from .. import clips
 from ..clips import ids, samples
@@ -96,8 +96,11 @@ def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, 
     assert all_ids(loader) == list(range(26)) and not caplog.text
 
 
-@pytest.mark.parametrize("stamps", ["right", "lost", "of the next picture"])
-def test_pictures_before_a_clip_are_not_put_out(tmp_path, nvdec, manager, caplog, stamps):
+@pytest.mark.parametrize("stamps", ["right", "lost", "first lost", "of the next picture"])
+def test_pictures_before_a_clip_are_not_put_out(
+    tmp_path, nvdec, manager, monkeypatch, caplog, stamps
+):
+    monkeypatch.setattr(config, "CALL_BYTES", 0)  # Several calls, each with a stamp.
     options = {"g": "60", "x264-params": "bframes=0:scenecut=0"}
     (video,) = dl.VideoSet(clips.write(tmp_path / "a.mp4", 0, 50, (160, 192), options=options))
     put_out = []
@@ -105,6 +108,7 @@ def test_pictures_before_a_clip_are_not_put_out(tmp_path, nvdec, manager, caplog
     def restamped(frames):
         put_out.extend(frames)
         times = [frame.getPTS() * (stamps != "lost") for frame in frames]
+        times = [0 if stamps == "first lost" and t >> 32 == 41 else t for t in times]
         times = [0, *times] if stamps == "of the next picture" else times
         return [
             SimpleNamespace(getPTS=t.__int__, framesize=f.framesize, GetPtrToPlane=f.GetPtrToPlane)

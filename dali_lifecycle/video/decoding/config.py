@@ -10,16 +10,21 @@ from .assignment import DecoderSpec, Routes
 from .hardware import packets_a_call
 
 DECODERS_AN_ENGINE = 2
+DECODERS_AN_ENGINE_BEHIND_THE_GIL = 1.6
+"""Where the GIL sets the pace, the same memory is better spent on fewer and longer calls."""
 LARGE_FRAME_BYTES = MIB // 2
 MOST_THREADS = 16
 THREADS_FOR_SMALL_FRAMES = 12
 """More would only wait for the GIL."""
 LARGEST_SLOT_BYTES = 24 * MIB
 READY_BYTES = 48 * MIB
-"""DALI is given so much at a time, or `MOST_READY` slots."""
-MOST_READY = 8
+"""DALI is given so much at a time, or `MOST_READY` slots, or half as many from the CPU."""
+MOST_READY = 16
 RUN_BYTES = 224 * MIB
 CALL_BYTES = 5 * MIB
+LONG_CALL_BYTES = 10 * MIB
+SLOTS_A_CALL = 3
+"""A clip seldom needs more pictures than so many times its frames."""
 AHEAD_BYTES = 320 * MIB
 CLIPS_A_WORKER = 2.25
 SHARED_BATCHES = 3
@@ -62,6 +67,11 @@ class Demand:
     in_order: bool
     """Neighbouring samples come from the same video."""
     cpu_share: float
+
+    @property
+    def waits_for_engines(self) -> bool:
+        """Otherwise a clip is so little work for them that the GIL sets the pace."""
+        return self.frame_bytes > LARGE_FRAME_BYTES and not self.in_order
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,8 @@ def choose_config(
 ) -> DecoderConfig:
     """The fastest that fits. More decoders than engines keep those busy between clips."""
     large = demand.frame_bytes > LARGE_FRAME_BYTES
-    usual = max(2, round(DECODERS_AN_ENGINE * routes.card.engines))
+    each = DECODERS_AN_ENGINE if demand.waits_for_engines else DECODERS_AN_ENGINE_BEHIND_THE_GIL
+    usual = max(2, round(each * routes.card.engines))
     count = decoders or usual + sum(share * usual < 0.5 for share in routes.shares())
     threads = decoders or min(cores, MOST_THREADS if large else THREADS_FOR_SMALL_FRAMES)
     best = _unhindered(demand, tuple(routes.assign(count)), threads)
@@ -131,18 +142,20 @@ def choose_config(
 
     blocks = _blocks(one_frame := demand.work_bytes + demand.scratch_bytes)
     least_run = max(one_frame, int(blocks * DALI_BLOCK_BYTES * DALI_SAFE_USE))
+    runs = {least_run, max(least_run, int(2 * DALI_BLOCK_BYTES * DALI_SAFE_USE))}
     sizes = {max(demand.frame_bytes, best.slot_bytes >> halved) for halved in (0, 1, 2, 3, 30)}
     configs = []
     for number in range(len(best.decoders) + 1):
         specs = tuple(routes.assign(number))
-        for size, spare, ahead, calls in itertools.product(
-            sizes, {0, 1, best.ready}, {0, 1, best.ahead // 2, best.ahead}, (0, best.call_bytes)
-        ):
+        for size, spare, ahead, calls, run in itertools.product(
+            sizes, {0, 1, best.ready // 2, best.ready}, {0, 1, best.ahead // 2, best.ahead},
+            (0, CALL_BYTES), runs,
+        ):  # fmt: skip
             configs.append(
                 replace(
                     best, decoders=specs, call_bytes=calls,
                     slots=max(1, number + spare),
-                    slot_bytes=size, ready=max(1, spare // 2), run_bytes=least_run,
+                    slot_bytes=size, ready=max(1, spare // 2), run_bytes=run,
                     ahead=ahead, together=min(best.together, max(1, (ahead + 1) // 2)),
                 )
             )  # fmt: skip
@@ -153,6 +166,7 @@ def choose_config(
         busy = min(busy, 0.7 * (config.ahead + 1) * demand.batch_size)
         frames = config.slot_bytes / demand.frame_bytes
         fed = (1 + 0.1 * min(config.ahead, 3)) * (1 + 0.1 * min(config.slots - count, 2))
+        fed /= 1 + demand.work_bytes / config.run_bytes
         return busy * fed * (1.1 if config.call_bytes else 1) / (1 + 1 / frames)
 
     # Where no decoder fits, the CPU may stand in, if it gives the very same bits.
@@ -170,7 +184,9 @@ def _unhindered(
     slot_bytes = frames * demand.frame_bytes
     # In order, no time goes on frames before the wanted ones, and DALI has twice as much to do.
     pace = 2 if demand.in_order else 1
-    ready = max(1, min(MOST_READY, pace * READY_BYTES // slot_bytes))
+    ready = max(1, min(MOST_READY // (1 if decoders else 2), pace * READY_BYTES // slot_bytes))
+    longest = 0 if demand.waits_for_engines else pace * LONG_CALL_BYTES
+    call_bytes = max(CALL_BYTES, min(longest, SLOTS_A_CALL * slot_bytes))
     workers = len(decoders) + math.ceil(threads * min(1, 4 * demand.cpu_share))
     together = SHARED_BATCHES if demand.in_order else 1
     wanted = 1 + math.ceil(CLIPS_A_WORKER * workers / demand.batch_size)
@@ -181,7 +197,7 @@ def _unhindered(
     # A quarter is for the resize's scratch.
     run_bytes = max(one_frame, min(pace * RUN_BYTES, 2 * ready * frames * demand.work_bytes))
     return DecoderConfig(
-        decoders, threads, CALL_BYTES, demand.clip_frames, filling + 2 * ready,
+        decoders, threads, call_bytes, demand.clip_frames, filling + 2 * ready,
         slot_bytes, ready, run_bytes, ahead, min(together, max(1, (ahead + 1) // 2)),
     )  # fmt: skip
 

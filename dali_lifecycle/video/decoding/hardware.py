@@ -105,6 +105,8 @@ class HardwareDecoder:
                 if not frames:
                     continue
                 count = frames[0].getPTS() // _STAMP_STEP - 1
+                if not wanted.keys().isdisjoint(outputs[:count]):
+                    raise DecoderMismatch("a stamp was lost")
             numbers, addresses = [], []
             for packet, frame in zip(outputs[count:], frames, strict=False):
                 if packet in wanted:
