@@ -1,5 +1,6 @@
 """Promise 1: a loader that is not live holds nothing."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -13,6 +14,8 @@ import dali_lifecycle as dl
 
 from .factories import shuffled
 from .support import plain, resources, script, settles_to
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @pytest.fixture(params=["factory", "video"])
@@ -40,6 +43,9 @@ def resident_mib():
 
 
 def test_200_cycles_leave_threads_descriptors_and_memory_flat(source, idle):
+    # glibc raises these by itself, and then each thread's arena keeps megabytes that were freed.
+    for threshold in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+        ctypes.CDLL(None).mallopt(threshold, 128 * 1024)
     with dl.PipelineManager("cpu") as manager:
         loader = manager.add("data", source)
         for cycle in range(220):
