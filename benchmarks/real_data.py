@@ -178,4 +178,4 @@ CASES |= {
 }
 
 if __name__ == "__main__":
-    main(CASES, timeout=40)
+    main(CASES)
