@@ -31,7 +31,7 @@ from .software import SoftwareDecoder
 from .staging import Cancelled, DecodedFrames, Staging
 
 FAILED_SHORTCUT_COST = 10
-"""Making the decoder anew loses about what so many tasks gain by shortcuts."""
+"""A failure has the decoder made anew, so it counts against so many successes."""
 
 
 @dataclass(eq=False)
