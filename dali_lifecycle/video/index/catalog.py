@@ -1,12 +1,14 @@
 """A collection's readable videos, with their labels and segments."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import VideoError
+from ..manifest.asides import names_a_total
 from ..manifest.labels import Label
 from ..manifest.messages import printable
 from ..manifest.row import Row
@@ -67,7 +69,8 @@ def _frame_range(
 
 def describe_skipped(rows: Sequence[Row], entry: Skipped) -> str:
     where = rows[entry.row].where
-    return printable(f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.')
+    hint = " It looks like a row of totals." * names_a_total(os.path.basename(entry.path))
+    return printable(f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.{hint}')
 
 
 def refusal(rows: Sequence[Row], skipped: Sequence[Skipped]) -> VideoError:

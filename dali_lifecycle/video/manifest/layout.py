@@ -90,6 +90,9 @@ def guess_layout(
         columns = header_columns(f"{name} line {number}", table[header], below, root)
         return Layout(splitter, columns, len(cells), _last_line(head[header]), cells)
     if first is None:
+        last = head[-1][0]
+        if any(is_header(splitter.cells(lines[last - 1])) for splitter in splitters):
+            raise list_error(f"{name} line {last} is a header with no rows under it. Add them.")
         raise list_error(
             f"{name} line {head[0][0]}: no cell of {quoted(lines[head[0][0] - 1])} names a video. "
             'Give paths with their extensions, or a template such as columns={"path": "{0}.mp4"}. '

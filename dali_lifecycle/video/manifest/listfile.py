@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from .asides import are_units, names_a_total
 from .layout import Layout, follow_selection, guess_layout
 from .messages import list_error, printable, warn
 from .reading import Reading
@@ -54,9 +55,21 @@ def _records(
         name, lines, layout.splitter,
         after=layout.after, names_video=names_video, is_no_comment=is_no_comment,
     )  # fmt: skip
-    for number, cells in rows:
+    for place, (number, cells) in enumerate(rows):
         if cells == layout.header:  # Joined files repeat their header.
             continue
+        # Where such a row has a path and no label, `skip_bad` can leave it out without harm.
+        units = not place and layout.header and are_units(cells) and not names_video(cells)
+        if units and (columns.label is not None or not layout.path_in(cells)):
+            raise list_error(
+                f"{name} line {number} looks like a row of units under the header. Remove it, or "
+                "start it with #."
+            )
+        if names_a_total(cells[0]) and not layout.path_in(cells):
+            raise list_error(
+                f"{name} line {number} has no path, and looks like a row of totals. Remove it, or "
+                "start it with #."
+            )
         if layout.labels_run_on:
             cells = [cells[0], str(reading.multi_label).join(cells[1:])]
         if any(cells[width:]):

@@ -37,7 +37,7 @@ def read_rows(videos: Any, reading: Reading) -> Manifest:
         manifest = _from_table("videos", _table_in_memory(videos, reading), reading)
     if not manifest.rows:
         where = f'"{printable(os.fsdecode(videos))}"' if is_path(videos) else "the sequence"
-        raise VideoError(f"There are no videos in {where}. Check the path and the extensions.")
+        raise VideoError(f"There are no videos in {where}. It has no rows.")
     return manifest
 
 
@@ -76,7 +76,11 @@ def _from_path(path: str, reading: Reading) -> Manifest:
                 f"{'folder' if is_folder else 'video'}. Pass the table's file, such as its "
                 "metadata.csv."
             )
-        return Manifest(read_folder(path) if is_folder else [Row(path)], {}, [])
+        if rows := read_folder(path) if is_folder else [Row(path)]:
+            return Manifest(rows, {}, [])
+        raise VideoError(
+            f'There are no videos in "{printable(path)}". Check the path and the extensions.'
+        )
     reading = reading._replace(root=reading.root or os.path.dirname(path))
     return _from_table(os.path.basename(path), _table_in_file(path, reading), reading)
 

@@ -203,3 +203,32 @@ def test_the_fields_of_named_tuples_can_show_that_a_number_is_no_label(folder):
     assert named(rows("path duration", 10)) == [("a.mp4", None)]
     assert named(rows("path frames label", 10, "run")) == [("a.mp4", "run")]
     assert named(rows("clip verb", "run")) == [("a.mp4", "run")]
+
+
+@pytest.mark.parametrize("settings", [{}, {"columns": {"path": "path", "label": "label"}}])
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (",,s\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        (",-,-\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        ("(file),(name),[s]\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        ("a.mp4,run,1\nTotal,,1\n", "line 3: .* looks like a row of totals"),
+        ("a.mp4,run,1\nGRAND TOTAL:,,1\n", "line 3: .* looks like a row of totals"),
+        ("", "no rows"),
+    ],
+)
+def test_a_row_that_is_no_data_is_named_as_the_cause(read, rows, cause, settings):
+    with pytest.raises(dl.LifecycleError, match=cause):
+        read("path,label,duration\n" + rows, **settings)
+
+
+def test_totals_beside_an_empty_path_are_named_as_the_cause(read):
+    with pytest.raises(dl.ListError, match="line 3 has no path, and looks like a row of totals"):
+        read("label,path,duration\nrun,a.mp4,1\nTotal,,1\n")
+
+
+def test_videos_and_labels_may_be_named_like_units_and_totals(read, folder):
+    shutil.copy("a.mp4", "[1]")
+    assert named(read("label,path\ns,[1]\nsum,b.mp4\n")) == [("[1]", "s"), ("b.mp4", "sum")]
+    videos = read("path,label\na.mp4,run\nTotal,\n", skip_bad=True)
+    assert named(videos) == [("a.mp4", "run")] and len(videos.skipped) == 1
