@@ -28,6 +28,20 @@ def test_a_timeline_marks_sessions_and_samples_only_while_asked(manager, arrays,
     assert (tmp_path / "memory.png").read_bytes()[:4] == timeline._repr_png_()[:4] == b"\x89PNG"
 
 
+def test_a_timeline_samples_a_session_that_its_thread_misses(manager, arrays):
+    loader = manager.add("data", shuffled(arrays))
+    with dl.MemoryTimeline(manager, interval=3600) as timeline, manager.session("data"):
+        loader.run()
+        running = len(timeline.samples)
+        list(loader)
+        assert (running, len(timeline.samples)) == (2, 3)
+    (span,) = timeline.spans
+    times = [at for at, _ in timeline.samples]
+    assert (
+        times == sorted(times) and [span.start <= at <= span.end for at in times].count(True) == 3
+    )
+
+
 @pytest.mark.parametrize("layout", ["TCHW", "THWC", "CTHW"])
 def test_a_contact_sheet_shows_each_frame(manager, long_video, layout):
     source = dl.VideoSource([long_video], frames=10, batch_size=1, layout=layout)

@@ -56,6 +56,7 @@ class MemoryTimeline(Callback):
         self._card: str | None = None
         self._began = 0.0
         self._open: dict[str, float] = {}
+        self._sampling = threading.RLock()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="memory timeline", daemon=True)
 
@@ -84,8 +85,14 @@ class MemoryTimeline(Callback):
     def on_build(self, loader: "Loader") -> None:
         since = loader.live_since
         self._open[loader.name] = self._now() if since is None else max(0, since - self._began)
+        self._sample()
+
+    def on_epoch_end(self, loader: "Loader") -> None:
+        # DALI holds the GIL while it frees a pipeline, so the thread could miss the peak.
+        self._sample()
 
     def on_teardown(self, loader: "Loader", report: "SessionReport") -> None:
+        self._sample()
         if loader.name in self._open:
             self.spans.append(Span(loader.name, self._open.pop(loader.name), self._now()))
 
@@ -142,9 +149,10 @@ class MemoryTimeline(Callback):
             self._sample()
 
     def _sample(self) -> None:
-        size = nvml.used_bytes(self._card) if self._card else _resident_bytes()
-        if size is not None:
-            self.samples.append((self._now(), size))
+        with self._sampling:
+            size = nvml.used_bytes(self._card) if self._card else _resident_bytes()
+            if size is not None:
+                self.samples.append((self._now(), size))
 
 
 def _resident_bytes() -> int:
