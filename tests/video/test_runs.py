@@ -1,6 +1,7 @@
 """Decoding only the planned packets gives what decoding from the start gives."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -81,6 +82,11 @@ def test_hardware_decoders_give_the_frames_of_a_whole_decode(stream, nvdec, mana
     whole = manager.add("whole", dl.VideoSource([video], frames=FRAMES, **one)).run()
     for batch in manager.add("some", dl.ClipSource(range(30), some, **one)):
         assert torch.equal(batch["video"][0], whole["video"][0][batch["frames"][0]])
+    for stride in (4, 7):
+        source = dl.VideoSource([video], frames=8, stride=stride, clip_step=1, **one)
+        strided = manager.add(f"stride {stride}", source)
+        for start, batch in zip(range(6), strided, strict=False):
+            assert torch.equal(batch["video"][0], whole["video"][0][start::stride][:8])
     assert "could not decode" not in caplog.text and nvdec.made <= 1
     assert nvdec.calls or video.info.codec == "av1" or video.info.cpu_reason == "interlaced"
 
@@ -106,6 +112,25 @@ def table(tmp_path_factory):
 )
 def test_the_fewest_packets(table, frames, packets):
     assert [run.packets for run in plan_runs(table, frames)] == packets
+
+
+@pytest.mark.parametrize(
+    ("frames", "bridge", "packets"),
+    [
+        ([6, 13], 5, [[0, 1, 4], [10, 11]]),
+        ([6, 13], 6, [[0, 1, 4, 7, 10, 11]]),
+        ([13, 33], 18, [[10, 11], [30, 31]]),
+        ([13, 33], 19, [[10, 11, 14, 17, 20, 21, 24, 27, 30, 31]]),
+    ],
+)
+def test_a_run_may_go_on_to_a_near_key_frame(table, frames, bridge, packets):
+    assert [run.packets for run in plan_runs(table, frames, bridge)] == packets
+
+
+def test_a_run_does_not_go_on_through_other_parameters(table):
+    preambles = table.preambles.copy()
+    preambles[20:30] += 1
+    assert len(plan_runs(replace(table, preambles=preambles), [13, 33], 19)) == 2
 
 
 @pytest.mark.parametrize(("frames", "count"), [([0], 0), ([9], 3), ([5, 9], 3), ([5, 6], 1)])

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from ..index.info import VideoInfo
 from ..planning.runs import Run, lead_in
 from . import capabilities
-from .assignment import DecoderSpec
+from .assignment import DecoderSpec, work_of
 from .driver import new_copier
 from .frames import FrameFormat
 from .joining import joined, most_joined
@@ -23,6 +24,8 @@ _LEAST_LEAD_IN = 8
 _STAMP_STEP = 2**32
 """A call's first picture gets its stamp. The decoder gives the next ones times just after it."""
 _NEVER = 2**62
+_WORK_OF_A_RESTART = 4_000_000
+"""In pixels: ten pictures at 240p, and three at 720p."""
 _CALLS_PREPARED = 16
 """After a call a thread wakes to cold caches, so it prepares many calls while they are warm."""
 
@@ -37,6 +40,11 @@ class DecoderMismatch(Exception):
 def packets_a_call(codec: str, frame_bytes: int, call_bytes: int) -> int:
     """The decoder keeps a buffer for each frame that comes out of one call."""
     return max(1, min(most_joined(codec), call_bytes // frame_bytes))
+
+
+def packets_a_restart(info: VideoInfo) -> int:
+    """The packets that take a decoder as long as ending one run and starting another."""
+    return int(_WORK_OF_A_RESTART // work_of(info, 1))
 
 
 class HardwareDecoder:

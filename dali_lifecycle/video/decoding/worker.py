@@ -24,7 +24,7 @@ from .assignment import DecoderSpec
 from .driver import Copier, new_copier, use_device
 from .files import VideoFiles
 from .frames import FrameFormat, HostFrames, planar
-from .hardware import Found, HardwareDecoder
+from .hardware import Found, HardwareDecoder, packets_a_restart
 from .health import FileHealth
 from .reader import Changed, PacketReader
 from .software import SoftwareDecoder
@@ -216,7 +216,7 @@ class HardwareWorker(DecodeWorker):
         # The file as it is now may differ from what was planned for.
         needs = None if table.info.cpu_reason else DecoderSpec.least(table.info)
         spec = next((spec for spec in self.specs if needs and spec.covers(needs)), None)
-        runs = plan_runs(table, task.frames)
+        runs = plan_runs(table, task.frames, packets_a_restart(table.info))
         if spec is None or any(run.outputs is None for run in runs):
             return pool.add_urgent(self, replace(task, needs=None))
         scores, codec = pool.health.shortcuts, table.info.codec

@@ -27,8 +27,11 @@ def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
     return [keys[max(0, bisect.bisect_right(key_ranks, ranks[packets[n]]) - 1)] for n in frames]
 
 
-def plan_runs(table: PacketTable, frames: Sequence[int]) -> list[Run]:
-    """The runs for rising frame numbers. Decoded in turn, they give those frames in order."""
+def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> list[Run]:
+    """The runs for rising frame numbers. Decoded in turn, they give those frames in order.
+
+    A run goes on to a key frame that is up to `bridge` packets ahead, where a new start costs more.
+    """
     frames = list(frames)
     if table.facts.counted:
         return [Run(list(range(len(table.sizes))), dict(zip(frames, frames, strict=True)), None)]
@@ -39,6 +42,8 @@ def plan_runs(table: PacketTable, frames: Sequence[int]) -> list[Run]:
         # A key frame that is decoded anyway, or is next, needs no new start, unless it brings
         # other parameters: FFmpeg would tag the frames before it with those.
         follows = key <= reach or (key == reach + 1 and not _has_leading(table, key))
+        if not follows and key <= reach + bridge:
+            follows = len(set(preambles[max(0, reach) : key + 1])) == 1
         if not (stretches and follows and preambles[key] == preambles[stretches[-1][0]]):
             stretches.append((key, {}))
         stretches[-1][1][packet] = frame
