@@ -173,10 +173,11 @@ class SoftwareWorker(DecodeWorker):
 
         def upload() -> None:
             if held.numbers:
-                data = held.finish()
+                offsets, sources, sizes = zip(*held.finish(), strict=True)
                 frames = self._take_slot(task, held.format)
                 frames.numbers, held.numbers = held.numbers, []
-                copier.upload(frames.memory.data_ptr(), data.ctypes.data, data.size)
+                start = frames.memory.data_ptr()
+                copier.upload([start + offset for offset in offsets], sources, sizes)
                 self._publish(copier)
 
         def deliver(number: int, frame: av.VideoFrame) -> None:
