@@ -117,7 +117,8 @@ class MemoryTimeline(Callback):
         if axes is None:
             axes = new_figure(9, 3.2).subplots()
         samples = list(self.samples)
-        axes.plot([at for at, _ in samples], [size / MIB for _, size in samples], color="black")
+        times, sizes = [at for at, _ in samples], [size / MIB for _, size in samples]
+        axes.step(times, sizes, where="post", color="black")
         names = list(dict.fromkeys(span.name for span in self.spans))
         shades = {
             name: axes.axvspan(start, end, color=f"C{names.index(name)}", alpha=0.25, linewidth=0)
