@@ -1,7 +1,5 @@
 """Frames from the CPU reach a slot in NVDEC's layout, however FFmpeg has padded their rows."""
 
-import ctypes
-
 import av
 import numpy as np
 import pytest
@@ -40,11 +38,10 @@ def test_padded_and_tight_frames_share_a_slot(paddings):
         held.add(number, frame_of([luma, *chroma], padded))
         expected += [luma.flatten(), np.stack(chroma, -1).flatten()]
     slot = torch.empty(len(paddings) * form.nbytes, dtype=torch.uint8, device=device)
-    offsets, sources, sizes = zip(*held.finish(), strict=True)
+    data = held.finish()
     use_device(device)
     copier = new_copier(device)
-    copier.upload([slot.data_ptr() + offset for offset in offsets], sources, sizes)
-    for source, size in zip(sources, sizes, strict=True):
-        ctypes.memset(source, 0, size)  # The sources are free for other use at once.
+    copier.upload(slot.data_ptr(), data.ctypes.data, data.size)
+    data[:] = 0
     copier.close()
     assert np.array_equal(slot.cpu(), np.concatenate(expected))

@@ -15,8 +15,7 @@ _HIGH_PRIORITY = -1
 _OUT_OF_MEMORY = 2
 _WITHOUT_TIMING = 2
 _IN_STREAM_ORDER = (ctypes.c_int * 6)(1)
-_READ_DURING_THE_CALL = (ctypes.c_int * 6)(2)
-"""These are `CUmemcpyAttributes` without hints."""
+"""A `CUmemcpyAttributes` without hints."""
 _FROM_THE_FIRST = (ctypes.c_size_t * 1)(0)
 
 _side_copiers: dict[torch.device, "Copier"] = {}
@@ -31,7 +30,7 @@ class Copier(Protocol):
     def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
         """Within the device, in any order among themselves."""
 
-    def upload(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
+    def upload(self, target: int, source: int, size: int) -> None:
         """From host memory, which is free for other use on return."""
 
     def hand_on(self) -> None:
@@ -51,12 +50,14 @@ class _HostCopier:
 
     def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
         for copy in zip(targets, sources, sizes, strict=True):
-            ctypes.memmove(*copy)
+            self.upload(*copy)
+
+    def upload(self, target: int, source: int, size: int) -> None:
+        ctypes.memmove(target, source, size)
 
     def synchronize(self) -> None:
         pass
 
-    upload = copy
     close = hand_on = synchronize
 
 
@@ -87,14 +88,22 @@ class CudaStream:
         self.handle, self.context = handle.value or 0, context.value or 0
 
     def copy(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
-        if not self._batched(targets, sources, sizes, _IN_STREAM_ORDER):
+        """Each call waits for the driver's lock, so there is only one where the driver allows."""
+        if self._copy_all is None:
             for copy in zip(targets, sources, sizes, strict=True):
                 self._check(_driver(keeps_gil=True).cuMemcpyAsync(*copy, self.handle))
+            return
+        columns, count = array.array("Q", [*targets, *sources, *sizes, 0]), len(sizes)
+        at, step = columns.buffer_info()[0], 8 * count
+        attributes, failed = (_IN_STREAM_ORDER, _FROM_THE_FIRST, 1), at + 3 * step
+        self._check(
+            self._copy_all(at, at + step, at + 2 * step, count, *attributes, failed, self.handle)
+        )
 
-    def upload(self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int]) -> None:
-        if len(sizes) == 1 or not self._batched(targets, sources, sizes, _READ_DURING_THE_CALL):
-            for copy in zip(targets, sources, sizes, strict=True):
-                self._check(_driver().cuMemcpyAsync(*copy, self.handle))
+    def upload(self, target: int, source: int, size: int) -> None:
+        # Not as a batch: that gives wrong bytes or crashes once the source is reused or freed,
+        # even if the driver is told to read it during the call.
+        self._check(_driver().cuMemcpyAsync(target, source, size, self.handle))
 
     def hand_on(self) -> None:
         driver, waiting = _driver(keeps_gil=True), side_copier(self._device).handle
@@ -110,20 +119,6 @@ class CudaStream:
             _driver().cuStreamDestroy_v2(self.handle)
             _driver().cuEventDestroy_v2(self._copied)
             self.handle = 0
-
-    def _batched(
-        self, targets: Sequence[int], sources: Sequence[int], sizes: Sequence[int], order: object
-    ) -> bool:
-        """Each call waits for the driver's lock, so this makes only one. False on an old driver."""
-        if self._copy_all is None:
-            return False
-        columns, count = array.array("Q", [*targets, *sources, *sizes, 0]), len(sizes)
-        at, step = columns.buffer_info()[0], 8 * count
-        attributes, failed = (order, _FROM_THE_FIRST, 1), at + 3 * step
-        self._check(
-            self._copy_all(at, at + step, at + 2 * step, count, *attributes, failed, self.handle)
-        )
-        return True
 
     def _check(self, status: int) -> None:
         if status:

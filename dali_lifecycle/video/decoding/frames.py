@@ -89,11 +89,9 @@ class HostFrames:
         self.numbers: list[int] = []
         self.format = FrameFormat(0, 0, 1, RGB, True, False)
         self._frames = self._chroma = np.empty(0, np.uint8)
-        self._borrowed: dict[int, Any] = {}
-        """By place, the planes of luma that FFmpeg has laid out as DALI needs them."""
 
     def begin(self, form: FrameFormat, capacity: int) -> None:
-        self.numbers, self.format, self._borrowed = [], form, {}
+        self.numbers, self.format = [], form
         if len(self._frames) < capacity * form.nbytes:
             self._frames, self._chroma = np.empty((2, capacity * form.nbytes), np.uint8)
 
@@ -101,37 +99,19 @@ class HostFrames:
         form, place = self.format, len(self.numbers)
         rows, columns = form.chroma_size
         luma, *chroma = frame.planes
-        if (luma.line_size, luma.buffer_size) == (
-            form.pitch,
-            form.luma_bytes,
-        ) and not form.truncated:
-            self._borrowed[place] = luma
-        else:
-            _copy_plane(luma, form, self._frames[place * form.nbytes :], form.pitch)
+        _copy_plane(luma, form, self._frames[place * form.nbytes :], form.pitch)
         for count, plane in enumerate(chroma, 2 * place):
             _copy_plane(plane, form, self._chroma[count * rows * columns :], columns)
         self.numbers.append(number)
 
-    def finish(self) -> list[tuple[int, int, int]]:
-        """The frames' bytes in parts: each one's offset, address and size, until `begin`.
-
-        Chroma is interleaved for all frames at once, to spare the GIL.
-        """
+    def finish(self) -> NDArray[np.uint8]:
+        """The frames' bytes. Chroma is interleaved for all at once, to spare the GIL."""
         form, count = self.format, len(self.numbers)
         frames = self._frames[: count * form.nbytes].reshape(count, -1)
         chroma = self._chroma[: count * (form.nbytes - form.luma_bytes)].reshape(count, 2, -1)
         for plane in (0, 1):
             frames[:, form.luma_bytes + plane :: 2] = chroma[:, plane]
-        address, parts, done = frames.ctypes.data, [], 0
-        for place, luma in self._borrowed.items():
-            start = place * form.nbytes
-            parts += [
-                (done, address + done, start - done),
-                (start, luma.buffer_ptr, form.luma_bytes),
-            ]
-            done = start + form.luma_bytes
-        parts.append((done, address + done, frames.size - done))
-        return [part for part in parts if part[2]]
+        return frames
 
 
 def _copy_plane(plane: Any, form: FrameFormat, target: NDArray[np.uint8], pitch: int) -> None:

@@ -173,11 +173,10 @@ class SoftwareWorker(DecodeWorker):
 
         def upload() -> None:
             if held.numbers:
-                offsets, sources, sizes = zip(*held.finish(), strict=True)
+                data = held.finish()
                 frames = self._take_slot(task, held.format)
                 frames.numbers, held.numbers = held.numbers, []
-                start = frames.memory.data_ptr()
-                copier.upload([start + offset for offset in offsets], sources, sizes)
+                copier.upload(frames.memory.data_ptr(), data.ctypes.data, data.size)
                 self._publish(copier)
 
         def deliver(number: int, frame: av.VideoFrame) -> None:
