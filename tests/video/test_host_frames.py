@@ -8,7 +8,7 @@ import torch
 from dali_lifecycle.video.decoding.driver import new_copier, use_device
 from dali_lifecycle.video.decoding.frames import FrameFormat, HostFrames
 
-HEIGHT, WIDTH = 48, 64
+HEIGHT, WIDTH = 480, 640
 
 
 def frame_of(planes, padded):
