@@ -1,6 +1,12 @@
 import pytest
 
 from . import factories
+from .samples import RELEASES
+
+
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")

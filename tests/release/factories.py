@@ -12,6 +12,7 @@ from nvidia.dali import Pipeline, fn, ops, pipeline_def, types
 
 import dali_lifecycle as dl
 
+DALI = tuple(map(int, nvidia.dali.__version__.split(".")[:2]))
 SEED = 7
 SIZE, BATCH = 19, 3
 DRAW = {"range": (0, 10**6), "dtype": types.INT32}
@@ -72,6 +73,10 @@ def with_draws(batch, generator):
     return (*batch, torch.randint(10**6, (len(batch[0]),), generator=generator))
 
 
+def with_a_draw(sample):
+    return torch.cat([sample.cpu(), torch.randint(10**6, (1,))])
+
+
 def cases(folder):
     """By name: a factory, and the arguments of `add`."""
     shuffled = {"random_shuffle": True, "initial_fill": 5}
@@ -94,18 +99,32 @@ def cases(folder):
     }  # fmt: skip
 
 
-NAMES = list(cases(None))
-SHARDED = [name for name in NAMES if "without a context" not in name]
+def cases_since_0_2(folder):
+    """Likewise, but a pipeline may stand in the factory's place."""
+    function, _ = cases(folder)["function"]
+    shuffled = {"random_shuffle": True, "initial_fill": 5}
+    return {
+        "pipeline without a context": (reading(folder, reader=shuffled), {}),
+        "seeded pipeline without a context": (reading(folder, reader=shuffled, seed=5), {}),
+        "function with its own seed": (function, {"seed": 21}),
+        "per_clip by position": (function, {"transform": dl.per_clip(with_a_draw, key=0)}),
+    }
+
+
+NAMES = {"0.1.0": list(cases(None)), "0.2.0": list(cases_since_0_2(None))}
+SHARDED = {
+    release: [name for name in names if "without a context" not in name]
+    for release, names in NAMES.items()
+}
 
 
 def is_comparable(name):
     """The samples are of DALI 2.4. From one seed, 2.1 makes another shuffle_after_epoch order."""
-    release = tuple(map(int, nvidia.dali.__version__.split(".")[:2]))
-    return name != "shuffle_after_epoch" or release >= (2, 4)
+    return name != "shuffle_after_epoch" or DALI >= (2, 4)
 
 
 def add(manager, name, folder):
-    factory, options = cases(folder)[name]
+    factory, options = (cases if name in NAMES["0.1.0"] else cases_since_0_2)(folder)[name]
     return manager.add(name, factory, **options)
 
 

@@ -56,6 +56,15 @@ def read(name, clip):
     return frames, [round(edge, 1) + 0.0 for edge in edges]
 
 
+def levels(video, settings):
+    """A batch's clips as `read` takes them, from a source with these settings."""
+    layout = settings.get("layout", "TCHW")
+    clips = video.cpu().permute(0, *(1 + layout.index(axis) for axis in "THWC")).double().numpy()
+    if video.is_floating_point():
+        return 255 * (clips * settings.get("std", 1) + settings.get("mean", 0))
+    return clips
+
+
 def _first_tint(name):
     """It differs by video, so that another video's frames read as wrong numbers."""
     return 8 * list(VIDEOS).index(name)

@@ -1,6 +1,6 @@
 """What each of three ranks does. It writes what it saw to FOLDER/RANK.json.
 
-torchrun -m tests.release.ranks_run FOLDER [--record]
+torchrun -m tests.release.ranks_run FOLDER [RELEASE_TO_RECORD]
 """
 
 import json
@@ -13,40 +13,49 @@ import torch.distributed as dist
 import dali_lifecycle as dl
 
 from ..support import torchrun
-from . import factories, recipes, states
-from .samples import recorded
+from . import clip_sources, factories, recipes, states
+from .samples import RELEASES, recorded
 
 RANKS = 3
 
 
-def launch(folder, *flags):
-    """What each rank saw. `folder` must be empty."""
+def launch(folder, *arguments):
+    """What each rank saw, by release. `folder` must be empty."""
     (folder / "arrays").mkdir()
     factories.write_arrays(folder / "arrays")
-    torchrun(RANKS, "-m", __name__, folder, *flags)
+    torchrun(RANKS, "-m", __name__, folder, *arguments)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(RANKS)]
 
 
-def main(folder, recording):
+def batches(release, arrays):
+    return {
+        "recipes": {name: recipes.epochs(name) for name in recipes.NAMES[release]},
+        "clip-sources": {name: clip_sources.epochs(name) for name in clip_sources.NAMES[release]},
+        "factories": {name: factories.epochs(name, arrays) for name in factories.SHARDED[release]},
+    }
+
+
+def see(release, arrays, recording):
+    alone = states.video_only(release, recorded(release, "states")["state"])
+    seen = {"batches": batches(release, arrays)}
+    seen["from one rank"] = states.resume(release, arrays, alone)
+    if recording:
+        seen["state"], seen["follows"] = states.stop_in_mid_epoch(release, arrays)
+    else:
+        saved = [entry["state"] for entry in recorded(release, "three-ranks-states")]
+        seen["from its own state"] = states.resume(release, arrays, saved[dist.get_rank()])
+        seen["from rank 0's state"] = states.resume(release, arrays, saved[0])
+    return seen
+
+
+def main(folder, to_record):
     warnings.simplefilter("error", dl.LifecycleWarning)
     dist.init_process_group("gloo")
-    rank, arrays = dist.get_rank(), folder / "arrays"
-    alone = recorded("states")["state"]
-    seen = {
-        "recipes": {name: recipes.epochs(name) for name in recipes.RECIPES},
-        "factories": {name: factories.epochs(name, arrays) for name in factories.SHARDED},
-        "from one rank": states.resume(arrays, states.video_only(alone)),
-    }
-    if recording:
-        seen["state"], seen["follows"] = states.stop_in_mid_epoch(arrays)
-    else:
-        saved = [entry["state"] for entry in recorded("three-ranks-states")]
-        seen["from its own state"] = states.resume(arrays, saved[rank])
-        seen["from rank 0's state"] = states.resume(arrays, saved[0])
-    (folder / f"{rank}.json").write_text(json.dumps(seen))
+    seen = {it: see(it, folder / "arrays", bool(to_record)) for it in to_record or RELEASES}
+    (folder / f"{dist.get_rank()}.json").write_text(json.dumps(seen))
     dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), "--record" in sys.argv)
+    main(Path(sys.argv[1]), sys.argv[2:])

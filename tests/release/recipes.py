@@ -2,27 +2,56 @@
 
 # ruff: noqa: C408  # Recipes read as the arguments that they are.
 
+import random
 from pathlib import Path
 
+import numpy as np
 import torch
+from nvidia.dali import fn
 
 import dali_lifecycle as dl
 
 from . import pictures
-from .samples import SAMPLES
+from .samples import VIDEO_FOLDER, exactly
 
 SEED = 7
-FILES = [str(SAMPLES / "videos" / name) for name in pictures.VIDEOS]
+FILES = [str(VIDEO_FOLDER / name) for name in pictures.VIDEOS]
 STEADY, VARIABLE, ROTATED, AVI, TS, SHORT = FILES
 ROWS = [(path, number % 4) for number, path in enumerate(FILES)]
 BY_FRAMES = [(STEADY, 0, 10, 30), (STEADY, 1, -9, 0), (TS, 2, 5, -5), (VARIABLE, 3, 12, 14)]
 BY_SECONDS = [(STEADY, 0, 0.5, 1.2), (VARIABLE, 1, 0.3, 1.1), (AVI, 2, -0.4, 0), (TS, 3, 0, 0.5)]
 DEFAULTS = {"videos": ROWS, "frames": 3, "batch_size": 4, "crop": 32}
-OF_ADD = ("drop_last", "pad_shards", "transform")
+OF_ADD = ("drop_last", "pad_shards", "transform", "seed")
+
+WEIGHTS = [5, 0, 1, 2.5, 1, 3]
+EXTRAS = ("frames", "times", "mask", "box", "flipped")
+TABLE = [
+    dict(
+        file=path, verb=["walk", "run", "sit"][n % 3], tags=["run;sit", "walk", ""][n % 3],
+        listed=[[2], [0, 1]][n % 2], text=f"clip {n}", take=n, score=n / 8, kept=n > 2,
+        point=[n, n + 1], notes=["a"] * n,
+    )
+    for n, path in enumerate(FILES)
+]  # fmt: skip
+CARRIED = dict(caption="text", take="take", score="score", kept="kept", at="point", notes="notes")
 
 
 def with_draws(batch, generator):
     return {**batch, "draws": torch.randint(10**6, (2,), generator=generator)}
+
+
+def crop_and_flip_in_dali(clips):
+    """Its draws show in the clips' edges. One operator has a seed of its own."""
+    top, left = fn.random.uniform(range=(0, 1)), fn.random.uniform(range=(0, 1), seed=3)
+    clips = fn.crop(clips, crop=(32, 32), crop_pos_y=top, crop_pos_x=left)
+    return fn.flip(clips, horizontal=fn.random.coin_flip())
+
+
+def crop_and_flip_in_python(clip):
+    """A draw from each global generator shows in the clip's edges."""
+    top, left = int(torch.randint(33, ())), np.random.randint(33)
+    clip = clip[..., top : top + 32, left : left + 32]
+    return clip.flip(-1) if random.random() < 0.5 else clip
 
 
 FIXED = {
@@ -87,7 +116,31 @@ SEEDED = {
     ),
 }  # fmt: skip
 
-RECIPES = {name: {**DEFAULTS, **changes} for name, changes in {**FIXED, **SEEDED}.items()}
+FIXED_SINCE_0_2 = {
+    "extras": dict(fps=10, frames=4, resize=50, extras=EXTRAS),
+    "carried columns": dict(videos=TABLE, columns=dict(path="file", label="verb", **CARRIED)),
+    "multi_label": dict(videos=TABLE, columns=dict(path="file", label="tags"), multi_label=";"),
+    "multi_label of lists": dict(
+        videos=TABLE, columns=dict(path="file", label="listed"), multi_label=True
+    ),
+}
+
+SEEDED_SINCE_0_2 = {
+    "weights": dict(weights=WEIGHTS),
+    "weights, several clips": dict(
+        weights=WEIGHTS, shuffle=True, clips_per_video=3, batch_size=2, crop_mode="random"
+    ),
+    "random extras": dict(shuffle=True, crop_mode="random_resized", hflip=0.5, extras=EXTRAS),
+    "augment": dict(crop=64, augment=crop_and_flip_in_dali),
+    "per_clip": dict(crop=64, transform=dl.per_clip(crop_and_flip_in_python)),
+    "own seed": dict(shuffle=True, crop_mode="random", transform=with_draws, seed=21),
+}
+
+NAMES = {"0.1.0": [*FIXED, *SEEDED], "0.2.0": [*FIXED_SINCE_0_2, *SEEDED_SINCE_0_2]}
+RECIPES = {
+    name: {**DEFAULTS, **changes}
+    for name, changes in (FIXED | SEEDED | FIXED_SINCE_0_2 | SEEDED_SINCE_0_2).items()
+}
 
 
 def add(manager, name, **changes):
@@ -99,18 +152,22 @@ def add(manager, name, **changes):
 def describe(name, batch):
     """A batch's form, and [index, label, start, valid, frames, edges] for each of its clips."""
     settings = RECIPES[name]
-    paths = [row if isinstance(row, str) else row[0] for row in settings["videos"]]
-    video, layout = batch["video"].cpu(), settings.get("layout", "TCHW")
-    levels = video.permute(0, *(1 + layout.index(axis) for axis in "THWC")).double().numpy()
-    if video.is_floating_point():
-        levels = 255 * (levels * settings.get("std", 1) + settings.get("mean", 0))
+    video, rows = batch["video"], settings["videos"]
+    levels = pictures.levels(video, settings)
     facts = zip(*(batch[key].tolist() for key in ("index", "label", "start", "valid")), strict=True)
     clips = [
-        [*row, *pictures.read(Path(paths[row[0]]).name, clip)]
+        [*row, *pictures.read(_file_name(rows[row[0]]), clip)]
         for row, clip in zip(facts, levels, strict=True)
     ]
-    draws = {"draws": batch["draws"].tolist()} if "transform" in settings else {}
-    return {"video": f"{video.dtype} {list(video.shape)}", **draws, "clips": clips}
+    draws = {"draws": batch["draws"].tolist()} if settings.get("transform") is with_draws else {}
+    asked = [*settings.get("extras", ()), *settings.get("columns", ())]
+    further = {key: exactly(batch[key]) for key in asked if key != "path"}
+    return {"video": f"{video.dtype} {list(video.shape)}", **draws, **further, "clips": clips}
+
+
+def _file_name(row):
+    path = row["file"] if isinstance(row, dict) else row if isinstance(row, str) else row[0]
+    return Path(path).name
 
 
 def one_pass(loader):
@@ -119,6 +176,7 @@ def one_pass(loader):
 
 def epochs(name, **settings):
     """This rank's batches: of two epochs if they can differ, and else of one."""
+    count = 2 if name in SEEDED | SEEDED_SINCE_0_2 else 1
     with dl.PipelineManager(seed=SEED, **settings) as manager:
         loader = add(manager, name)
-        return {f"epoch {n}": one_pass(loader) for n in range(2 if name in SEEDED else 1)}
+        return {f"epoch {n}": one_pass(loader) for n in range(count)}

@@ -1,12 +1,14 @@
-"""Writes the samples. It was run once, on the code of release 0.1.0 (commit bdb3f85).
+"""Writes a release's samples. It was run once, on the code of release 0.2.0 (commit d2e0cba).
 
     python -m tests.release.record
 
-It is kept to show how they were made, and refuses to replace them.
+It is kept to show how they were made, and refuses to replace them. The samples of release 0.1.0
+came from the same steps on commit bdb3f85, and its videos from `record_videos`.
 """
 
 import json
 import os
+import random
 import shutil
 import sqlite3
 import tempfile
@@ -15,13 +17,28 @@ from itertools import accumulate, cycle, islice
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import dali_lifecycle as dl
 
 from ..clips import encode
-from . import factories, index, pictures, ranks_run, recipes, states, surface, trainers
-from .samples import SAMPLES
+from . import (
+    clip_sources,
+    factories,
+    index,
+    iterators,
+    pictures,
+    ranks_run,
+    recipes,
+    states,
+    surface,
+    trainers,
+    video_sets,
+)
+from .samples import SAMPLES, VIDEO_FOLDER, like, recorded
 
+RELEASE, EARLIER = "0.2.0", "0.1.0"
+FOLDER = SAMPLES[RELEASE]
 WIDTH = 100
 H264 = {"crf": "11", "bf": "2", "x264-params": "b-adapt=0:aq-mode=0"}
 VARIABLE_TICKS = list(islice(accumulate(cycle([1, 1, 3, 1, 2, 5, 1]), initial=0), 26))
@@ -36,6 +53,15 @@ ENCODINGS = {
 # The Trainer's other files hold paths or random generators, and a resume does without them.
 CHECKPOINT_FILES = """dali_lifecycle_0.json model.safetensors optimizer.pt scheduler.pt
     trainer_state.json""".split()
+# These have no underscore, but the documentation does not give them to users.
+INTERNAL = """ClipSource.as_source ClipSource.kind Estimate.at_least Estimate.measured
+    Loader.check_state Loader.data_group Loader.data_rank Loader.expect_valid Loader.live_since
+    Loader.placement PipelineManager.data_rank PipelineManager.residency Video.cells Video.end
+    Video.first Video.info Video.schema Video.stamp VideoSource.as_source
+    VideoSource.kind""".split()
+# These only raise an error that explains a mistake.
+REFUSING = """ClipSource.__getitem__ ClipSource.__iter__ Loader.__getitem__
+    VideoSource.__getitem__ VideoSource.__iter__""".split()
 
 
 def layout(value, indent="", used=0):
@@ -52,29 +78,49 @@ def layout(value, indent="", used=0):
 
 
 def write(name, value):
-    (SAMPLES / f"{name}.json").write_text(layout(value) + "\n")
+    (FOLDER / f"{name}.json").write_text(layout(value) + "\n")
 
 
 def record_videos():
     for name, (count, settings) in ENCODINGS.items():
         frames = [np.rint(pictures.draw(name, n)).astype(np.uint8) for n in range(count)]
-        encode(SAMPLES / "videos" / name, frames, **settings)
+        encode(VIDEO_FOLDER / name, frames, **settings)
 
 
 def record_index(scratch):
     os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")
-    paths = index.copy_videos(scratch / "videos")
+    paths, sample = index.copy_videos(scratch / "videos"), FOLDER / index.FILES[RELEASE]
     dl.VideoSource(paths, frames=1, batch_size=1)
-    shutil.copyfile(scratch / "cache" / index.PLACE, index.SAMPLE)
-    index.move(index.SAMPLE, scratch / "videos", index.RECORDED_FOLDER)
-    with closing(sqlite3.connect(index.SAMPLE)) as database:
+    shutil.copyfile(index.place(RELEASE, scratch / "cache"), sample)
+    index.move(RELEASE, sample, scratch / "videos", index.RECORDED_FOLDER)
+    with closing(sqlite3.connect(sample)) as database:
         database.execute("VACUUM")  # The old paths would linger in free space.
 
 
+def record_names():
+    """Those that are new, or have changed since the earlier release."""
+    earlier, names = recorded(EARLIER, "names"), {}
+    for part in ("core", "commands", "estimates", "plugin", "lightning", "transformers"):
+        names[part] = {
+            name: facts
+            for name, facts in getattr(surface, part)().items()
+            if name not in INTERNAL + REFUSING and facts != earlier.get(part, {}).get(name)
+        }
+    write("names", names)
+
+
+def record_iterators(arrays):
+    found = {
+        name: {"epochs": iterators.epochs(name, arrays), "checkpoint": iterators.stop(name, arrays)}
+        for name in iterators.ITERATORS
+    }
+    write("iterators", found)
+
+
 def record_states(arrays):
-    state, follows = states.stop_in_mid_epoch(arrays)
+    state, follows = states.stop_in_mid_epoch(RELEASE, arrays)
     loaders = {}
-    with states.new_manager(arrays) as manager:
+    with states.new_manager(RELEASE, arrays) as manager:
         for name in manager:
             manager[name].set_epoch(2)
             manager[name].run()
@@ -84,36 +130,41 @@ def record_states(arrays):
 
 def record_ranks(scratch, arrays):
     (scratch / "ranks").mkdir()
-    seen = ranks_run.launch(scratch / "ranks", "--record")
-    for part in ("recipes", "factories"):
-        by_case = {name: [rank[part][name] for rank in seen] for name in seen[0][part]}
+    seen = [rank[RELEASE] for rank in ranks_run.launch(scratch / "ranks", RELEASE)]
+    for part, names in seen[0]["batches"].items():
+        by_case = {name: [rank["batches"][part][name] for rank in seen] for name in names}
         write(f"three-ranks-{part}", by_case)
     kept = [{key: rank[key] for key in ("state", "follows", "from one rank")} for rank in seen]
-    kept[0]["on one rank"] = states.resume(arrays, states.video_only(seen[0]["state"]))
+    state = states.video_only(RELEASE, seen[0]["state"])
+    kept[0]["on one rank"] = states.resume(RELEASE, arrays, state)
     write("three-ranks-states", kept)
 
 
 def record_trainers(scratch):
-    whole = {
-        "lightning": trainers.under_lightning(save_to=SAMPLES / "lightning.ckpt"),
-        "transformers": trainers.under_transformers(scratch / "trainer"),
-    }
+    """The checkpoints are new. The batches after them are those of the earlier release."""
+    for seed in (torch.manual_seed, np.random.seed, random.seed):
+        seed(trainers.SEED)
+    whole = {"lightning": trainers.under_lightning(save_to=FOLDER / "lightning.ckpt")}
+    write("trainers", {"draws after lightning": trainers.global_draws()})
+    whole["transformers"] = trainers.under_transformers(scratch / "trainer")
     saved = scratch / "trainer" / f"checkpoint-{trainers.SAVED_AFTER}"
-    (SAMPLES / "transformers").mkdir()
+    (FOLDER / "transformers").mkdir()
     for name in CHECKPOINT_FILES:
-        shutil.copyfile(saved / name, SAMPLES / "transformers" / name)
-    write("trainers", {name: batches[trainers.SAVED_AFTER :] for name, batches in whole.items()})
+        shutil.copyfile(saved / name, FOLDER / "transformers" / name)
+    rest = {name: batches[trainers.SAVED_AFTER :] for name, batches in whole.items()}
+    assert rest == like(recorded(EARLIER, "trainers"))
 
 
 def main(scratch):
-    SAMPLES.mkdir()
-    record_videos()
+    FOLDER.mkdir()
     record_index(scratch)
-    parts = (surface.core, surface.commands, surface.lightning, surface.transformers)
-    write("names", {part.__name__: part() for part in parts})
+    record_names()
     arrays = factories.write_arrays(Path(tempfile.mkdtemp(dir=scratch)))
-    write("recipes", {name: recipes.epochs(name) for name in recipes.RECIPES})
-    write("factories", {name: factories.epochs(name, arrays) for name in factories.NAMES})
+    write("recipes", {name: recipes.epochs(name) for name in recipes.NAMES[RELEASE]})
+    write("clip-sources", {name: clip_sources.epochs(name) for name in clip_sources.NAMES[RELEASE]})
+    write("video-sets", {name: video_sets.describe(name) for name in video_sets.SETS})
+    write("factories", {name: factories.epochs(name, arrays) for name in factories.NAMES[RELEASE]})
+    record_iterators(arrays)
     record_states(arrays)
     record_ranks(scratch, arrays)
     record_trainers(scratch)

@@ -4,15 +4,35 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
-SAMPLES = Path(__file__).parents[1] / "samples" / "release-0.1.0"
+RELEASES = ["0.1.0", "0.2.0"]
+SAMPLES = {it: Path(__file__).parents[1] / "samples" / f"release-{it}" for it in RELEASES}
+VIDEO_FOLDER = SAMPLES["0.1.0"] / "videos"
 
 EDGE_TOLERANCE = 0.45
 """In a video's own pixels. A crop that is one pixel off moves by 0.87 of these or more."""
 
 
-def recorded(name):
-    return json.loads((SAMPLES / f"{name}.json").read_text())
+def recorded(release, name):
+    return json.loads((SAMPLES[release] / f"{name}.json").read_text())
+
+
+def pairs(names):
+    """Each release with each of its names, for `parametrize`."""
+    return [(release, name) for release, listed in names.items() for name in listed]
+
+
+def exactly(value):
+    """A part of a batch as plain data. Tensors become text, which `like` compares exactly."""
+    if isinstance(value, dict):
+        return {key: exactly(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [exactly(part) for part in value]
+    if not isinstance(value, torch.Tensor):
+        return value
+    numbers = value.double().round(decimals=3) if value.is_floating_point() else value
+    return f"{value.dtype} {numbers.tolist()}"
 
 
 def like(sample):

@@ -4,25 +4,33 @@ from functools import partial
 
 import dali_lifecycle as dl
 
-from . import factories, recipes
+from . import clip_sources, factories, recipes
 
-VIDEO = "training"
-NAMES = [VIDEO, "function", "class", "external_source", "generator"]
+VIDEO = {"0.1.0": ["training"], "0.2.0": ["training", "weights, several clips", "buckets"]}
+FACTORIES = ["function", "class", "external_source", "generator"]
+NAMES = {
+    "0.1.0": [*VIDEO["0.1.0"], *FACTORIES],
+    "0.2.0": [*VIDEO["0.2.0"], *FACTORIES, "function with its own seed"],
+}
 
 
-def new_manager(arrays):
+def new_manager(release, arrays):
     manager = dl.PipelineManager("cpu", seed=11)
-    recipes.add(manager, VIDEO)
-    for name in NAMES[1:]:
-        factories.add(manager, name, arrays)
+    for name in NAMES[release]:
+        if name in recipes.RECIPES:
+            recipes.add(manager, name)
+        elif name in clip_sources.SOURCES:
+            clip_sources.add(manager, name)
+        else:
+            factories.add(manager, name, arrays)
     return manager
 
 
-def stop_in_mid_epoch(arrays):
+def stop_in_mid_epoch(release, arrays):
     """The manager's state after a batch of epoch 2, and what follows in the undisturbed run."""
-    with new_manager(arrays) as manager:
+    with new_manager(release, arrays) as manager:
         follows = {}
-        for name in NAMES:
+        for name in NAMES[release]:
             loader = manager[name]
             loader.set_epoch(2)
             describe = _describer(name)
@@ -43,17 +51,21 @@ def what_follows(loader):
     return found
 
 
-def resume(arrays, state):
+def resume(release, arrays, state):
     """What follows for each loader that a manager's state names."""
-    with new_manager(arrays) as manager:
+    with new_manager(release, arrays) as manager:
         manager.load_state_dict(state)
         return {name: what_follows(manager[name]) for name in state["loaders"]}
 
 
-def video_only(state):
+def video_only(release, state):
     """A factory's state is refused on another number of ranks."""
-    return {**state, "loaders": {VIDEO: state["loaders"][VIDEO]}}
+    return {**state, "loaders": {name: state["loaders"][name] for name in VIDEO[release]}}
 
 
 def _describer(name):
-    return partial(recipes.describe, name) if name == VIDEO else factories.describe
+    if name in recipes.RECIPES:
+        return partial(recipes.describe, name)
+    if name in clip_sources.SOURCES:
+        return partial(clip_sources.describe, name)
+    return factories.describe

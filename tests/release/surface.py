@@ -8,6 +8,7 @@ import typer.main
 
 import dali_lifecycle as dl
 
+from . import factories
 from .recipes import STEADY
 
 _KINDS = {
@@ -70,7 +71,8 @@ def core():
     with dl.PipelineManager("cpu") as manager, dl.MemoryTimeline(manager) as timeline:
         loader = manager.add("data", source)
         loader.peek_sample()
-        instances = [source, manager, timeline, loader, dl.MemoryGuard(0)]
+        instances = [source, manager, timeline, loader, dl.MemoryGuard(0), source.videos]
+        instances.append(dl.ClipSource([0], lambda item, rng: {}, batch_size=1))
         unexported = {
             "iter(Loader)": iter(loader),
             "Loader.sampler": loader.sampler,
@@ -83,11 +85,38 @@ def core():
         for name, value in unexported.items():
             found |= _members(f"<{name}>", type(value), getattr(value, "__dict__", ()))
     del found["Loader"]["parameters"]  # Only the manager makes loaders.
+    found["Video"].pop("parameters", None)  # Only a VideoSet makes videos.
     found["__version__"] = {"is": type(dl.__version__).__name__}
     found["video.synthetic.make_clips"] = _function(make_clips)
     for name in dl.__all__:
         if getattr(errors, name, None) is getattr(dl, name):
             found[f"errors.{name}"] = {"is": name}
+    return found
+
+
+def estimates():
+    """The names of the parts, by which a program looks them up."""
+    videos = dl.VideoSet([STEADY])
+    sources = {
+        "VideoSource": dl.VideoSource(videos, frames=1, batch_size=1),
+        "ClipSource": dl.ClipSource(videos, lambda it, _: {"a": dl.Clip(it, [0])}, batch_size=1),
+    }
+    with dl.PipelineManager("cpu") as manager:
+        loaders = [manager.add(name, source) for name, source in sources.items()]
+        loaders.append(manager.add("factory", factories.generating, epoch_size=7))
+        return {
+            f"{loader.name}: {part}": {"is": "part"}
+            for loader in loaders
+            for part in loader.estimate().parts
+        }
+
+
+def plugin():
+    module = import_module("dali_lifecycle.plugin.pytorch")
+    found = _exports(module)
+    for name in ("TorchPythonFunction", "feed_ndarray", "to_torch_type", "LastBatchPolicy"):
+        dalis = getattr(import_module("nvidia.dali.plugin.pytorch"), name)
+        found[name] = {"is": "DALI's own" if getattr(module, name, None) is dalis else "another"}
     return found
 
 

@@ -1,21 +1,36 @@
-"""A seed gives the batches that it gave in the release."""
+"""A seed gives the batches that it gave in the release that first made them."""
 
 import numpy as np
 import pytest
 import torch
 
-from . import factories, pictures, recipes
-from .samples import like, recorded
+from . import clip_sources, factories, iterators, pictures, recipes, video_sets
+from .samples import like, pairs, recorded
 
 
-@pytest.mark.parametrize("name", recipes.RECIPES)
-def test_a_recipe(name):
-    assert recipes.epochs(name) == like(recorded("recipes")[name])
+@pytest.mark.parametrize(("release", "name"), pairs(recipes.NAMES))
+def test_a_recipe(release, name):
+    assert recipes.epochs(name) == like(recorded(release, "recipes")[name])
+
+
+@pytest.mark.parametrize(("release", "name"), pairs(clip_sources.NAMES))
+def test_a_clip_source(release, name):
+    assert clip_sources.epochs(name) == like(recorded(release, "clip-sources")[name])
+
+
+@pytest.mark.parametrize("name", video_sets.SETS)
+def test_a_video_set(name):
+    assert video_sets.describe(name) == recorded("0.2.0", "video-sets")[name]
+
+
+@pytest.mark.parametrize("name", iterators.ITERATORS)
+def test_an_iterator(name, numbered_arrays):
+    assert iterators.epochs(name, numbered_arrays) == recorded("0.2.0", "iterators")[name]["epochs"]
 
 
 def test_a_budget_changes_no_batch():
     found = recipes.epochs("training", memory_budget="4GiB")
-    assert found == like(recorded("recipes")["training"])
+    assert found == like(recorded("0.1.0", "recipes")["training"])
 
 
 def test_the_types_of_a_batch(manager):
@@ -24,11 +39,11 @@ def test_the_types_of_a_batch(manager):
     assert types == [torch.uint8, torch.int64, torch.int64, torch.int64, torch.bool]
 
 
-@pytest.mark.parametrize("name", factories.NAMES)
-def test_a_factory(name, numbered_arrays):
+@pytest.mark.parametrize(("release", "name"), pairs(factories.NAMES))
+def test_a_factory(release, name, numbered_arrays):
     if not factories.is_comparable(name):
         pytest.skip("This release of DALI shuffles in another way.")
-    assert factories.epochs(name, numbered_arrays) == recorded("factories")[name]
+    assert factories.epochs(name, numbered_arrays) == recorded(release, "factories")[name]
 
 
 @pytest.mark.parametrize("name", ["random crop in order", "scale jitter", "random_resized"])

@@ -1,4 +1,4 @@
-"""An index that the release wrote still spares the scan, and leads to the right frames.
+"""An index that a release wrote still spares the scan, and leads to the right frames.
 
 While a source is made, the videos are blank: of the right size and time of change, but all zeros.
 Only what comes from the index can be known of them.
@@ -17,9 +17,9 @@ FRAMES = [47, 26, 22, 25, 31, 4]
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
+def folder(release, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    index.install(tmp_path / "cache", tmp_path / "videos")
+    index.install(release, tmp_path / "cache", tmp_path / "videos")
     return tmp_path / "videos"
 
 
@@ -29,10 +29,10 @@ def test_without_the_index_blank_videos_are_refused(tmp_path, monkeypatch):
         dl.VideoSource(index.copy_videos(tmp_path / "videos", blank=True), frames=1, batch_size=1)
 
 
-def test_the_index_is_found_in_the_home_folder(tmp_path, monkeypatch):
+def test_the_index_is_found_in_the_home_folder(release, tmp_path, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")
     monkeypatch.setenv("HOME", str(tmp_path))
-    index.install(tmp_path / ".cache", tmp_path / "videos")
+    index.install(release, tmp_path / ".cache", tmp_path / "videos")
     paths = index.copy_videos(tmp_path / "videos", blank=True)
     assert len(dl.VideoSource(paths, frames=1, clip_step=1, batch_size=1)) == sum(FRAMES)
 
@@ -62,4 +62,4 @@ def test_a_recipe_gives_its_recorded_batches(folder, name):
     with dl.PipelineManager(seed=recipes.SEED) as manager:
         loader = recipes.add(manager, name, videos=rows)
         index.copy_videos(folder)
-        assert recipes.one_pass(loader) == like(recorded("recipes")[name]["epoch 0"])
+        assert recipes.one_pass(loader) == like(recorded("0.1.0", "recipes")[name]["epoch 0"])

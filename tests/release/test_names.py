@@ -1,4 +1,4 @@
-"""Names, arguments and flags may be added. Those of the release stay as they are."""
+"""Names, arguments and flags may be added. Those of a release stay as they are."""
 
 import pytest
 from typer.testing import CliRunner
@@ -9,21 +9,33 @@ from dali_lifecycle.video.synthetic import make_clips
 
 from . import surface
 from .recipes import STEADY
-from .samples import recorded
+from .samples import RELEASES, recorded
 
 NEEDS = {
     "core": [],
     "commands": [],
+    "estimates": [],
+    "plugin": [],
     "lightning": ["lightning", "pytorch_lightning"],
     "transformers": ["transformers", "accelerate"],
 }
 
 
 @pytest.mark.parametrize("part", NEEDS)
-def test_the_names_of_the_release(part):
+def test_the_names_of_the_releases(part):
     for package in NEEDS[part]:
         pytest.importorskip(package)
-    assert surface.breaks(recorded("names")[part], getattr(surface, part)()) == []
+    now = getattr(surface, part)()
+    samples = [recorded(release, "names") for release in RELEASES]
+    faults = [surface.breaks(sample[part], now) for sample in samples if part in sample]
+    assert faults and not any(faults), faults
+
+
+def test_a_report_is_made_by_position():
+    fields = "name batches build_seconds wait_seconds teardown_seconds peak_bytes freed_bytes"
+    values = ["train", 1, 2.0, 3.0, 4.0, 5, 6]
+    report = dl.SessionReport(*values)
+    assert [getattr(report, field) for field in fields.split()] == values
 
 
 @pytest.mark.parametrize("command", ["check", "demo"])

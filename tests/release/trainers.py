@@ -1,5 +1,8 @@
 """A tiny model under each trainer, for two epochs of nine batches. The trainers are optional."""
 
+import random
+
+import numpy as np
 import torch
 
 import dali_lifecycle as dl
@@ -25,6 +28,10 @@ class Model(torch.nn.Module):
         batch = dict(zip(KEYS, (video, label, index, start, valid, draws), strict=True))
         self.batches.append(recipes.describe(RECIPE, batch))
         return {"loss": self.weight.square().sum()}
+
+
+def global_draws():
+    return [int(torch.randint(10**6, ())), int(np.random.randint(10**6)), random.randrange(10**6)]
 
 
 def under_lightning(*, save_to=None, resume=None):
