@@ -33,7 +33,6 @@ FAST = {
     "other_portrait.mp4": {"turns": 3, "size": (128, 96)},
     "hevc.mp4": {"codec": "libx265", **LARGE},
     "hevc_10bit.mp4": {"codec": "libx265", "pixels": "yuv420p10le", **LARGE},
-    "mpeg4.avi": {"codec": "mpeg4"},
     "vp8.webm": {"codec": "libvpx"},
     "vp9.webm": {"codec": "libvpx-vp9", **LARGE},
     "vp9.mp4": {"codec": "libvpx-vp9", **LARGE},
@@ -45,11 +44,12 @@ FAST = {
     "h264.flv": {},
     "h264.avi": {},
     "raw.h264": {},
-    "b_frames.avi": {"codec": "mpeg4", "options": {"bf": "2"}},
-    "mpeg2.mpg": {"codec": "mpeg2video", "options": {"bf": "2"}},
 }
 SLOW = {
     "odd_height.webm": {"codec": "libvpx-vp9", "size": (161, 131)},
+    "mpeg4.avi": {"codec": "mpeg4"},
+    "b_frames.avi": {"codec": "mpeg4", "options": {"bf": "2"}},
+    "mpeg2.mpg": {"codec": "mpeg2video", "options": {"bf": "2"}},
     "sliced_b_frames.avi": {"codec": "mpeg4", "options": {"bf": "2", "ps": "10"}},
     "h264_10bit.mp4": {"pixels": "yuv420p10le"},
     "h264_444.mp4": {"pixels": "yuv444p"},

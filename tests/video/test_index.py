@@ -203,7 +203,7 @@ def test_the_sample_of_version_1_opens_whole(tmp_path):
     install("index-v1.sqlite", tmp_path)
     stamps = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2))
     with closing(IndexCache()) as cache:
-        cache.store(cache.load_version1(stamps))
+        cache.store(cache.load_released(stamps))
         check_the_sample(cache, stamps)
 
 
@@ -211,12 +211,8 @@ def test_the_sample_of_version_2_opens_whole(tmp_path):
     install("index-v2.sqlite", tmp_path)
     stamps = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2))
     with closing(IndexCache()) as cache:
+        cache.store(cache.load_released(stamps))
         check_the_sample(cache, stamps)
-        table = PacketTable.unpack(cache.load_tables(list(stamps))["/data/phone.mp4"][1])
-    assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
-    assert (
-        table.facts.contiguous and (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
-    )
 
 
 def check_the_sample(cache, stamps):

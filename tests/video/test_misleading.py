@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from av.bitstream import BitStreamFilterContext
 
+from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.scan import scan
 
 from .. import clips
@@ -109,7 +110,8 @@ def test_b_frames_are_packed_as_xvid_packs_them(tmp_path, route, b_frames):
             yield packed
 
     path = remux(write(tmp_path / "source.avi", "mpeg4", bf=b_frames), tmp_path / "a.avi", pack)
-    assert scan(path).info.cpu_reason == "" and shown(path, route) == list(range(40))
+    assert PacketTable.unpack(scan(path).packed_table).facts.standalone
+    assert shown(path, route) == list(range(40))
 
 
 def filtered(source, target, description):

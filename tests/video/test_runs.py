@@ -88,7 +88,7 @@ def test_hardware_decoders_give_the_frames_of_a_whole_decode(stream, nvdec, mana
         for start, batch in zip(range(6), strided, strict=False):
             assert torch.equal(batch["video"][0], whole["video"][0][start::stride][:8])
     assert "could not decode" not in caplog.text and nvdec.made <= 1
-    assert nvdec.calls or video.info.codec == "av1" or video.info.cpu_reason == "interlaced"
+    assert nvdec.calls or video.info.cpu_reason in ("av1", "mpeg2video", "mpeg4", "interlaced")
 
 
 @pytest.fixture(scope="module")

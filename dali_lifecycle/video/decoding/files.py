@@ -1,19 +1,17 @@
 """Opening videos for decoding, each with a table of packets that is true to it right now."""
 
-import math
-import os
 import threading
-import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..index.cache import IndexCache
-from ..index.container import Unreadable, blaming_the_file, fingerprint, open_descriptor
-from ..index.info import Stamp, VideoInfo
+from ..index.container import blaming_the_file, fingerprint
+from ..index.info import DAMAGE, Stamp, VideoInfo, can_stand_in
 from ..index.packets import PacketTable
-from ..index.scan import DAMAGE, scan
+from ..index.scan import scan
 from ..index.video import Video
+from ..storage import StoredFile, Unreadable, Version, locate
 from .reader import PacketReader
 
 FRAMES_WORTH_FETCHING = 10_000
@@ -53,33 +51,31 @@ class VideoFiles:
         self, path: str, planned: VideoInfo, check_stop: Callable[[], None] = lambda: None
     ) -> Iterator[PacketReader]:
         """Raises `Unreadable`, also if the file cannot serve clips that were planned for it."""
-        descriptor, status = open_descriptor(path)
-        try:
-            with blaming_the_file("is damaged"):
-                table = self._table(path, descriptor, status, check_stop)
-                if not _can_stand_in(table.info, planned):
-                    raise Unreadable(
-                        "has changed since it was indexed, or was indexed wrongly; a new source "
-                        "will take it as it is now"
-                    )
-                yield PacketReader(path, descriptor, status.st_ctime_ns, table, check_stop)
-        finally:
-            os.close(descriptor)
+        file = locate(path)
+        version = file.version()
+        with blaming_the_file("is damaged"):
+            table = self._table(file, version, check_stop)
+            if not can_stand_in(table.info, planned):
+                raise Unreadable(
+                    "has changed since it was indexed, or was indexed wrongly; a new source "
+                    "will take it as it is now"
+                )
+            yield PacketReader(file, version, table, check_stop)
 
     def _table(
-        self, path: str, descriptor: int, status: os.stat_result, check_stop: Callable[[], None]
+        self, file: StoredFile, version: Version, check_stop: Callable[[], None]
     ) -> PacketTable:
-        stamp = Stamp(status.st_size, status.st_mtime_ns)
-        key = path, stamp, status.st_ctime_ns
+        path, stamp = file.name, Stamp(version.size, version.changed_ns)
+        key = path, stamp, version.status_ns
         # Threads that want the same file wait for one scan.
         with self._scanning[hash(path) % len(self._scanning)]:
             known = self._tables.get(key)
             table = known or _unpacked(self._stored(path), stamp)
-            if known is None and not _is_current(table, descriptor, status):
+            if known is None and not _is_current(table, file, version):
                 found = scan(path, check_stop)
                 self._cache.store([(path, found)])
                 table = PacketTable.unpack(found.packed_table)
-                if table.facts.status_ns != status.st_ctime_ns:
+                if table.facts.status_ns != version.status_ns:
                     raise Unreadable("was replaced while it was read")
             assert table is not None
             with self._lock:
@@ -103,26 +99,14 @@ class VideoFiles:
 
 
 def _unpacked(stored: tuple[Stamp, bytes] | None, stamp: Stamp) -> PacketTable | None:
-    # It may be empty or damaged; zlib has its own checksum.
-    with suppress(zlib.error, TypeError, ValueError):
+    with suppress(ValueError):
         return PacketTable.unpack(stored[1]) if stored and stored[0] == stamp else None
     return None
 
 
-def _is_current(table: PacketTable | None, descriptor: int, status: os.stat_result) -> bool:
+def _is_current(table: PacketTable | None, file: StoredFile, version: Version) -> bool:
     """Size and mtime can survive a change. The ctime cannot, but a plain copy changes it too."""
-    if table is None or table.facts.status_ns == status.st_ctime_ns:
+    if table is None or table.facts.status_ns == version.status_ns:
         return table is not None
-    same = table.facts.fingerprint == fingerprint(descriptor, status.st_size)
+    same = table.facts.fingerprint == fingerprint(file, version.size)
     return same and table.info.cpu_reason != DAMAGE
-
-
-def _can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
-    """A mended file may have frames that the damaged one lacked."""
-    same_times = now.timing == planned.timing and math.isclose(now.rate, planned.rate, rel_tol=1e-3)
-    return (
-        now.frames >= planned.frames
-        and (now.width, now.height) == (planned.width, planned.height)
-        and now.orientation == planned.orientation
-        and (same_times or planned.cpu_reason == DAMAGE)
-    )

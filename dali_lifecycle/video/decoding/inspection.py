@@ -3,9 +3,9 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from ..index.container import Unreadable
 from ..index.info import VideoInfo
 from ..index.video import Video
+from ..storage import Unreadable
 from .files import VideoFiles
 from .software import SoftwareDecoder
 

@@ -1,6 +1,5 @@
 """A run's packets, from the file: straight from their offsets, or else through a demuxer."""
 
-import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +10,11 @@ import av.container
 import av.video
 
 from ..index.bitstream import without_packed_mark
-from ..index.container import Unreadable, open_container
+from ..index.container import open_container
 from ..index.packets import KEY, PacketTable
 from ..index.units import START_CODE, Malformed, split_units
 from ..planning.runs import Run
+from ..storage import StoredFile, Unreadable, Version
 
 BLOCK_BYTES = 4 * 2**20
 _RUN_UPS = (8, 64, 512)
@@ -31,16 +31,15 @@ class PacketReader:
 
     def __init__(
         self,
-        path: str,
-        descriptor: int,
-        status_ns: int,
+        file: StoredFile,
+        version: Version,
         table: PacketTable,
         check_stop: Callable[[], None],
     ) -> None:
-        self.path = path
+        self.path = file.name
         self.table = table
-        self._descriptor = descriptor
-        self._status_ns = status_ns
+        self._file = file
+        self._version = version
         self._check_stop = check_stop
 
     def bare_packets(self, run: Run) -> Iterator[bytes]:
@@ -68,8 +67,8 @@ class PacketReader:
         table = self.table
         frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
-            with open_container(self.path) as container:
-                self._check_unchanged(os.stat(self.path))
+            with open_container(self._file) as container:
+                self._check_unchanged(self._file.version())
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
@@ -93,17 +92,18 @@ class PacketReader:
         for start, size in zip(starts, sizes, strict=True):
             if not block_start <= start <= block_end - size:
                 length = max(size, min(BLOCK_BYTES, starts[-1] + sizes[-1] - start))
-                block = memoryview(os.pread(self._descriptor, length, start))
+                data, version = self._file.read(start, start + length)
+                block = memoryview(data)
                 block_start, block_end = start, start + length
-                self._check_unchanged(os.fstat(self._descriptor))
+                self._check_unchanged(version)
             yield block[start - block_start : start - block_start + size]
 
     def _from_demuxer(self, run: Run) -> Iterator[bytes | memoryview]:
         with self.demuxed(run) as (_, packets):
             yield from map(bytes, packets)
 
-    def _check_unchanged(self, status: os.stat_result) -> None:
-        if status.st_ctime_ns != self._status_ns:
+    def _check_unchanged(self, version: Version) -> None:
+        if version != self._version:
             raise Changed("was being written to while it was read")
 
     def _find(self, packets: Demuxed, wanted: int, from_start: bool) -> "av.Packet[Any] | None":

@@ -6,9 +6,10 @@ from typing import Any
 
 import av
 
-from ..index.container import make_strict, padded_packet, refuse_if_exhausted
+from ..index.container import make_strict, padded_packet
 from ..index.packets import DROPPABLE, PacketTable
 from ..planning.runs import Run, key_packets, plan_runs
+from ..storage import refuse_if_exhausted
 from .reader import PacketReader
 
 Deliver = Callable[[int, av.VideoFrame], None]
@@ -68,7 +69,7 @@ class SoftwareDecoder:
     ) -> tuple[set[int], set[int]]:
         if reader.table.info.codec == "av1" and self._decode_joined(reader, run, deliver):
             return set(run.wanted.values()), set()
-        if reader.table.facts.bare:
+        if reader.table.facts.standalone:
             packets = map(padded_packet, reader.bare_packets(run))
             return self._feed(self._bare_context(reader.table), reader.table, run, packets, deliver)
         with reader.demuxed(run) as (stream, demuxed):
@@ -83,7 +84,11 @@ class SoftwareDecoder:
         False if it does not give one sound frame for each packet.
         """
         table = reader.table
-        if not table.facts.bare or len(run.packets) > _MOST_JOINED or run.outputs != run.packets:
+        if (
+            not table.facts.standalone
+            or len(run.packets) > _MOST_JOINED
+            or run.outputs != run.packets
+        ):
             return False
         packet = padded_packet(b"".join(reader.bare_packets(run)))
         try:
@@ -109,7 +114,7 @@ class SoftwareDecoder:
         """Returns the frames that were delivered, and the packets that were found damaged."""
         delivered: set[int] = set()
         damaged: set[int] = set()
-        counted, outputs = table.facts.counted, itertools.count()
+        counted, outputs = table.facts.needs_counting, itertools.count()
         # Pictures that are shown before the key frame may fail without harm to the wanted ones.
         first_rank = max(0, table.ranks[run.packets[0]])
         numbered = zip(run.packets, packets, strict=True)

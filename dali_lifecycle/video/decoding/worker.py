@@ -17,9 +17,9 @@ from av.video.reformatter import VideoReformatter
 from ..._core.interrupts import unpin
 from ..._dali.failures import cause_of
 from ...errors import LifecycleError, OutOfMemoryError
-from ..index.container import Unreadable
 from ..planning.requests import DecodeRequest
 from ..planning.runs import plan_runs, split_off
+from ..storage import Unreadable
 from .assignment import DecoderSpec
 from .driver import Copier, new_copier, use_device
 from .files import VideoFiles

@@ -1,12 +1,10 @@
 """What a packet's own headers say of it. Containers' flags can be wrong, so they are not asked."""
 
-import itertools
 import re
 from collections.abc import Iterator
 
-from .cropping import crops_the_corner
 from .packets import DROPPABLE, KEY
-from .units import START_CODE, Malformed, read_configuration, split_units
+from .units import START_CODE, Bits, Malformed, read_configuration, split_units
 
 # These flags serve the scan, and are not stored.
 OPEN = 16
@@ -22,6 +20,9 @@ VOP = b"\0\0\1\xb6"
 """The start of an MPEG-4 picture. The next two bits are 0, 1 or 2 for I, P or B."""
 
 _MOST_PARAMETER_SETS = 300
+_H264_GPU_PROFILES = (66, 77, 100)
+"""Baseline, Main and High."""
+_H264_OTHER_PROFILES = {88: "Extended", 110: "High 10", 122: "High 4:2:2", 244: "High 4:4:4"}
 _H264_BUFFER_BLOCKS = {
     11: 900, 12: 2376, 13: 2376, 20: 2376, 21: 4752, 22: 8100, 30: 8100, 31: 18000, 32: 20480,
     40: 32768, 41: 32768, 42: 34816, 50: 110400, 51: 184320, 52: 184320,
@@ -35,8 +36,6 @@ class Inspector:
         self.preamble = b""
         """What a decoder must be given before the packet that was inspected last."""
         self.length_bytes = 0
-        self.has_sliced_b_frames = False
-        """Of MPEG-4. NVDEC loses their slices where the next P-frame leaves blocks unchanged."""
         self.formats: set[bytes] = set()
         """The different headers that state a frame size and a pixel format."""
         self.configure(extradata)
@@ -51,24 +50,22 @@ class Inspector:
     def references(self, width: int, height: int) -> int:
         return 8
 
-    def crops_the_corner(self) -> bool:
-        return False
+    def cpu_reason(self) -> str:
+        """What the headers name that NVDEC does not decode exactly as FFmpeg does."""
+        return ""
 
 
 class _UnitInspector(Inspector):
     codec: str
 
+    def __init__(self, extradata: bytes) -> None:
+        self._all_sets: set[bytes] = set()
+        super().__init__(extradata)
+
     def configure(self, extradata: bytes) -> None:
         self.length_bytes, self._configured = read_configuration(self.codec, extradata)
         self._in_band: dict[bytes, None] = {}
         self._remember([], False)
-
-    def crops_the_corner(self) -> bool:
-        units = [*self._configured, *self.formats]
-        kinds = [
-            unit[0] & 0x1F == 7 if self.codec == "h264" else unit[0] >> 1 == 33 for unit in units
-        ]
-        return any(crops_the_corner(self.codec, unit) for unit in itertools.compress(units, kinds))
 
     def _units(self, data: bytes) -> Iterator[bytes]:
         units = split_units(data, self.length_bytes)
@@ -84,6 +81,7 @@ class _UnitInspector(Inspector):
             self._in_band.pop(unit, None)
             self._in_band[unit] = None
         units = [*self._configured, *self._in_band]
+        self._all_sets.update(units)
         self.preamble = b"".join(START_CODE + unit for unit in units)
 
 
@@ -112,6 +110,24 @@ class _H264(_UnitInspector):
         if recovers and (slices[0][1] == 0x88 or slices[0][1] >> 4 == 0xB):
             return KEY | OPEN
         return 0 if sets or any(unit[0] >> 5 for unit in slices) else DROPPABLE
+
+    def cpu_reason(self) -> str:
+        for unit in sorted(self._all_sets):
+            kind, bits = unit[0] & 0x1F, Bits(unit[1:16])
+            try:
+                if kind == 7:
+                    profile, _, _ = bits.take(8), bits.take(16), bits.golomb()
+                    if profile not in _H264_GPU_PROFILES:
+                        return f"H.264 profile {_H264_OTHER_PROFILES.get(profile, profile)}"
+                    if profile == 100 and bits.golomb() != 1:
+                        return "H.264 without colour"
+                elif kind == 8:
+                    *_, more_groups = bits.golomb(), bits.golomb(), bits.take(2), bits.golomb()
+                    if more_groups:
+                        return "H.264 with slice groups"
+            except Malformed:
+                return "unreadable parameter sets"
+        return ""
 
     def references(self, width: int, height: int) -> int:
         sequence = re.search(rb"\x00\x00\x00\x01[\x27\x47\x67]..(.)", self.preamble, re.DOTALL)
@@ -150,6 +166,10 @@ class _Hevc(_UnitInspector):
         flags |= SKIPPED_AT_START if kind in (8, 9) else 0
         flags |= DROPPABLE if kind % 2 == 0 and not sets else 0
         return flags | max(0, (first[1] & 7) - 1) << LAYER_SHIFT
+
+    def cpu_reason(self) -> str:
+        profiles = {unit[3] & 0x1F for unit in self._all_sets if unit[0] >> 1 == 33 and unit[3:]}
+        return "" if profiles <= {1, 2} else "HEVC profile other than Main and Main 10"
 
 
 class _Vp8(Inspector):
@@ -213,10 +233,6 @@ class _Mpeg4(Inspector):
         headers = data if start < 0 else data[:start]
         if re.search(rb"\x00\x00\x01[\x20-\x2f]", headers):
             self.preamble = without_packed_mark(headers.partition(b"\0\0\1\xb3")[0])
-        for picture in data.split(VOP)[1:]:
-            # Only a marker between slices, or the next header, can hold sixteen zeros.
-            sliced = re.search(rb"\x00\x00[^\x00\x01]", picture)
-            self.has_sliced_b_frames |= picture[0] >> 6 == 2 and sliced is not None
         return DROPPABLE if start < 0 else (KEY, 0, DROPPABLE, 0)[data[start + 4] >> 6]
 
     def references(self, width: int, height: int) -> int:

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 
 from tqdm import TqdmWarning
 
+from ..storage import Unreadable, locate
 from .cache import IndexCache
-from .container import Unreadable, stamp_of
 from .info import Stamp, VideoInfo
 from .scan import Scan
 from .scanners import Scanners
@@ -52,12 +52,12 @@ def build_index(paths: Iterable[str]) -> Index:
     index = Index()
     for path in dict.fromkeys(paths):
         try:
-            index.stamps[path] = stamp_of(path)
+            index.stamps[path] = Stamp(*locate(path).version()[:2])
         except Unreadable as error:
             index.causes[path] = str(error)
     with closing(IndexCache()) as cache:
         _load(index, cache, index.stamps)
-        old = cache.load_version1(index.missing(index.stamps))
+        old = cache.load_released(index.missing(index.stamps))
         while scans := list(itertools.islice(old, 4096)):
             _keep(index, cache, scans)
         if missing := index.missing(index.stamps):

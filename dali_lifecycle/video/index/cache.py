@@ -18,16 +18,15 @@ from typing import Any, TypeVar
 import platformdirs
 
 from .info import Stamp, VideoInfo
+from .released import convert_facts
 from .scan import Scan
-from .version1 import convert_facts
 
-VERSION = 2
+VERSION = 3
 LOCK_WAIT_SECONDS = 60
 CLAIM_SECONDS = 20
 """After so long without a sign of life, another process takes a claimed file over."""
 _LOCK_POLL_SECONDS = 0.2
 _PATHS_A_QUERY = 500
-_OLD_COLUMNS = "facts, keys, times, checksum"
 _SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS videos (
@@ -87,18 +86,23 @@ class IndexCache:
             found.update(zip(current, _infos(parsed), strict=True))
         return found
 
-    def load_version1(self, stamps: Mapping[str, Stamp]) -> Iterator[tuple[str, Scan]]:
-        """The entries that an index of version 1 has. They lack their tables of packets."""
-        old = f"{cache_file(1).as_uri()}?mode=ro"
-        with suppress(sqlite3.Error), closing(sqlite3.connect(old, uri=True)) as database:
-            for paths in _in_queries(list(stamps)):
-                for path, stamp, (*blobs, checksum) in _select(
-                    database, "videos", _OLD_COLUMNS, paths
-                ):
-                    if stamp == stamps[path] and _is_whole(checksum, *blobs):
-                        facts, _, times = blobs
-                        (info,) = _infos([convert_facts(json.loads(facts), times)])
-                        yield path, Scan(stamps[path], info, times, b"")
+    def load_released(self, stamps: Mapping[str, Stamp]) -> Iterator[tuple[str, Scan]]:
+        """The entries that an index of version 1 or 2 has. They lack their tables of packets."""
+        for version, table, columns in (
+            (1, "videos", "facts, keys, times, checksum"),
+            (2, "videos JOIN details USING (path, size, changed_ns)", "facts, times, checksum"),
+        ):
+            old = f"{cache_file(version).as_uri()}?mode=ro"
+            with suppress(sqlite3.Error), closing(sqlite3.connect(old, uri=True)) as database:
+                for paths in _in_queries(list(stamps)):
+                    for path, stamp, (*blobs, checksum) in _select(database, table, columns, paths):
+                        checked = blobs if version == 1 else blobs[:1]
+                        if stamp == stamps[path] and _is_whole(checksum, *checked):
+                            facts, times = json.loads(blobs[0]), blobs[-1]
+                            (info,) = _infos(
+                                [convert_facts(facts, times) if version == 1 else facts]
+                            )
+                            yield path, Scan(stamps[path], info, times, b"")
 
     def load_times(self, path: str, stamp: Stamp) -> bytes | None:
         for _, stored, (packed,) in self._rows("details", "times", [path]):

@@ -1,14 +1,11 @@
-"""Opening a local video with PyAV, and nothing that is not one."""
+"""Opening a video with PyAV, and nothing that is not one."""
 
-import errno
 import math
-import os
 import re
-import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import Any, BinaryIO
 
 import av
 import av.container
@@ -16,9 +13,7 @@ import av.stream
 import av.video
 
 from ...errors import LifecycleError
-from ..manifest.row import is_url
-from .info import Stamp
-from .info import Unreadable as Unreadable
+from ..storage import LocalFile, StoredFile, Unreadable, refuse_if_exhausted
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -35,25 +30,6 @@ _LENIENT_TAGS: dict[str, Any] = (
 )
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _SAMPLE_BYTES = 8192
-_EXHAUSTED = {
-    errno.EMFILE: "Close some files, or raise the limit with `ulimit -n`.",
-    errno.ENFILE: "Close some files, or raise the machine's fs.file-max.",
-    errno.ENOMEM: "Free some memory.",
-}
-
-
-class SystemLimitError(LifecycleError, OSError):
-    """The process or the machine has run out of something. No video is at fault."""
-
-
-def refuse_if_exhausted(error: Exception) -> None:
-    """Raise if an error of the system or of FFmpeg says nothing about the file."""
-    number = getattr(error, "errno", None)
-    if number in _EXHAUSTED:
-        raise SystemLimitError(
-            f"Videos cannot be read: {os.strerror(number)}. The files are not at fault. "
-            f"{_EXHAUSTED[number]}"
-        ) from error
 
 
 @contextmanager
@@ -71,53 +47,29 @@ def blaming_the_file(failure: str) -> Iterator[None]:
         raise Unreadable(f"{failure} ({error.strerror})") from None
 
 
-def stamp_of(path: str) -> Stamp:
-    if is_url(path):
-        raise Unreadable("is a URL, and only local files are read")
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        raise Unreadable("does not exist") from None
-    except (OSError, ValueError) as error:
-        refuse_if_exhausted(error)
-        raise Unreadable(f"cannot be opened ({getattr(error, 'strerror', error)})") from None
-    if not stat.S_ISREG(status.st_mode):
-        raise Unreadable("is not a regular file")
-    return Stamp(status.st_size, status.st_mtime_ns)
-
-
-def open_descriptor(path: str) -> tuple[int, os.stat_result]:
-    """Open a regular file. A pipe in its place would make a plain `open` wait for ever."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    except OSError as error:
-        refuse_if_exhausted(error)
-        stamp_of(path)
-        raise Unreadable(f"cannot be opened ({error.strerror})") from None
-    status = os.fstat(descriptor)
-    if not stat.S_ISREG(status.st_mode):
-        os.close(descriptor)
-        raise Unreadable("is not a regular file")
-    return descriptor, status
-
-
-def fingerprint(descriptor: int, size: int) -> int:
+def fingerprint(file: StoredFile, size: int) -> int:
     """A checksum of a file's start, middle and end, where containers keep their indexes."""
     starts = (0, size // 2, max(0, size - _SAMPLE_BYTES))
-    return zlib.crc32(b"".join(os.pread(descriptor, _SAMPLE_BYTES, start) for start in starts))
+    return zlib.crc32(b"".join(file.read(start, start + _SAMPLE_BYTES)[0] for start in starts))
 
 
-def open_container(path: str) -> av.container.InputContainer:
-    size = stamp_of(path).size
-    if size == 0:
+@contextmanager
+def open_container(file: StoredFile) -> Iterator[av.container.InputContainer]:
+    head, version = file.read(0, 512)
+    if version.size == 0:
         raise Unreadable("is empty")
-    with blaming_the_file("cannot be opened"), open(path, "rb") as file:
-        head = file.read(512)
-    if _promised_size(head) > size:
+    if _promised_size(head) > version.size:
         raise Unreadable("is cut off: its header promises more data than the file holds")
+    # FFmpeg reads a local file itself, which takes no turns at the GIL.
+    source = nullcontext(f"file:{file.name}") if isinstance(file, LocalFile) else file.open()
+    with source as opened, _open(opened, head) as container:
+        yield container
+
+
+def _open(source: str | BinaryIO, head: bytes) -> av.container.InputContainer:
     try:
         return av.open(  # type: ignore[no-any-return]
-            f"file:{path}",
+            source,
             container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
             **_LENIENT_TAGS,
         )

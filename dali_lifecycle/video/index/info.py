@@ -1,5 +1,6 @@
 """What is kept in memory of one video. Its size does not depend on the video's length."""
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -9,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage import Unreadable
+
 TRANSPOSE, FLIP_X, FLIP_Y = 4, 2, 1
 """Bits of `orientation`, applied in this order to make a stored frame upright."""
 TIME_TOLERANCE = 0.00075
 """Seconds. Containers and tables both round times to the millisecond."""
-
-
-class Unreadable(Exception):
-    """Its text completes the sentence that starts with a file's name."""
+DAMAGE = "signs of damage"
+"""The `cpu_reason` of a file that the scan found damaged."""
 
 
 class VideoInfo(NamedTuple):
@@ -72,6 +73,20 @@ class VideoInfo(NamedTuple):
         if self.load_times is not None:
             return (self.times().searchsorted(times, "right") - 1).tolist()  # type: ignore[no-any-return]
         return [min(int(time * self.rate), self.frames - 1) for time in times]
+
+
+def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
+    """Whether a file as it is `now` may serve the clips that were planned for it earlier."""
+    if (now.width, now.height, now.orientation) != (
+        planned.width,
+        planned.height,
+        planned.orientation,
+    ):
+        return False
+    if planned.cpu_reason == DAMAGE:  # A mended file may have frames that the damaged one lacked.
+        return now.frames >= planned.frames
+    same_rate = math.isclose(now.rate, planned.rate, rel_tol=1e-3)
+    return same_rate and (now.frames, now.timing) == (planned.frames, planned.timing)
 
 
 def timing_of(times: NDArray[np.float64]) -> int:

@@ -8,6 +8,7 @@ import av
 import av.video
 from av.video.frame import PictureType
 
+from ..storage import StoredFile
 from .bitstream import SKIPPED_AT_START, UNSURE
 from .container import make_strict, open_container, padded_packet
 from .packets import DROPPABLE, KEY
@@ -55,16 +56,18 @@ class Decoded:
     intra: set[int | None] = field(default_factory=set)
     bidirectional: set[int | None] = field(default_factory=set)
     first_frame: av.VideoFrame | None = None
-    formats: set[tuple[int, int, str]] = field(default_factory=set)
+    formats: set[tuple[int, int, str, int, int]] = field(default_factory=set)
     interlaced: bool = False
     corrupt: bool = False
     reorder_depth: int = 0
 
 
-def decode_all(path: str, index: int, survey: Survey, check_stop: Callable[[], None]) -> Decoded:
+def decode_all(
+    file: StoredFile, index: int, survey: Survey, check_stop: Callable[[], None]
+) -> Decoded:
     """Each packet's number stands in for its timestamp, and comes out again with its picture."""
     found = Decoded()
-    with open_container(path) as container:
+    with open_container(file) as container:
         stream = container.streams[index]
         assert isinstance(stream, av.video.VideoStream)
         make_strict(stream.codec_context)
@@ -99,6 +102,8 @@ def _note(found: Decoded, frame: av.VideoFrame) -> None:
         found.intra.add(frame.pts)
     elif frame.pict_type == PictureType.B:
         found.bidirectional.add(frame.pts)
-    found.formats.add((frame.width, frame.height, frame.format.name))
+    found.formats.add(
+        (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
+    )
     found.interlaced |= frame.interlaced_frame
     found.corrupt |= frame.is_corrupt

@@ -17,13 +17,15 @@ DROPPABLE = 2
 """No other picture depends on this one."""
 SHOWN = 4
 """Its picture has a frame number. An edit list can hide pictures that others depend on."""
-ROUGH = 8
+UNEVEN_START = 8
 """After a start here, decoders differ in which of the first pictures they put out."""
 
 _COLUMNS = {
-    "offsets": "<i8", "sizes": "<i4", "ranks": "<i4", "checksums": "<u4", "preambles": "<i4",
-    "of_frame": "<i4", "keys": "<i4", "key_ranks": "<i4", "flags": "u1",
+    "offsets": np.int64, "sizes": np.int32, "ranks": np.int32, "checksums": np.uint32,
+    "preambles": np.int32, "flags": np.uint8, "of_frame": np.int32, "keys": np.int32,
+    "key_ranks": np.int32,
 }  # fmt: skip
+_STORED_TYPES = {name: np.dtype(name) for name in ("u1", "<i2", "<u2", "<i4", "<u4", "<i8")}
 
 
 class StreamFacts(NamedTuple):
@@ -34,9 +36,9 @@ class StreamFacts(NamedTuple):
     """When frame 0 is shown, in the container's seconds."""
     contiguous: bool
     """Each packet lies whole at its offset, so that reading it needs no demuxer."""
-    bare: bool
+    standalone: bool
     """A decoder needs only the packets and their preamble. If not, the container sets it up."""
-    counted: bool
+    needs_counting: bool
     """Packets do not match frames, so frames are found by counting from the start."""
     length_bytes: int
     """The size of the length before each unit of H.264 or HEVC; 0 with start codes."""
@@ -47,6 +49,8 @@ class StreamFacts(NamedTuple):
     status_ns: int
     """The file's ctime, which no copy or tool preserves."""
     fingerprint: int
+    pixel_format: str
+    """PyAV's name for it; empty if the format, the size or the colour tags change in mid-stream."""
 
 
 @dataclass
@@ -76,20 +80,30 @@ class PacketTable:
         return 4096 + sum(getattr(self, name).nbytes for name in _COLUMNS)
 
     def pack(self) -> bytes:
-        """Nothing is left to work out on unpacking, where each step would hand over the GIL."""
-        columns = [getattr(self, name).astype(kind) for name, kind in _COLUMNS.items()]
-        header = json.dumps([self.info[:-1], self.facts, list(map(len, columns))]).encode()
-        # The padding aligns the columns.
-        header = header.ljust(len(header) // 8 * 8 + 7) + b"\n"
-        return zlib.compress(b"".join([header, *(column.tobytes() for column in columns)]))
+        """A checksum, a line of JSON, and each column in the narrowest type that holds it.
+
+        A table is unpacked for every clip. Inflating one would be slower, and hand over the GIL.
+        """
+        layout, columns = [], []
+        for name in _COLUMNS:
+            column = getattr(self, name)
+            kind = next(k for k in _STORED_TYPES if (column.astype(k) == column).all())
+            layout += [kind, len(column)]
+            columns.append(column.astype(kind).tobytes())
+        header = json.dumps([self.info[:-1], self.facts, layout], separators=(",", ":"))
+        body = b"".join([header.encode(), b"\n", *columns])
+        return zlib.crc32(body).to_bytes(4, "little") + body
 
     @classmethod
     def unpack(cls, packed: bytes) -> "PacketTable":
-        data = zlib.decompress(packed, bufsize=16 * len(packed))
-        at = data.index(b"\n") + 1
-        info, facts, lengths = json.loads(data[:at])
-        columns: dict[str, Any] = {}
-        for (name, kind), length in zip(_COLUMNS.items(), lengths, strict=True):
-            columns[name] = np.frombuffer(data, kind, length, at)
-            at += columns[name].nbytes
-        return cls(VideoInfo(*info), StreamFacts(*facts), **columns)
+        """Raises `ValueError` if the bytes are empty or damaged."""
+        at = packed.index(b"\n", 4) + 1
+        if zlib.crc32(packed[4:]) != int.from_bytes(packed[:4], "little"):
+            raise ValueError("The table of packets is damaged.")
+        info, facts, layout = json.loads(packed[4:at].decode())
+        columns: list[Any] = []
+        for wide, kind, length in zip(_COLUMNS.values(), layout[::2], layout[1::2], strict=True):
+            stored = np.frombuffer(packed, _STORED_TYPES[kind], length, at)
+            columns.append(stored.astype(wide))
+            at += stored.nbytes
+        return cls(VideoInfo(*info), StreamFacts(*facts), *columns)

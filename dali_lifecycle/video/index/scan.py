@@ -1,6 +1,5 @@
 """From a video file to its facts and its table of packets. It imports neither torch nor DALI."""
 
-import os
 import struct
 import zlib
 from collections.abc import Callable
@@ -13,26 +12,19 @@ import numpy as np
 from av.sidedata.sidedata import Type as SideDataType
 from numpy.typing import NDArray
 
+from ..storage import StoredFile, Unreadable, Version, locate
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
-from .container import (
-    Unreadable,
-    blaming_the_file,
-    fingerprint,
-    moving_streams,
-    open_container,
-    open_descriptor,
-)
-from .info import FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
+from .container import blaming_the_file, fingerprint, moving_streams, open_container
+from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, stamps_are_sure
-from .packets import DROPPABLE, KEY, ROUGH, SHOWN, PacketTable, StreamFacts
+from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
 from .survey import Packet, Survey, survey_packets, unpack_pictures
 
 JITTER = 0.45
 """How far, in frames, a timestamp may lie from the grid of a constant rate."""
-DAMAGE = "signs of damage"
+GPU_CODECS = ("h264", "hevc", "vp8", "vp9")
 PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
 
-_LONGEST_EMPTY_PICTURE = 9
 _COLORSPACES = {
     1: "bt709", 4: "fcc", 7: "smpte240m", 8: "YCgCo", 9: "bt2020",
     10: "BT.2020 constant luminance", 11: "SMPTE 2085", 12: "chroma-derived",
@@ -52,30 +44,27 @@ class Scan(NamedTuple):
 
 def scan(path: str, check_stop: Callable[[], None] = lambda: None) -> Scan:
     """Raises `Unreadable`. `check_stop` is called for each packet, and may raise to give up."""
-    descriptor, status = open_descriptor(path)
-    try:
-        with blaming_the_file("is damaged"), open_container(path) as container:
-            table, times = _scan(path, container, descriptor, status, check_stop)
-            # The container was opened by name, so it is the name that must not have moved on.
-            if os.stat(path).st_ctime_ns != status.st_ctime_ns:
-                raise Unreadable("was being written to while it was read")
-    finally:
-        os.close(descriptor)
+    file = locate(path)
+    version = file.version()
+    with blaming_the_file("is damaged"), open_container(file) as container:
+        table, times = _scan(file, version, container, check_stop)
+    if file.version() != version:
+        raise Unreadable("was being written to while it was read")
     packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""
-    return Scan(Stamp(status.st_size, status.st_mtime_ns), table.info, packed_times, table.pack())
+    return Scan(Stamp(version.size, version.changed_ns), table.info, packed_times, table.pack())
 
 
 def _scan(
-    path: str,
+    file: StoredFile,
+    version: Version,
     container: av.container.InputContainer,
-    descriptor: int,
-    status: os.stat_result,
     check_stop: Callable[[], None],
 ) -> tuple[PacketTable, NDArray[np.float64]]:
     stream = moving_streams(container)[0]
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
-    survey = survey_packets(container, stream, descriptor, check_stop)
+    with file.open() as raw:
+        survey = survey_packets(container, stream, raw, check_stop)
     packets = survey.packets
     _keep_lower_layers(packets)
 
@@ -83,21 +72,21 @@ def _scan(
         order = sorted(range(len(packets)), key=lambda number: packets[number].time or 0)
         decoded = Decoded(list(order), first_frame=survey.first_frame)
         decoded.corrupt = survey.zeroed and codec != "av1"
-        counted, bare = False, codec in INSPECTORS
+        needs_counting, standalone = False, codec in INSPECTORS
     else:
-        decoded = decode_all(path, stream.index, survey, check_stop)
+        decoded = decode_all(file, stream.index, survey, check_stop)
         order = [n for n in decoded.sources if n is not None and 0 <= n < len(packets)]
-        counted = len(set(order)) < len(decoded.sources)
-        bare = codec in INSPECTORS and not counted and _agrees(codec, survey, decoded)
+        needs_counting = len(set(order)) < len(decoded.sources)
+        standalone = codec in INSPECTORS and not needs_counting and _agrees(codec, survey, decoded)
     first = decoded.first_frame
     shown = [packets[number] for number in order if not packets[number].hidden]
-    frames = len(decoded.sources) if counted else len(shown)
+    frames = len(decoded.sources) if needs_counting else len(shown)
     if first is None or not frames:
         raise Unreadable("has no frame that can be decoded")
-    bare = bare and not survey.malformed and not decoded.corrupt
+    standalone = standalone and not survey.malformed and not decoded.corrupt
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
-    _settle_flags(codec, packets, decoded, bare)
+    _settle_flags(codec, packets, decoded, standalone)
 
     stamps = [packet.time for packet in shown if packet.time is not None]
     stamps = sorted(stamps) if kind in ("mov", "matroska") else stamps
@@ -110,16 +99,16 @@ def _scan(
     grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate
     regular = bool(np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < JITTER))
 
+    changes = survey.reconfigured or max(len(survey.inspector.formats), len(decoded.formats)) > 1
+    header_reason = survey.inspector.cpu_reason()
     reasons = {
-        codec: codec not in INSPECTORS,
-        f"pixel format {first.format.name}": first.format.name not in PLANAR_420,
         DAMAGE: survey.malformed or decoded.corrupt,
+        codec: codec not in GPU_CODECS,
+        f"pixel format {first.format.name}": first.format.name not in PLANAR_420,
+        header_reason: bool(header_reason),
         "interlaced": decoded.interlaced,
-        "format changes in mid-stream": survey.reconfigured
-        or max(len(survey.inspector.formats), len(decoded.formats)) > 1,
-        "cropped at the top or left": survey.inspector.crops_the_corner(),
-        "MPEG-4 with B-frames in slices": survey.inspector.has_sliced_b_frames,
-        "irregular packets": not bare or (codec == "mpeg4" and _needs_empty_pictures(packets)),
+        "format changes in mid-stream": changes,
+        "irregular packets": not standalone,
     }
     info = VideoInfo(
         frames=frames,
@@ -138,15 +127,16 @@ def _scan(
     facts = StreamFacts(
         stream=stream.index,
         origin=float(seconds[0]),
-        contiguous=bare and survey.contiguous,
-        bare=bare,
-        counted=counted,
+        contiguous=standalone and survey.contiguous,
+        standalone=standalone,
+        needs_counting=needs_counting,
         length_bytes=survey.inspector.length_bytes,
         reorder_depth=max(context.reorder_depth, decoded.reorder_depth),
         codec_tag=context.codec_tag if codec == "mpeg4" else "",
-        preambles=[preamble.hex() for preamble in survey.preambles] if bare else [],
-        status_ns=status.st_ctime_ns,
-        fingerprint=fingerprint(descriptor, status.st_size),
+        preambles=[preamble.hex() for preamble in survey.preambles] if standalone else [],
+        status_ns=version.status_ns,
+        fingerprint=fingerprint(file, version.size),
+        pixel_format="" if changes else first.format.name,
     )
     return _table(info, facts, packets), seconds - seconds[0]
 
@@ -173,14 +163,14 @@ def _agrees(codec: str, survey: Survey, decoded: Decoded) -> bool:
     return False
 
 
-def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, bare: bool) -> None:
+def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, standalone: bool) -> None:
     key, highest = packets[0], -1
     for number, packet in enumerate(packets):
         if packet.rank >= 0 and not packet.hidden:
             packet.flags |= SHOWN
         elif packet.rank < 0 and packet.flags & SKIPPED_AT_START:
             packet.flags |= DROPPABLE
-        if decoded.interlaced or (codec == "mpeg4" and not bare):
+        if decoded.interlaced or (codec == "mpeg4" and not standalone):
             # A second field, or a packed picture, may be in a packet that seems unwanted.
             packet.flags &= ~DROPPABLE
         # An intra picture is no place to start if one before it is shown after it.
@@ -191,8 +181,8 @@ def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, bare: boo
         if packet.flags & KEY:
             key = packet
         elif key.flags & OPEN and packet.rank < key.rank and not packet.flags & DROPPABLE:
-            key.flags |= ROUGH
-    if codec == "mpeg4" and bare:
+            key.flags |= UNEVEN_START
+    if codec == "mpeg4" and standalone:
         _drop_empty_pictures(packets)
 
 
@@ -204,13 +194,6 @@ def _drop_empty_pictures(packets: list[Packet]) -> None:
             following = [bool(packet.flags & DROPPABLE), following[0]]
         elif not any(following):
             packet.flags |= DROPPABLE
-
-
-def _needs_empty_pictures(packets: list[Packet]) -> bool:
-    """Decoders differ in whether they repeat the last picture for one that is not coded."""
-    last = packets[-1]
-    repeated = last.rank >= 0 and not last.flags & DROPPABLE and last.size <= _LONGEST_EMPTY_PICTURE
-    return repeated or any(p.rank < 0 and not p.flags & DROPPABLE for p in packets)
 
 
 def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> PacketTable:
@@ -225,7 +208,9 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
         ranks=np.array([p.rank for p in packets], np.int32),
         checksums=np.array([0 if whole else p.checksum for p in packets], np.uint32),
         preambles=np.array([p.preamble if p.flags & KEY else 0 for p in packets], np.int32),
-        flags=np.array([p.flags & (KEY | DROPPABLE | SHOWN | ROUGH) for p in packets], np.uint8),
+        flags=np.array(
+            [p.flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START) for p in packets], np.uint8
+        ),
         of_frame=np.array([number for _, number in shown], np.int32),
         keys=np.array(keys, np.int32),
         key_ranks=np.array([packets[number].rank for number in keys], np.int32),

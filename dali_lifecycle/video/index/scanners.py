@@ -12,7 +12,7 @@ import threading
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from .container import SystemLimitError, Unreadable
+from ..storage import SystemLimitError, Unreadable
 from .scan import Scan, scan
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)

@@ -1,17 +1,17 @@
 """The first pass over a video: through its packets, decoding only as far as the first frame."""
 
-import os
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 import av
 import av.container
 import av.video
 
+from ..storage import Unreadable
 from .bitstream import INSPECTORS, UNSURE, VOP, Inspector
-from .container import Unreadable
-from .packets import DROPPABLE, KEY, ROUGH
+from .packets import DROPPABLE, KEY, UNEVEN_START
 from .units import Malformed
 
 _ZEROS = bytes(64)
@@ -56,7 +56,7 @@ class Survey:
 def survey_packets(
     container: av.container.InputContainer,
     stream: av.video.VideoStream,
-    descriptor: int,
+    raw: BinaryIO,
     check_stop: Callable[[], None],
 ) -> Survey:
     context = stream.codec_context
@@ -68,7 +68,7 @@ def survey_packets(
         check_stop()
         if packet.size:
             cut_off = packet.is_corrupt
-            row = _describe(survey, packet, descriptor)
+            row = _describe(survey, packet, raw)
             # H.264 can also recover gradually, from a picture that only its parser marks.
             if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
                 start = len(survey.packets)
@@ -89,7 +89,7 @@ def survey_packets(
         if number >= survey.passed_over
     }
     if not survey.packets[0].flags & KEY:
-        survey.packets[0].flags = KEY | ROUGH | UNSURE
+        survey.packets[0].flags = KEY | UNEVEN_START | UNSURE
     return survey
 
 
@@ -102,7 +102,7 @@ def _first_frame(
         return None
 
 
-def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", descriptor: int) -> Packet:
+def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: BinaryIO) -> Packet:
     data, inspector = bytes(packet), survey.inspector
     if packet.has_sidedata("new_extradata"):
         inspector.configure(bytes(packet.get_sidedata("new_extradata")))
@@ -125,7 +125,8 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", descrip
     position = -1 if packet.pos is None else packet.pos
     found = -1
     if survey.contiguous and position >= 0:
-        found = os.pread(descriptor, len(data) + _LONGEST_PACKET_HEADER, position).find(data)
+        raw.seek(position)
+        found = raw.read(len(data) + _LONGEST_PACKET_HEADER).find(data)
     survey.contiguous = found >= 0
     preamble = survey.preambles.setdefault(inspector.preamble, len(survey.preambles))
     return Packet(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage import Unreadable
 from .cache import IndexCache
-from .container import Unreadable
 from .info import Stamp, timing_of
 from .scan import scan
 

@@ -6,7 +6,27 @@ START_CODE = b"\0\0\0\1"
 
 
 class Malformed(Exception):
-    """The units' lengths do not add up to the packet's."""
+    """A packet or a header does not follow its codec's rules."""
+
+
+class Bits:
+    """Reads the fields at the start of a header. Raises `Malformed` past the end."""
+
+    def __init__(self, data: bytes) -> None:
+        self._value, self._left = int.from_bytes(data, "big"), 8 * len(data)
+
+    def take(self, count: int) -> int:
+        self._left -= count
+        if self._left < 0:
+            raise Malformed
+        return self._value >> self._left & (1 << count) - 1
+
+    def golomb(self) -> int:
+        """An Exp-Golomb code: some zeros, a one, and as many bits again."""
+        zeros = 0
+        while not self.take(1):
+            zeros += 1
+        return (1 << zeros) - 1 + self.take(zeros)
 
 
 def split_units(data: bytes | memoryview, length_bytes: int) -> list[bytes | memoryview]:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..index.packets import DROPPABLE, ROUGH, PacketTable
+from ..index.packets import DROPPABLE, UNEVEN_START, PacketTable
 
 
 class Run(NamedTuple):
@@ -20,7 +20,7 @@ class Run(NamedTuple):
 
 def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
     """For each frame, the last key frame that is shown no later than it."""
-    if table.facts.counted:
+    if table.facts.needs_counting:
         return [0] * len(frames)
     ranks, key_ranks, keys = table.ranks.data, table.key_ranks.data, table.keys.data
     packets = table.of_frame.data
@@ -33,7 +33,7 @@ def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> lis
     A run goes on to a key frame that is up to `bridge` packets ahead, where a new start costs more.
     """
     frames = list(frames)
-    if table.facts.counted:
+    if table.facts.needs_counting:
         return [Run(list(range(len(table.sizes))), dict(zip(frames, frames, strict=True)), None)]
     stretches: list[tuple[int, dict[int, int]]] = []
     packets = table.of_frame[frames].tolist()
@@ -59,7 +59,7 @@ def _has_leading(table: PacketTable, key: int) -> bool:
 def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     span = slice(key, max(wanted) + 1)
     ranks, flags = table.ranks[span].tolist(), table.flags[span].tolist()
-    rough = flags[0] & ROUGH
+    rough = flags[0] & UNEVEN_START
     # Leading pictures depend on what precedes the key frame, and no later one depends on them.
     leading = range(0 if rough or ranks[next(iter(wanted)) - key] < ranks[0] else ranks[0])
     packets = [

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.info import Unreadable, VideoInfo
+from ..index.info import VideoInfo
 from ..index.video import Video
+from ..storage import Unreadable
 
 MAX_COUNT = 10**10
 MAX_FPS = 10**6

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .bitstream import INSPECTORS
 from .info import timing_of
+from .scan import GPU_CODECS
 
 _STILL_FOR_THE_CPU = ("pixel format", "interlaced", "signs of damage", "format changes")
 
@@ -16,7 +16,7 @@ def convert_facts(facts: list[Any], packed_times: bytes) -> list[Any]:
     frames, width, height, codec, rate, orientation, colorspace, full_range, depth = facts[:9]
     reason, references = facts[12], facts[15]
     timing = timing_of(np.frombuffer(zlib.decompress(packed_times))) if packed_times else 0
-    if codec not in INSPECTORS:
+    if codec not in GPU_CODECS:
         reason = codec
     elif not reason.startswith(_STILL_FOR_THE_CPU):
         reason = ""

@@ -1,0 +1,59 @@
+"""What every kind of storage offers, and how it fails."""
+
+import errno
+import os
+from typing import BinaryIO, NamedTuple, Protocol
+
+from ...errors import LifecycleError
+
+_EXHAUSTED = {
+    errno.EMFILE: "Close some files, or raise the limit with `ulimit -n`.",
+    errno.ENFILE: "Close some files, or raise the machine's fs.file-max.",
+    errno.ENOMEM: "Free some memory.",
+}
+
+
+class Unreadable(Exception):
+    """Its text completes the sentence that starts with a file's name."""
+
+
+class SystemLimitError(LifecycleError, OSError):
+    """The process or the machine has run out of something. No video is at fault."""
+
+
+class Version(NamedTuple):
+    """While a file has the same version, it has the same bytes."""
+
+    size: int
+    changed_ns: int
+    """When the content was last changed (mtime). Copying tools can keep this time."""
+    status_ns: int
+    """When anything about the file was last changed (ctime). No tool can keep this one."""
+
+
+class StoredFile(Protocol):
+    """One file. It holds nothing open, and threads may share it.
+
+    Each method raises `Unreadable` if the file is at fault, and `SystemLimitError` if it is not.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def version(self) -> Version: ...
+
+    def read(self, start: int, end: int) -> tuple[bytes, Version]:
+        """The bytes from `start` up to `end` or the file's end, and the version they came from."""
+
+    def open(self) -> BinaryIO:
+        """A file object that can seek. The caller closes it."""
+
+
+def refuse_if_exhausted(error: Exception) -> None:
+    """Raise if an error of the system or of FFmpeg says nothing about the file."""
+    number = getattr(error, "errno", None)
+    if number in _EXHAUSTED:
+        raise SystemLimitError(
+            f"Videos cannot be read: {os.strerror(number)}. The files are not at fault. "
+            f"{_EXHAUSTED[number]}"
+        ) from error
