@@ -50,4 +50,4 @@ class VideoError(LifecycleError, RuntimeError):
 
 
 class LifecycleWarning(UserWarning):
-    """A loader works but cannot keep a promise or its budget, or a list is read but is doubtful."""
+    """A loader works but may be inexact or over its budget, or a list is read but is doubtful."""

@@ -15,14 +15,14 @@ from ._core.seeds import derive
 from ._core.shards import EpochSize
 from ._core.source import Placement
 from ._core.state import LoaderState
-from ._runtime.batches import Transform
-from ._runtime.gate import in_turn
-from ._runtime.passes import Pass, Sampler
+from ._runtime.gate import one_at_a_time
+from ._runtime.iterator import EpochIterator, Sampler
 from ._runtime.residency import Residency
+from ._runtime.runner import SourceRunner
 from ._runtime.samples import first_sample
 from ._runtime.session import Session
 from ._runtime.stand_ins import StandInWatch
-from ._runtime.turns import Turns
+from ._runtime.transform import Transform
 from .errors import LifecycleWarning, UsageError
 
 
@@ -39,13 +39,13 @@ class Loader:
     def __init__(
         self,
         residency: Residency,
-        turns: Turns,
+        runner: SourceRunner,
         transform: Transform | None,
         ragged: Collection[str],
     ) -> None:
         """Internal: use `PipelineManager.add`."""
         self._residency = residency
-        self._turns = turns
+        self._runner = runner
         self._placed = False
         self._transform = transform
         self._ragged = ragged
@@ -53,6 +53,7 @@ class Loader:
         self._cursor = Cursor()
         self._pass = 0
         self._announced: Cursor | None = None
+        """The cursor for which `on_epoch_start` was last called."""
         self._resets = (0, 0), 0
         """The epoch and position of the last `reset`, and how often in a row it was from there."""
         self._warned_of_resets = False
@@ -60,7 +61,7 @@ class Loader:
     @property
     def name(self) -> str:
         """Its name in the manager."""
-        return self._turns.name
+        return self._runner.name
 
     @property
     def epoch(self) -> int:
@@ -90,7 +91,7 @@ class Loader:
     @property
     def placement(self) -> Placement:
         """Internal: the device, rank and settings that the trainer glue must agree with."""
-        return self._turns.placement
+        return self._runner.placement
 
     @property
     def data_group(self) -> Any:
@@ -132,14 +133,14 @@ class Loader:
         status = "live" if self.name in self._residency.live else "not live"
         return f"<Loader {self.name!r}: epoch {self.epoch}, position {self.position}, {status}>"
 
-    @in_turn
-    def __iter__(self) -> Pass:
+    @one_at_a_time
+    def __iter__(self) -> EpochIterator:
         """Start a pass: the next epoch or, right after a load, the rest of the saved one."""
         self._cursor = self._cursor.for_new_pass()
         self._pass += 1
-        return Pass(partial(self._next_of_pass, self._pass))
+        return EpochIterator(partial(self._next_of_pass, self._pass))
 
-    @in_turn
+    @one_at_a_time
     def run(self) -> Any:
         """Deliver one batch, without an iterator.
 
@@ -154,7 +155,7 @@ class Loader:
             iter(self)
         return self._next()
 
-    @in_turn
+    @one_at_a_time
     def peek_sample(self) -> Any:
         """Look at the next batch without consuming it. What was live before is live after.
 
@@ -179,20 +180,20 @@ class Loader:
             del batch  # The teardown that may follow can then return its memory.
             return sample
 
-    @in_turn
+    @one_at_a_time
     def reset(self) -> None:
         """Go back to this epoch's first batch, to repeat it. A new loop needs no reset."""
-        if self.position and self._is_reset_by_habit():
+        if self.position and self._resets_every_epoch():
             warnings.warn(
                 f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
-                f"{self.epoch} with the same order and draws (promise 3). Remove the reset(): "
+                f"{self.epoch} with the same order and draws. Remove the reset(): "
                 "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
                 LifecycleWarning,
                 stacklevel=6,
             )
         self._cursor = Cursor(self.epoch)
 
-    @in_turn
+    @one_at_a_time
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, keeping a position just loaded for it.
 
@@ -204,7 +205,7 @@ class Loader:
         """
         self._cursor = self._cursor.for_epoch(whole_number("epoch", epoch, 0))
 
-    @in_turn
+    @one_at_a_time
     def build(self) -> None:
         """Go live now, and start to prefetch.
 
@@ -212,17 +213,17 @@ class Loader:
             PipelineError: The pipeline could not be built.
         """
         self._place()
-        self._turns.go_live(self, self._cursor)
+        self._runner.go_live(self, self._cursor)
 
     def teardown(self) -> None:
         """Give everything back and keep the cursor.
 
         In a signal handler, this is done when the call that the signal interrupted ends.
         """
-        if not self._turns.removed:
+        if not self._runner.removed:
             self._residency.release([self.name])
 
-    @in_turn
+    @one_at_a_time
     def estimate(self) -> Estimate:
         """Tell the GPU memory that this loader takes when live. A factory is built for a trial.
 
@@ -230,11 +231,11 @@ class Loader:
             The bytes, part by part.
         """
         self._place()
-        if self._turns.estimate is None:
+        if self._runner.estimate is None:
             with self._residency.visit(self.name, report=False):
-                self._turns.run_trial(self, self.epoch)
-        assert self._turns.estimate is not None
-        return self._turns.estimate
+                self._runner.run_trial(self, self.epoch)
+        assert self._runner.estimate is not None
+        return self._runner.estimate
 
     def state_dict(self) -> dict[str, Any]:
         """Save the cursor. This builds nothing, and works in signal handlers and after `close()`.
@@ -242,9 +243,9 @@ class Loader:
         Returns:
             Small plain data, which JSON and `torch.load(weights_only=True)` accept.
         """
-        cursor, size = self._cursor, self._turns.size
+        cursor, size = self._cursor, self._runner.size
         return LoaderState(
-            kind=self._turns.source.kind,
+            kind=self._runner.source.kind,
             seed=self.placement.seed,
             data_size=size.data_size if size else None,
             batch_size=size.batch_size if size else None,
@@ -254,10 +255,10 @@ class Loader:
             position=cursor.position,
             ended=cursor.ended,
             bookmark=cursor.bookmark,
-            identity=dict(self._turns.source.identity),
+            identity=dict(self._runner.source.identity),
         ).to_dict()
 
-    @in_turn
+    @one_at_a_time
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Move the cursor to a saved place.
 
@@ -269,22 +270,22 @@ class Loader:
         """
         self._cursor = self._cursor_from(state)
 
-    @in_turn
+    @one_at_a_time
     def check_state(self, state: Mapping[str, Any]) -> None:
         """Internal: raise the `StateError` that `load_state_dict` would, and load nothing."""
         self._cursor_from(state)
 
     def expect_valid(self) -> None:
-        """Internal: trainer glue goes by `valid`, so warn if the transform loses a stand-in's."""
-        self._stand_ins = self._stand_ins or StandInWatch(self._turns)
+        """Internal: the trainer relies on `valid`, so warn if the transform drops that key."""
+        self._stand_ins = self._stand_ins or StandInWatch(self._runner)
 
-    def _is_reset_by_habit(self) -> bool:
-        """Count a reset. True once: when they keep coming at the end of the user's epoch."""
-        place, size = (self.epoch, self.position), self._turns.size
+    def _resets_every_epoch(self) -> bool:
+        """Count a reset, and tell the first time that the user seems to reset after each epoch."""
+        place, size = (self.epoch, self.position), self._runner.size
         count = self._resets[1] + 1 if self._resets[0] == place else 1
         self._resets = place, count
         finished = size is not None and self.position >= size.batches
-        # Loops also break after so many steps. One batch and a reset is a look at the data.
+        # A loop may also end after a fixed number of steps. A reset after one batch is harmless.
         habit = count >= 2 if finished else count >= 3 and self.position > 1
         if not habit or self._warned_of_resets:
             return False
@@ -292,7 +293,7 @@ class Loader:
         return True
 
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
-        saved, source = LoaderState.parse(self.name, state), self._turns.source
+        saved, source = LoaderState.parse(self.name, state), self._runner.source
         saved.require(self.name, kind=source.kind, seed=self.placement.seed)
         if saved.ranks is None:
             return saved.cursor
@@ -313,8 +314,8 @@ class Loader:
 
     def _place(self) -> None:
         """Read device and rank at the first use, and again if a process group starts later."""
-        turns, old = self._turns, self.placement
-        turns.require_present()
+        runner, old = self._runner, self.placement
+        runner.require_present()
         rank, ranks = self.data_rank
         regrouped = (rank, ranks) != (old.rank, old.ranks)
         if self._placed and not regrouped:
@@ -322,25 +323,25 @@ class Loader:
         self._residency.clear([self.name])
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
-        size, estimate = turns.source.size(placement), turns.source.estimate(placement)
+        size, estimate = runner.source.size(placement), runner.source.estimate(placement)
         if regrouped and self.position:
-            moved = turns.source.reshard(placement, self._cursor, old.ranks)
+            moved = runner.source.reshard(placement, self._cursor, old.ranks)
             self._cursor = moved or Cursor(self.epoch)
         if regrouped or size is not None:
-            turns.size = size
-        turns.placement, turns.estimate, self._placed = placement, estimate, True
+            runner.size = size
+        runner.placement, runner.estimate, self._placed = placement, estimate, True
 
     def _measure(self) -> EpochSize:
-        if self._turns.size is not None and self._residency.gate.closed:
-            return self._turns.size
-        return self._measure_in_turn()
+        if self._runner.size is not None and self._residency.gate.closed:
+            return self._runner.size
+        return self._measure_now()
 
-    @in_turn
-    def _measure_in_turn(self) -> EpochSize:
+    @one_at_a_time
+    def _measure_now(self) -> EpochSize:
         self._place()
-        return self._turns.measure(self, self.epoch)
+        return self._runner.measure(self, self.epoch)
 
-    @in_turn
+    @one_at_a_time
     def _next_of_pass(self, number: int) -> Any:
         if number != self._pass:
             raise UsageError(
@@ -351,9 +352,9 @@ class Loader:
 
     def _next(self) -> Any:
         self._place()
-        size = self._turns.size
+        size = self._runner.size
         if size is None or self.position < size.batches:
-            self._turns.go_live(self, self._cursor)
+            self._runner.go_live(self, self._cursor)
             if self.position == 0 < len(self) and self._announced is not self._cursor:
                 self._announced = self._cursor
                 self._residency.notify("on_epoch_start", self)
@@ -364,8 +365,8 @@ class Loader:
         session, batch, bookmark = self._fetch(cursor)
         try:
             session.batches += 1
-            # A teardown that a signal asked for comes first, so that it cannot cost this batch.
-            self._residency.gate.settle()
+            # Run deferred teardowns before the cursor moves, so that a failure loses no batch.
+            self._residency.gate.run_deferred()
             self._cursor = cursor.after_batch(bookmark)
             if self.position == batches:
                 self._residency.notify("on_epoch_end", self)
@@ -379,12 +380,12 @@ class Loader:
     def _fetch(self, cursor: Cursor) -> tuple[Session, Any, Bookmark | None]:
         """The transformed batch at `cursor`."""
         # A hook may have torn the loader down since it went live.
-        session = self._turns.session or self._turns.open(self, self._cursor)
+        session = self._runner.session or self._runner.open(self, self._cursor)
         peeked, session.peeked = session.peeked, None
         if peeked and (peeked[0].epoch, peeked[0].position) == (cursor.epoch, cursor.position):
             return session, peeked[1], peeked[2]
         del peeked
-        with self._turns.cleaning_up():
+        with self._runner.cleaning_up():
             return session, *self._read(session, cursor)
 
     def _read(self, session: Session, cursor: Cursor) -> tuple[Any, Bookmark | None]:

@@ -13,10 +13,10 @@ from ._core.report import Reports
 from ._core.sizes import parse_size
 from ._core.source import Placement, Source, SourceRecipe
 from ._core.state import VERSION, check_version
-from ._runtime.batches import Transform
-from ._runtime.gate import in_turn
+from ._runtime.gate import one_at_a_time
 from ._runtime.residency import Residency
-from ._runtime.turns import Turns
+from ._runtime.runner import SourceRunner
+from ._runtime.transform import Transform
 from .callbacks import Callback
 from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
@@ -72,9 +72,9 @@ class PipelineManager:
             DataGroup(data_group),
         )
         self._loaders: dict[str, Loader] = {}
-        self._turns: dict[str, Turns] = {}
+        self._runners: dict[str, SourceRunner] = {}
 
-    @in_turn
+    @one_at_a_time
     def add(
         self,
         name: str,
@@ -138,8 +138,8 @@ class PipelineManager:
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
-        self._turns[name] = Turns(residency, feed, placement)
-        self._loaders[name] = Loader(residency, self._turns[name], mapping, listed)
+        self._runners[name] = SourceRunner(residency, feed, placement)
+        self._loaders[name] = Loader(residency, self._runners[name], mapping, listed)
         return self._loaders[name]
 
     def remove(self, name: str) -> None:
@@ -159,7 +159,7 @@ class PipelineManager:
                     self._residency.clear([name])
                 finally:
                     del self._loaders[name]
-                    self._turns.pop(name).removed = True
+                    self._runners.pop(name).removed = True
 
         if self._residency.gate.closed:
             forget()
@@ -315,7 +315,7 @@ class PipelineManager:
         loaders = {name: loader.state_dict() for name, loader in list(self._loaders.items())}
         return {"version": VERSION, "loaders": loaders}
 
-    @in_turn
+    @one_at_a_time
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restore every loader that the state names.
 
@@ -348,7 +348,7 @@ class PipelineManager:
         """
         self._residency.close()
 
-    @in_turn
+    @one_at_a_time
     def __enter__(self) -> "PipelineManager":
         return self
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle._runtime.residency import must_leave
+from dali_lifecycle._runtime.residency import loaders_to_evict
 
 from . import clips
 from .factories import shuffled
@@ -83,8 +83,10 @@ def test_loaders_that_fit_stay_live_and_the_least_recently_used_leaves(source):
 
 
 def test_a_loader_of_unknown_size_runs_alone():
-    assert must_leave({"a": 1, "b": 1}, None, 9) == must_leave({"a": 1, "b": 1}, 1, None)
-    assert must_leave({"a": 1, "b": None}, 1, 9) == ["b"]
+    assert loaders_to_evict({"a": 1, "b": 1}, None, 9) == loaders_to_evict(
+        {"a": 1, "b": 1}, 1, None
+    )
+    assert loaders_to_evict({"a": 1, "b": None}, 1, 9) == ["b"]
 
 
 def test_a_factory_over_the_budget_gets_one_warning_and_runs_alone(arrays, monkeypatch):

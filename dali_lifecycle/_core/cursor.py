@@ -29,7 +29,7 @@ class Cursor:
         return Cursor(self.epoch, self.position, ended=True)
 
     def for_new_pass(self) -> "Cursor":
-        """Where `iter()` starts. Repeating it changes nothing, because trainers do repeat it."""
+        """Where `iter()` starts. Trainers call it twice in a row, so that must skip no epoch."""
         if self.ended or (self.position > 0 and not self.loaded):
             return self.next_epoch()
         return self

@@ -52,7 +52,7 @@ class Estimate:
 
 
 def from_trial(batch: Any) -> Estimate:
-    """An estimate for `at_least` to fill in."""
+    """An estimate with the size of a trial's batch. `at_least` adds the pipeline's memory."""
     return Estimate({_MEASURED: 0}, _gpu_bytes(batch), 0, "measured in a trial build")
 
 

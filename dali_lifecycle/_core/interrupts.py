@@ -1,4 +1,4 @@
-"""Keeping exceptions and Ctrl-C from holding on to memory, and long waits from being silent."""
+"""Cleaning up safely around Ctrl-C and exceptions, and warning about long waits."""
 
 import signal
 import threading
@@ -16,7 +16,7 @@ STALL_SECONDS = 10.0
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold back one Ctrl-C until the block ends, or for a few seconds. A second goes through."""
+    """Delay one Ctrl-C until the block ends, or for `HOLD_SECONDS`. A second is not delayed."""
     previous = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or not callable(previous):
         yield
@@ -42,12 +42,12 @@ def uninterrupted() -> Iterator[None]:
         held.clear()
         for timer in waiting:
             timer.cancel()
-    if waiting:
-        previous(signal.SIGINT, None)
+        if waiting:
+            previous(signal.SIGINT, None)
 
 
 @contextmanager
-def watched(describe: Callable[[], str]) -> Iterator[None]:
+def warn_if_stuck(describe: Callable[[], str]) -> Iterator[None]:
     """Warn, from another thread, if the block seems stuck. `describe` says what it waits for."""
 
     def warn() -> None:

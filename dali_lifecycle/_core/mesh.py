@@ -15,7 +15,7 @@ class HasDataGroup(Protocol):
 
 
 class _TrainerGroup:
-    """A `data_group` that a trainer chose, and that the next trainer may therefore replace."""
+    """A `data_group` made for a trainer. Unlike a user's own, a later trainer may replace it."""
 
     def __init__(self, data_rank: int, data_ranks: int) -> None:
         layout: list[Any] = [None] * dist.get_world_size()

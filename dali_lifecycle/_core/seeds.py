@@ -11,13 +11,13 @@ def derive(*parts: int | str | None) -> int:
 
 
 class KeptSeeds:
-    """Gives a rebuild the seeds of the build before, since a factory may take them from a clock."""
+    """Makes a rebuild reuse the earlier build's seeds, which a factory may take from a clock."""
 
     def __init__(self, earlier: Iterable[int] = ()) -> None:
         self.used: list[int] = []
         self._earlier = iter(earlier)
 
     def keep(self, seed: int) -> int:
-        """The seed that came at this point before, or else this one."""
+        """Return the earlier build's next seed, or `seed` if it had no more."""
         self.used.append(next(self._earlier, seed))
         return self.used[-1]

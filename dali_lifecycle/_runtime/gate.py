@@ -1,4 +1,4 @@
-"""Who may use a manager: one thread at a time, in the process that made it, until it closes."""
+"""A manager serves one thread at a time, only in its own process and only until it closes."""
 
 import functools
 import os
@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .._core.interrupts import watched
+from .._core.interrupts import warn_if_stuck
 from ..errors import UsageError
 
 POLL_SECONDS = 0.001
@@ -20,8 +20,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 class Gate:
     """Runs the calls of several threads one after another, in the order of their arrival.
 
-    It is a queue that waiting threads poll, and no lock: a signal handler may interrupt a call at
-    any line and call again, and Ctrl-C must never leave the gate taken.
+    Waiting threads poll a queue. A lock would not do: a signal handler may interrupt a call at any
+    line and call the manager again, and Ctrl-C must never leave the lock held.
     """
 
     def __init__(self, closed: bool = False) -> None:
@@ -30,7 +30,7 @@ class Gate:
         self._threads: deque[int] = deque()
         """The thread whose call is running, then those that wait."""
         self._running: list[object] = []
-        """Who made the outermost call. It is a new list for each call."""
+        """Holds the outermost call's caller. Each call gets a new list, which tells calls apart."""
         self._deferred: deque[Callable[[], None]] = deque()
         self._depth = 0
         self._in_hook = False
@@ -42,7 +42,7 @@ class Gate:
     def run(
         self, call: Callable[[], T], caller: object = None, *, even_if_closed: bool = False
     ) -> T:
-        """Run `call` in this thread's turn. Calls may nest. `caller` is named in warnings."""
+        """Run `call` after those of other threads. Calls may nest. Warnings name `caller`."""
         if self.forked:
             raise UsageError(
                 "This PipelineManager was made in another process and reached this one by fork, "
@@ -66,9 +66,10 @@ class Gate:
             self._threads.remove(thread)
 
     def run_when_safe(self, call: Callable[[], None], *, in_hooks: bool = True) -> None:
-        """Run a teardown now or, from a signal handler or transform, when their call ends.
+        """Run a teardown now, or after the running call if this one is nested inside it.
 
-        Hooks run where a teardown does no harm. With `in_hooks=False`, it waits for them too.
+        Signal handlers and transforms make nested calls. So do hooks, but a teardown is safe
+        there and runs at once, unless `in_hooks` is False.
         """
         thread = threading.get_ident()
         nested = thread in self._threads and not self.forked
@@ -78,7 +79,7 @@ class Gate:
             self.run(call, even_if_closed=True)
 
     def run_unattended(self, call: Callable[[], None]) -> None:
-        """Run a teardown for the garbage collector, which may strike on any thread at any time."""
+        """Run a teardown from the garbage collector, which may run on any thread at any time."""
         if self.closed or self.forked:
             return
         if self._threads:
@@ -98,7 +99,7 @@ class Gate:
         finally:
             self._in_hook = before
 
-    def settle(self) -> None:
+    def run_deferred(self) -> None:
         """Run the teardowns that were put off, unless this call is nested in another."""
         while self._deferred and self._depth == 1:
             self._deferred.popleft()()
@@ -115,7 +116,7 @@ class Gate:
 
     def _wait(self, thread: int) -> None:
         if self._threads[0] != thread:
-            with watched(lambda: f"A call waits for another thread's call to {self._name()}"):
+            with warn_if_stuck(lambda: f"A call waits for another thread's call to {self._name()}"):
                 while self._threads[0] != thread:
                     time.sleep(POLL_SECONDS)
 
@@ -127,7 +128,7 @@ class Gate:
             return call()
         finally:
             try:
-                self.settle()
+                self.run_deferred()
             finally:
                 self._depth, self._in_hook, self._running = before
 
@@ -139,8 +140,8 @@ class Gate:
         return Gate, (self.closed,)
 
 
-def in_turn(method: Method) -> Method:
-    """Make a method pass the gate of its object's `_residency`."""
+def one_at_a_time(method: Method) -> Method:
+    """Run a method through the `Gate` of its object's `_residency`."""
 
     @functools.wraps(method)
     def guarded(self: Any, /, *arguments: Any, **keywords: Any) -> Any:

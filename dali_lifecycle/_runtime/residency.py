@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import torch
 
-from .._core.interrupts import uninterrupted, watched
+from .._core.interrupts import uninterrupted, warn_if_stuck
 from .._core.ranks import DataGroup
 from .._core.report import Reports
 from ..errors import UsageError
@@ -33,14 +33,19 @@ class LiveLoader(Protocol):
 @dataclass
 class _Entry:
     loader: "weakref.ref[LiveLoader]"
-    """Weak, so that dropping a manager and its loaders frees memory without the collector."""
+    """It is weak, so that dropping a manager frees its memory without the garbage collector."""
     session: Session
     footprint: int | None
     record_footprint: "weakref.WeakMethod[Callable[[int], None]]"
 
 
-def must_leave(live: Mapping[str, int | None], needed: int | None, budget: int | None) -> list[str]:
-    """The loaders that make way for `needed` bytes. `live` starts with the least recently used."""
+def loaders_to_evict(
+    live: Mapping[str, int | None], needed: int | None, budget: int | None
+) -> list[str]:
+    """Which loaders to tear down so that `needed` bytes fit.
+
+    `live` gives each loader's bytes, the least recently used first. None means an unknown size.
+    """
     if budget is None or needed is None:
         return list(live)
     leaving = [name for name, size in live.items() if size is None]
@@ -52,7 +57,7 @@ def must_leave(live: Mapping[str, int | None], needed: int | None, budget: int |
 
 
 class Residency:
-    """The manager's settings, its live sessions, and the hooks that hear of them."""
+    """The manager's settings, its live sessions and its callbacks."""
 
     def __init__(
         self,
@@ -82,7 +87,7 @@ class Residency:
         return list(self._entries)
 
     def session(self, name: str) -> Session | None:
-        """A loader's session, if it is live. Asking counts as a use."""
+        """A loader's session, if it is live. The loader becomes the most recently used."""
         if name not in self._entries:
             return None
         self._entries[name] = self._entries.pop(name)
@@ -90,7 +95,7 @@ class Residency:
 
     @contextmanager
     def switching(self) -> Iterator[None]:
-        """A block that tears loaders down to open others. No spare parts outlive it."""
+        """Wrap a switch between loaders, and afterwards close the decoders that nobody took."""
         try:
             yield
         finally:
@@ -103,10 +108,10 @@ class Residency:
 
     def make_room(self, footprint: int | None, *, hand_over: bool = False) -> None:
         """Tear down the loaders beside which `footprint` bytes do not fit."""
-        # The second round is for loaders that a hook of the first brought back.
+        # A hook may build a loader again, so a second round runs without hooks.
         for hooks in (True, False):
             live = {name: entry.footprint for name, entry in self._entries.items()}
-            for name in must_leave(live, footprint, self.budget):
+            for name in loaders_to_evict(live, footprint, self.budget):
                 self.teardown(name, hooks=hooks, hand_over=hand_over, evicted=True)
 
     def admit(
@@ -117,7 +122,7 @@ class Residency:
         footprint: int | None,
         record_footprint: Callable[[int], None],
     ) -> None:
-        """Make a loader live. The method `record_footprint` hears what its teardown freed."""
+        """Register a live loader. `record_footprint` is called with what its teardown frees."""
         record = weakref.WeakMethod(record_footprint)
         self._entries[name] = _Entry(weakref.ref(loader), session, footprint, record)
         _watch_for_exit(self)
@@ -134,7 +139,10 @@ class Residency:
         """End a loader's session, if it has one. `evicted` says that another needs the room."""
         if name not in self._entries:
             return
-        with uninterrupted(), watched(lambda: f'The teardown of "{name}" waits for its pipeline'):
+        with (
+            uninterrupted(),
+            warn_if_stuck(lambda: f'The teardown of "{name}" waits for its pipeline'),
+        ):
             entry = self._entries.pop(name)
             result = entry.session.end(hand_over=hand_over)
             if report:
@@ -150,7 +158,7 @@ class Residency:
         if (record := entry.record_footprint()) is not None:
             record(freed)
         if hooks and self.callbacks and (loader := entry.loader()) is not None:
-            with watched(lambda: f'The teardown of "{name}" waits for an on_teardown hook'):
+            with warn_if_stuck(lambda: f'The teardown of "{name}" waits for an on_teardown hook'):
                 self.notify("on_teardown", loader, result)
 
     def clear(self, names: Iterable[str] | None = None) -> None:
@@ -166,7 +174,7 @@ class Residency:
 
     @contextmanager
     def visit(self, name: str, *, report: bool) -> Iterator[None]:
-        """Afterwards, the loaders that were live are live, and no others."""
+        """Let a block make `name` live, and afterwards restore the set of live loaders."""
         before = {other: entry.loader() for other, entry in self._entries.items()}
         try:
             yield
@@ -183,7 +191,7 @@ class Residency:
                     loader.build()
 
     def notify(self, hook: str, loader: LiveLoader, *arguments: Any) -> None:
-        """Call a hook, unless it is that very hook which caused the event."""
+        """Call a hook on every callback, unless that would make the hook call itself."""
         key = hook, id(loader)
         if key in self._running_hooks:
             return
@@ -209,7 +217,7 @@ class Residency:
             self.gate.closed = True
 
     def close_unattended(self) -> None:
-        """Close at exit, where hooks would find their objects half gone."""
+        """Close at exit. Hooks are skipped, because their objects may be gone by then."""
         if not self.gate.forked and self.gate.is_free_within(EXIT_WAIT_SECONDS):
             self.gate.run_when_safe(partial(self._close, self._clear_without_hooks))
 

@@ -1,4 +1,4 @@
-"""Noticing that a transform passes the stand-ins for damaged videos off as real samples."""
+"""A warning for transforms that drop "valid" while black clips replace damaged videos."""
 
 import warnings
 from collections.abc import Mapping
@@ -9,25 +9,26 @@ import torch
 
 from .._core.cursor import Cursor
 from ..errors import LifecycleWarning
+from .runner import SourceRunner
 from .samples import batch_length
-from .turns import Turns
 
 
 class StandInWatch:
-    """Warns once. Padding is not `valid` either, but is real data, and so goes without a word."""
+    """Warns once. Samples that pad a shard are not `valid` either, but are harmless real clips."""
 
-    def __init__(self, turns: Turns) -> None:
-        self._turns = turns
+    def __init__(self, runner: SourceRunner) -> None:
+        self._runner = runner
         self._epoch = -1
         self._unmarked: dict[int, int] = {}
-        """By position in that epoch, how many samples were not valid and no longer say so."""
+        """For each batch of that epoch that lost its "valid", how many samples were not valid."""
         self._warned = False
 
     def check(self, valid: torch.Tensor, transformed: Any, cursor: Cursor) -> None:
         """`valid` is the source's, and `transformed` what the transform made of the batch."""
         if self._warned or not isinstance(transformed, Mapping) or "valid" in transformed:
             return
-        # A video source has a bookmark only after a change of ranks, when seen clips are not valid.
+        # A video source has a bookmark only after resuming on another number of ranks. Clips that
+        # were already delivered are then marked as not valid, without being damaged.
         if cursor.bookmark is not None or valid.all():
             return
         if batch_length(transformed) == valid.sum():
@@ -39,7 +40,7 @@ class StandInWatch:
         if padding is not None and sum(self._unmarked.values()) > padding:
             self._warned = True
             warnings.warn(
-                f'The transform of loader "{self._turns.name}" drops "valid", so the black clips '
+                f'The transform of loader "{self._runner.name}" drops "valid", so the black clips '
                 "that stand in for damaged videos count in the loss and the metrics. Pass it on: "
                 'return {**yours, "valid": batch["valid"]}.',
                 LifecycleWarning,
@@ -47,8 +48,8 @@ class StandInWatch:
             )
 
     def _padding(self) -> int | None:
-        """This rank's repeats in an epoch. None for a factory, whose "valid" is the user's own."""
-        source, placement = self._turns.source, self._turns.placement
+        """How many samples pad this rank's epoch. None for a factory, which marks no padding."""
+        source, placement = self._runner.source, self._runner.placement
         size = source.size(placement)
         unpadded = source.size(replace(placement, pad_shards=False))
         return max(0, size.samples - unpadded.samples) if size and unpadded else None

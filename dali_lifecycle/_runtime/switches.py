@@ -10,18 +10,20 @@ from .._core.report import SessionReport
 from .._core.sizes import MIB
 from ..errors import LifecycleWarning
 
-SINGLE_BATCH_TURNS = 6
-"""This many turns of one batch in a row are a loop over several loaders at once."""
-SHORT_TURNS = 12
+SINGLE_BATCH_SESSIONS = 6
+"""This many one-batch sessions in a row mean that the user loops over several loaders at once."""
+SHORT_SESSIONS = 12
+"""This many sessions in a row are wasteful if switching took over half of their time."""
 COSTLY_SECONDS = 10.0
+"""Switches that took less time in all are not worth a warning."""
 BUDGET_MARGIN = 1.1
-"""A pipeline's buffers grow a little in a turn longer than those that were measured."""
+"""The suggested budget has this margin, because buffers grow a little in longer sessions."""
 SPARE_MIB = 64
-"""Pools grow in whole blocks, which matters for small pipelines."""
+"""It also has this much on top, because pools grow in whole blocks."""
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _Eviction:
     report: SessionReport
     began: float
     footprint: int
@@ -32,31 +34,31 @@ class _Turn:
 
 
 class SwitchLog:
-    """The latest turns in a row that ended because another loader needed the room."""
+    """The latest sessions in a row that ended because another loader needed the room."""
 
     def __init__(self) -> None:
-        self._turns: deque[_Turn] = deque(maxlen=SHORT_TURNS)
+        self._evictions: deque[_Eviction] = deque(maxlen=SHORT_SESSIONS)
         self._warned = False
 
     def add(self, report: SessionReport, began: float, footprint: int) -> None:
-        self._turns.append(_Turn(report, began, footprint))
+        self._evictions.append(_Eviction(report, began, footprint))
 
     def clear(self) -> None:
-        self._turns.clear()
+        self._evictions.clear()
 
     def warn_if_wasteful(self) -> None:
-        turns = [] if self._warned else self._wasteful_turns()
-        if not turns:
+        sessions = [] if self._warned else self._wasteful_sessions()
+        if not sessions:
             return
         self._warned = True
         footprints: dict[str, int] = {}
-        for turn in turns:
-            name = turn.report.name
-            footprints[name] = max(turn.footprint, footprints.get(name, 0))
+        for session in sessions:
+            name = session.report.name
+            footprints[name] = max(session.footprint, footprints.get(name, 0))
         names = " and ".join(f'"{name}"' for name in footprints)
-        cost = sum(turn.cost for turn in turns) / len(turns)
+        cost = sum(session.cost for session in sessions) / len(sessions)
         budget = math.ceil(sum(footprints.values()) * BUDGET_MARGIN / MIB) + SPARE_MIB
-        most = max(turn.report.batches for turn in turns)
+        most = max(session.report.batches for session in sessions)
         warnings.warn(
             f"{names} take turns every {'batch' if most == 1 else f'{most} batches or fewer'}, as "
             f"in a loop over zip(), and each switch costs {cost:.2f} s for a teardown and a "
@@ -65,12 +67,15 @@ class SwitchLog:
             stacklevel=2,
         )
 
-    def _wasteful_turns(self) -> list[_Turn]:
-        turns = list(self._turns)
-        latest = turns[-SINGLE_BATCH_TURNS:]
-        if [turn.report.batches for turn in latest] == [1] * SINGLE_BATCH_TURNS:
+    def _wasteful_sessions(self) -> list[_Eviction]:
+        sessions = list(self._evictions)
+        latest = sessions[-SINGLE_BATCH_SESSIONS:]
+        if [session.report.batches for session in latest] == [1] * SINGLE_BATCH_SESSIONS:
             return latest
-        if len(turns) < SHORT_TURNS:
+        if len(sessions) < SHORT_SESSIONS:
             return []
-        cost, elapsed = sum(turn.cost for turn in turns), time.perf_counter() - turns[0].began
-        return turns if cost > max(COSTLY_SECONDS, elapsed / 2) else []
+        cost, elapsed = (
+            sum(session.cost for session in sessions),
+            time.perf_counter() - sessions[0].began,
+        )
+        return sessions if cost > max(COSTLY_SECONDS, elapsed / 2) else []

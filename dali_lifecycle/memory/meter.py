@@ -8,7 +8,7 @@ from . import nvml
 
 SAMPLE_SECONDS = 0.5
 EAGER_SAMPLES = 4
-"""Queues fill, and a model allocates its activations, during the first batches."""
+"""This many first batches are all sampled, since queues and activations grow during them."""
 
 
 class Meter:
@@ -33,7 +33,7 @@ class Meter:
         return self._highest - self._start
 
     def sample_if_due(self) -> None:
-        """NVML takes milliseconds, so a settled pipeline asks it only when torch has grown."""
+        """NVML takes milliseconds, so after the first batches, ask it only if torch grew."""
         if self._start is None:
             return
         self._batches += 1

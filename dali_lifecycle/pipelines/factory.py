@@ -223,7 +223,7 @@ class FactorySource:
     def _warn_of_sharding(self, fault: str) -> None:
         self._warn(
             "sharding",
-            f"{fault}, so every rank reads the same samples and epochs are not exact (promise 3). "
+            f"{fault}, so every rank reads the same samples, and epochs are not exact. "
             "Take a BuildContext, and pass on its shard_id and num_shards.",
         )
 
@@ -236,21 +236,21 @@ class FactorySource:
             self._warn(
                 "state",
                 "reads the same iterator in every build, so a rebuild loses what was prefetched "
-                "and interruptions show (promises 3 and 4). Make the iterator inside the factory.",
+                "and samples vanish at a switch. Make the iterator inside the factory.",
             )
         self._iterators = iterators
         if any(external.is_function and not external.takes_argument for external in externals):
             self._warn(
                 "state",
                 "has an external_source callback without arguments, whose state cannot be "
-                "restored, so interruptions may show (promise 4). Compute each sample from a "
-                "SampleInfo argument.",
+                "restored, so samples may repeat or vanish at a switch. Compute each sample from "
+                "a SampleInfo argument.",
             )
         if graph.has_fixed_seeds(reseeded):
             self._warn(
                 "seeds",
                 "uses a seeded operator that was made outside the factory, so every epoch repeats "
-                "its draws (promise 3). Make the operator inside the factory.",
+                "its draws. Make the operator inside the factory.",
             )
 
     def _warn_of_another_release(self, graph: private.Graph, cursor: Cursor) -> None:
@@ -265,7 +265,7 @@ class FactorySource:
             self._warn(
                 "release",
                 f"{replay}. shuffle_after_epoch may give another order there, so samples may "
-                "repeat or vanish in this epoch (promises 3 and 4). Resume under the same DALI, "
+                "repeat or vanish in this epoch. Resume under the same DALI, "
                 f"or start at an epoch's top with set_epoch({cursor.epoch}).",
             )
         else:

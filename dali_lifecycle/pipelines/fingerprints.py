@@ -15,13 +15,13 @@ VALUES_READ = 512
 
 DIFFERENT_DATA = (
     "has a Python source that gave other data after a rebuild than before it, so samples repeat "
-    "or vanish around a switch (promises 3 and 4). It probably shuffles or draws with a global "
+    "or vanish around a switch. It probably shuffles or draws with a global "
     "generator. Make the source inside the factory, with a generator of its own: "
     "np.random.default_rng(context.seed), where context is the factory's BuildContext."
 )
 DIFFERENT_FILES = (
     "gives its reader other files, or another order of them, than when this epoch began, so "
-    "samples repeat or vanish (promises 3 and 4). If the factory shuffles them, leave that to the "
+    "samples repeat or vanish. If the factory shuffles them, leave that to the "
     "reader's random_shuffle=True. If it lists a folder or a set, sort the list."
 )
 

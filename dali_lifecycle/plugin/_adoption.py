@@ -76,7 +76,7 @@ def _adopt_object(name: str, original: Pipeline) -> RestartablePipeline:
     if part:
         warnings.warn(
             f'The pipeline of "{name}" has {part}, which DALI cannot serialise, so it stays on '
-            "the GPU while others run (promises 1 and 2). Pass a factory in its place: "
+            "the GPU while others run, and its memory is not freed. Pass a factory in its place: "
             "partial(my_pipeline, batch_size=8, ...).",
             LifecycleWarning,
             stacklevel=5,

@@ -132,7 +132,7 @@ class Driver:
             if batch is not None:
                 for handle in self.handles:
                     # A teardown that a signal asked for comes first, so that it costs no batch.
-                    handle.manager.residency.gate.settle()
+                    handle.manager.residency.gate.run_deferred()
                     handle.position += 1
             if self.handles[0].position and (batch is None or self._counters.epoch_is_over):
                 self._before_call = None  # The hook sees the iterator after this batch.
@@ -143,7 +143,7 @@ class Driver:
         return batch
 
     def _timed_fetch(self) -> Any:
-        sessions = [session for handle in self.handles if (session := handle.turns.session)]
+        sessions = [session for handle in self.handles if (session := handle.runner.session)]
         with ExitStack() as timers:
             for session in sessions:
                 timers.enter_context(session.waiting())
@@ -251,7 +251,7 @@ class Driver:
         try:
             with ExitStack() as cleanups:
                 for handle in self.handles:
-                    cleanups.enter_context(handle.turns.cleaning_up())
+                    cleanups.enter_context(handle.runner.cleaning_up())
                 yield
         except BaseException:
             if not any(pipeline.stays for pipeline in self.pipelines):

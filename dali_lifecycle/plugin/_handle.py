@@ -8,8 +8,8 @@ from .._core.cursor import Cursor
 from .._core.devices import resolve_device
 from .._core.shards import EpochSize
 from .._core.source import Identity, Placement, SpareParts
-from .._runtime.gate import in_turn
-from .._runtime.turns import TRIAL_BATCHES, Turns
+from .._runtime.gate import one_at_a_time
+from .._runtime.runner import TRIAL_BATCHES, SourceRunner
 from ..manager import PipelineManager
 from ._restartable import Place, RestartablePipeline
 
@@ -33,16 +33,16 @@ class IteratorHandle:
         self.source = _Pipelines(pipelines)
         device = resolve_device(shared.device)
         placement = Placement(name, device, 0, 1, shared.seed, False, False, shared.budget)
-        self.turns = Turns(shared, self.source, placement)
+        self.runner = SourceRunner(shared, self.source, placement)
 
     @property
     def live_since(self) -> float | None:
         return self._residency.live_since(self.name)
 
-    @in_turn
+    @one_at_a_time
     def build(self) -> None:
         """Go live now, and start to prefetch."""
-        self.turns.go_live(self, Cursor())
+        self.runner.go_live(self, Cursor())
 
     def teardown(self) -> None:
         """Give everything back, and keep the place."""
@@ -51,8 +51,8 @@ class IteratorHandle:
     def wake(self) -> None:
         """Be live when this returns, even if a hook tears the iterator down at once."""
         self.build()
-        if self.turns.session is None:
-            self.turns.open(self, Cursor())
+        if self.runner.session is None:
+            self.runner.open(self, Cursor())
 
     def abandon(self) -> None:
         """Free the memory of an iterator that the script has dropped."""

@@ -230,7 +230,7 @@ def test_hidden_state_gets_one_warning(manager, arrays, fault):
         warnings.simplefilter("always")
         assert [len(list(loader)) for _ in range(3)] == [2, 2, 2]
     (message,) = [str(item.message) for item in caught if item.category is LifecycleWarning]
-    assert fault in message and "promise" in message
+    assert fault in message and ("vanish" in message or "repeats its draws" in message)
 
 
 def test_a_factory_that_shuffles_its_files_anew_in_each_build(manager, arrays):

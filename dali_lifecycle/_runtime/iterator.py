@@ -1,17 +1,17 @@
-"""The small objects through which loops and trainers drive a loader."""
+"""What `iter(loader)` and `loader.sampler` return."""
 
 from collections.abc import Callable
 from typing import Any
 
 
-class Pass:
+class EpochIterator:
     """An iterator over one epoch. Unlike a generator, it can go on after an exception."""
 
     def __init__(self, next_batch: Callable[[], Any]) -> None:
         self._next_batch = next_batch
         self._exhausted = False
 
-    def __iter__(self) -> "Pass":
+    def __iter__(self) -> "EpochIterator":
         return self
 
     def __next__(self) -> Any:

@@ -1,4 +1,4 @@
-"""What happens to a batch between the source and the user."""
+"""Calling the `transform=` of a loader."""
 
 import threading
 import warnings
@@ -12,7 +12,7 @@ from .._core.snapshots import drawn_from, read_generators
 from ..errors import ConfigurationError, LifecycleWarning, PipelineError
 
 WATCHED_BATCHES = 4
-"""For so many, it is checked that a transform leaves the global generators alone."""
+"""In this many first batches, a transform that uses a global generator gets a warning."""
 
 
 class Transform:
@@ -34,7 +34,7 @@ class Transform:
         self._to_watch = WATCHED_BATCHES
 
     def __call__(self, batch: Any, seed: int, device: torch.device) -> Any:
-        # On another thread, the model's draws would be taken for the transform's.
+        # Off the main thread the check is skipped, since the model may draw at the same time.
         if not self._to_watch or threading.current_thread() is not threading.main_thread():
             return self._apply(batch, seed)
         before = read_generators(device)

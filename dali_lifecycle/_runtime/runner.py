@@ -1,4 +1,4 @@
-"""How one source gets its turn on the device, and what it is known to take there."""
+"""Making one source live on the device, and measuring its epoch size and its memory."""
 
 import warnings
 from collections.abc import Iterator
@@ -16,14 +16,14 @@ from .residency import LiveLoader, Residency
 from .session import Session
 
 TRIAL_BATCHES = 5
-"""Enough to fill DALI's queues at their usual depths."""
+"""A trial reads this many batches, which fills DALI's queues at their usual depths."""
 
 
-class Turns:
-    """Opens sessions for a loader or a plugin's iterator. Call it only inside the gate.
+class SourceRunner:
+    """Opens the sessions of a loader or a plugin's iterator. Call it only inside `Gate.run`.
 
-    The `owner` in its methods is what hooks are given. It is not stored, so that no reference
-    cycle keeps a dropped loader's memory.
+    `owner` is that loader or iterator, which the hooks receive. It is passed to each method and
+    not stored, because a reference cycle would keep a dropped loader's memory alive.
     """
 
     def __init__(self, residency: Residency, source: Source, placement: Placement) -> None:
@@ -114,7 +114,7 @@ class Turns:
         return session
 
     def _record_footprint(self, measured: int) -> None:
-        """Raise a measured footprint to what a teardown has just freed."""
+        """Raise the estimate from a trial if a teardown has freed more than that."""
         if self.estimate is None or not self.estimate.measured:
             return
         self.estimate = self.estimate.at_least(measured)
