@@ -1,7 +1,24 @@
 """The errors and the warning that the package raises."""
 
 
-class LifecycleError(Exception):
+def shortened(text: str, limit: int = 1000) -> str:
+    """Internal: `text` with the middle of each line that is longer than `limit` left out."""
+    keep = limit // 2 - 3
+    return "\n".join(
+        line if len(line) <= limit else f"{line[:keep]} ... {line[-keep:]}"
+        for line in text.split("\n")
+    )
+
+
+class _ShortMessage(Exception):
+    """Messages quote users' values, which can be of any length. The start and the fix are kept."""
+
+    def __init__(self, *args: object) -> None:
+        """Internal: the package raises these."""
+        super().__init__(*(shortened(arg) if isinstance(arg, str) else arg for arg in args))
+
+
+class LifecycleError(_ShortMessage):
     """Base of every error raised by this package."""
 
 
@@ -49,5 +66,5 @@ class VideoError(LifecycleError, RuntimeError):
     """A video is missing, unreadable or damaged."""
 
 
-class LifecycleWarning(UserWarning):
+class LifecycleWarning(_ShortMessage, UserWarning):
     """A loader works but may be inexact or over its budget, or a list is read but is doubtful."""

@@ -225,3 +225,19 @@ def test_a_forked_child(manager, pair):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert numbers([first, pair[1].run(), pair[1].run()]) == list(range(10))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda value: dl.PipelineManager(seed=value),
+        lambda value: dl.PipelineManager().add(value, len),
+        lambda value: dl.VideoSet(["a.mp4"], columns=value),
+        lambda value: dl.per_clip(len, key=value),
+    ],
+)
+@pytest.mark.parametrize("value", [bytes(50_000), list(range(50_000))], ids=["bytes", "list"])
+def test_a_message_shortens_a_long_value(call, value):
+    with pytest.raises(dl.ConfigurationError, match=r" \.\.\. .*\.$") as caught:
+        call(value)
+    assert len(str(caught.value)) <= 1000 and repr(value)[:100] in str(caught.value)
