@@ -1,5 +1,6 @@
 """Comparing batches, counting resources, and running scripts."""
 
+import json
 import os
 import subprocess
 import sys
@@ -23,6 +24,11 @@ def plain(value):
         tuple(value.shape),
         value.cpu().flatten().clone().view(torch.uint8).numpy().tobytes(),
     )
+
+
+def with_bookmark(state, **changes):
+    """A factory's state, as another rank or another release of DALI would have saved it."""
+    return {**state, "bookmark": json.dumps(json.loads(state["bookmark"]) | changes)}
 
 
 def resources():

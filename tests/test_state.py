@@ -3,12 +3,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 
 import dali_lifecycle as dl
 
 from . import clips
 from .factories import numbers, reading, shuffled
-from .support import plain, script
+from .support import plain, script, with_bookmark
 from .test_spares import Clips
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -52,6 +55,61 @@ def test_a_new_process_goes_on(manager, arrays):
     assert json.loads(printed) == [output.tolist() for output in loader.run()]
 
 
+in_one_process = pytest.mark.filterwarnings("ignore:torch.distributed is:UserWarning")
+
+
+@in_one_process
+@pytest.mark.parametrize("steps", [0, 1, 3])
+@pytest.mark.parametrize("steps_before_loading", [0, 2])
+def test_torch_distributed_checkpoint(arrays, videos, tmp_path, steps, steps_before_loading):
+    def manager_after(steps):
+        manager = dl.PipelineManager()
+        manager.add("factory", shuffled(arrays))
+        manager.add("video", dl.VideoSource(videos[:6], frames=1, batch_size=2, shuffle=True))
+        for name in [*manager] * steps:
+            manager.run(name)
+        return manager
+
+    with manager_after(steps) as saved, manager_after(steps_before_loading) as loaded:
+        dcp.save({"data": saved}, checkpoint_id=tmp_path)
+        dcp.load({"data": loaded}, checkpoint_id=tmp_path)
+        for name in saved:
+            rest = [saved.run(name) for _ in range(3 - steps)]
+            assert plain(list(loaded[name])) == plain(rest)
+
+
+@in_one_process
+@pytest.mark.slow
+def test_torch_distributed_checkpoint_in_a_new_process(manager, arrays, tmp_path):
+    loader = manager.add("data", shuffled(arrays))
+    loader.run()
+    dcp.save({"data": manager}, checkpoint_id=tmp_path)
+    code = """
+        import sys
+        import torch.distributed.checkpoint as dcp
+        from dali_lifecycle import PipelineManager
+        from tests.factories import shuffled
+
+        manager = PipelineManager()
+        loader = manager.add("data", shuffled(sys.argv[1]))
+        dcp.load({"data": manager}, checkpoint_id=sys.argv[2])
+        print([[output.tolist() for output in batch] for batch in loader])
+    """
+    rest = [[output.tolist() for output in loader.run()] for _ in range(2)]
+    assert json.loads(script(code, arrays, tmp_path).stdout) == rest
+
+
+@in_one_process
+def test_a_distributed_checkpoint_of_version_2_loads_once_it_is_converted(arrays, tmp_path):
+    state = json.loads((SAMPLES / "state-v2.json").read_text())["state"]["loaders"]["factory"]
+    dcp.save({"data": state}, checkpoint_id=tmp_path / "old")
+    dcp_to_torch_save(tmp_path / "old", tmp_path / "old.pt")
+    with dl.PipelineManager(seed=3) as manager:
+        loader = manager.add("factory", partial(reading, arrays))
+        loader.load_state_dict(torch.load(tmp_path / "old.pt")["data"])
+        assert (loader.epoch, numbers(loader)) == (1, [4, 5, 6, 7, 8, 9])
+
+
 def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
     manager.add("data", partial(reading, arrays)).run()
     state = manager["data"].state_dict()
@@ -66,7 +124,7 @@ def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
         with pytest.raises(dl.StateError, match=message):
             loader.load_state_dict(state)
         assert loader.position == 0
-    changes = {"ranks": 2, "version": 3, "position": 4, "epoch": "1"}
+    changes = {"ranks": 2, "version": 4, "position": 4, "epoch": "1", "bookmark": "{"}
     for key, value in changes.items():
         with pytest.raises(dl.StateError, match=key):
             manager["data"].load_state_dict({**state, key: value})
@@ -112,9 +170,7 @@ def test_a_manager_loads_all_or_nothing(manager, arrays):
 
 def state_of_another_dali(loader):
     loader.run()
-    state = loader.state_dict()
-    state["bookmark"]["dali"] = "1.50.0"
-    return state
+    return with_bookmark(loader.state_dict(), dali="1.50.0")
 
 
 @pytest.mark.parametrize("queues", [2, {"cpu_size": 2, "gpu_size": 2}], ids=["saved", "replayed"])
@@ -138,7 +194,7 @@ def test_other_factories_under_another_dali_get_a_line_in_the_log(manager, array
     assert caplog.text.count("DALI 1.50.0") == 1
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_the_sample_of_each_version_goes_on_where_it_stood(arrays, videos, version):
     sample = json.loads((SAMPLES / f"state-v{version}.json").read_text())
     with dl.PipelineManager(seed=3) as manager:

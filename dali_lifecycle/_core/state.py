@@ -1,6 +1,17 @@
-"""The format of `state_dict`."""
+"""The format of `state_dict`.
 
+A loader's state has the same keys wherever the loader stands. `torch.distributed.checkpoint` needs
+that, because it loads the keys that a new loader's state has.
+
+| version | change                                                                        |
+|---------|-------------------------------------------------------------------------------|
+| 2       | Adds `identity`.                                                              |
+| 3       | `bookmark` is JSON text, not a dict. A `ClipSource` has a longer digest.      |
+"""
+
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields
 from typing import Any
@@ -9,13 +20,13 @@ from ..errors import StateError
 from .cursor import Cursor
 from .source import Identity
 
-VERSION = 2
-READABLE_VERSIONS = (1, 2)
+VERSION = 3
+READABLE_VERSIONS = (1, 2, 3)
 
 
 @dataclass(frozen=True)
 class LoaderState:
-    """A cursor, and what must be equal for it to mean the same elsewhere.
+    """A cursor, and the settings that must be the same in the loader that loads it.
 
     The sizes and `ranks` are None if the loader had not needed them yet.
     """
@@ -31,16 +42,20 @@ class LoaderState:
     ended: bool
     bookmark: dict | None  # type: ignore[type-arg]  # `parse` gives these types to isinstance
     identity: dict  # type: ignore[type-arg]
-    """The source's `identity`. Version 1 has none."""
+    """The source's `identity`."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"version": VERSION, **asdict(self)}
+        bookmark = None if self.bookmark is None else json.dumps(self.bookmark)
+        return {"version": VERSION, **asdict(self), "bookmark": bookmark}
 
     @classmethod
     def parse(cls, name: str, state: Any) -> "LoaderState":
         check_version(f'loader "{name}"', state)
-        if state["version"] == 1:
-            state = {**state, "identity": {}}
+        # Version 1 has no identity, and torch.distributed.checkpoint does not store an empty one.
+        state = {"identity": {}, **state}
+        if isinstance(state.get("bookmark"), str):
+            with suppress(ValueError):  # Text that is not JSON is refused below.
+                state["bookmark"] = json.loads(state["bookmark"])
         for field in fields(cls):
             value = state.get(field.name, ...)
             negative = isinstance(value, int) and value < 0 and field.name != "seed"
@@ -81,7 +96,7 @@ class LoaderState:
             if isinstance(value, str)
             else f"its {key} is {value}, but was {self.identity[key]}"
             for key, value in identity.items()
-            if self.identity.get(key, value) != value
+            if not _agrees(self.identity.get(key, value), value)
         ]
         if changes:
             raise StateError(
@@ -93,6 +108,12 @@ class LoaderState:
     @property
     def cursor(self) -> Cursor:
         return Cursor(self.epoch, self.position, self.bookmark, self.ended, loaded=True)
+
+
+def _agrees(saved: Any, value: str | int | bool) -> bool:
+    """A digest may have grown since an earlier release saved it, so its start is enough."""
+    both_text = isinstance(saved, str) and isinstance(value, str)
+    return str(value).startswith(saved) if both_text else bool(saved == value)
 
 
 _LABELS = {

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .._core.report import SessionReport
-from .._core.state import VERSION, check_version
+from .._core.state import check_version
 from ..callbacks import Callback
 from ..loader import Loader
 from ..manager import PipelineManager
@@ -15,6 +15,9 @@ from ._ranks import follow_strategy, gather_states
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
+
+VERSION = 2
+"""Of the callback's part of a checkpoint. The loaders' states in it have their own."""
 
 
 class _Inbox(Callback):

@@ -16,7 +16,7 @@ from dali_lifecycle import LifecycleWarning, PipelineManager
 
 from .. import clips, factories
 from ..factories import numbers, small
-from ..support import plain, resources, settles_to
+from ..support import plain, resources, settles_to, with_bookmark
 
 KINDS = list(factories.kinds(""))
 
@@ -258,8 +258,7 @@ def test_a_state_notices_a_reordered_list_but_not_a_moved_one(manager, arrays):
     moved.load_state_dict(first.state_dict())
     assert numbers(moved) == [4, 5, 6, 7, 8, 9]
     reordered = manager.add("reordered", listing(files[::-1]))
-    of_another_rank = first.state_dict()
-    of_another_rank["bookmark"]["rank"] = 1
+    of_another_rank = with_bookmark(first.state_dict(), rank=1)
     reordered.load_state_dict(of_another_rank)
     assert len(numbers(reordered)) == 6
     reordered.load_state_dict(first.state_dict())

@@ -1,5 +1,6 @@
 """Samples of any shape."""
 
+import shutil
 import threading
 from collections import Counter
 from dataclasses import make_dataclass, replace
@@ -347,6 +348,13 @@ def test_a_sample_that_draws_from_another_generator_gets_one_warning(manager, vi
         lambda videos, order: torch.tensor(order),
         lambda videos, order: np.array(order),
         lambda videos, order: [f"/data/{n}/a.mp4" for n in order],
+        lambda videos, order: [(videos[0], n / 10) for n in order],
+        lambda videos, order: [{"video": videos[0], "at": np.float32(n / 10)} for n in order],
+        lambda videos, order: [(videos[0], torch.tensor([n / 10])) for n in order],
+        lambda videos, order: [(videos[0], range(n, n + 2)) for n in order],
+        lambda videos, order: [(videos[0], (None, 1, 0.5, 1)[n]) for n in order],
+        lambda videos, order: torch.tensor(order) / 10,
+        lambda videos, order: np.array(order) / 10,
     ],
 )
 def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, items):
@@ -360,3 +368,17 @@ def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, 
     for name, order in (("swapped", [0, 2, 1, 3]), ("reversed", [3, 2, 1, 0])):
         with pytest.raises(dl.StateError, match="list order has changed"):
             add(name, order).load_state_dict(loader.state_dict())
+
+
+def test_items_with_floats_resume_on_moved_videos_and_from_version_2(manager, videos, tmp_path):
+    def add(name, path):
+        items = [(video, n / 10) for video in dl.VideoSet([path]) for n in range(4)]
+        return manager.add(name, dl.ClipSource(items, lambda it, rng: {"at": it[1]}, batch_size=2))
+
+    saved, moved = add("saved", videos[0]), add("moved", shutil.copy(videos[0], tmp_path))
+    saved.run()
+    state = saved.state_dict()
+    identity = {**state["identity"], "list order": "3a7867896b0a7890"}  # As version 2 computed it.
+    for sample in (state, {**state, "version": 2, "identity": identity}):
+        moved.load_state_dict(sample)
+        assert [batch["at"].tolist() for batch in moved] == [[0.2, 0.3]]

@@ -1,10 +1,13 @@
 """The recipe of a `ClipSource`: whatever the user's function returns."""
 
 import dataclasses
+import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from numbers import Integral
+from datetime import date, timedelta
+from enum import Enum
+from numbers import Integral, Number
 from pathlib import PurePath
 from typing import Any
 
@@ -24,6 +27,8 @@ from .clips import BatchPlan, ClipStack, Draw, View, check_batch_size, digest_of
 from .recipe import Outlook
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
+_NAMES: Any = Video | str | PurePath
+_VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
 _SAMPLES_REPEATED = 32
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
 
@@ -45,7 +50,10 @@ class CustomRecipe:
     def fingerprint(self) -> str:
         if isinstance(self._items, range):
             return repr(self._items)
-        return digest_of(list(_leaves(self._listed, Video | Integral | str | PurePath)))
+        # States of version 2 hold the first digest alone, so it must stay as it is.
+        names = digest_of(list(_leaves(self._listed, _NAMES | Integral)))
+        of_floats = isinstance(self._items, torch.Tensor) and self._items.is_floating_point()
+        return names + _digest_of_values(list(self._items) if of_floats else self._listed)
 
     def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
         samples = []
@@ -77,9 +85,9 @@ class CustomRecipe:
         except Exception:
             # Find the sample that is at fault, alone or beside the first.
             for draw, sample in zip(draws, samples, strict=True):
-                self._blame([draw], [sample])
+                self._check_collates([draw], [sample])
             for draw, sample in zip(draws[1:], samples[1:], strict=True):
-                self._blame([draws[0], draw], [samples[0], sample])
+                self._check_collates([draws[0], draw], [samples[0], sample])
             raise
         return BatchPlan({**content, "valid": None}, stacks, [draw.valid for draw in draws])
 
@@ -139,7 +147,7 @@ class CustomRecipe:
         check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, self._itemsize)
         return ClipStack(plans)
 
-    def _blame(self, draws: list[Draw], samples: list[Any]) -> None:
+    def _check_collates(self, draws: list[Draw], samples: list[Any]) -> None:
         try:
             self._collate(samples)
         except Exception as error:
@@ -160,7 +168,10 @@ def _short(value: Any) -> str:
 
 
 def _listed(items: Any) -> Any:
-    """The items, or what picks them. A sequence that may compute its items is not gone through."""
+    """The items, if they are cheap to list. A sequence that may compute them gives none.
+
+    A `Subset` of such a sequence gives its indices.
+    """
     if isinstance(items, Subset):
         whole, picked = _listed(items.dataset), [int(index) for index in items.indices]
         return [whole[index] for index in picked] if len(whole) else picked
@@ -169,7 +180,17 @@ def _listed(items: Any) -> Any:
     return items if isinstance(items, _LISTED) else ()
 
 
+def _digest_of_values(items: Any) -> str:
+    """Of the numbers and other plain values in the items. Names count only by their places."""
+    digest = hashlib.blake2b(digest_size=8)
+    for leaf in _leaves(items, _NAMES | _VALUES):
+        value = leaf.flatten()[:8].tolist() if isinstance(leaf, torch.Tensor) else leaf
+        digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
+    return digest.hexdigest()
+
+
 def _leaves(value: Any, kind: Any) -> Iterator[Any]:
+    """Every instance of `kind` in nested lists, dicts and dataclasses."""
     if isinstance(value, kind):
         yield value
     elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
@@ -182,7 +203,7 @@ def _leaves(value: Any, kind: Any) -> Iterator[Any]:
 
 
 def _structure(value: Any) -> Any:
-    """torch's collation goes by the first sample, and would drop the others' further keys."""
+    """A sample's keys and nesting. torch would silently drop keys that the first sample lacks."""
     if isinstance(value, Mapping):
         return {key: _structure(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
