@@ -1,7 +1,7 @@
 """The loader: a cursor over a source's epochs, which outlives any pipeline."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
@@ -19,7 +19,7 @@ from ._runtime.gate import one_at_a_time
 from ._runtime.iterator import EpochIterator, Sampler
 from ._runtime.residency import Residency
 from ._runtime.runner import SourceRunner
-from ._runtime.samples import first_sample
+from ._runtime.samples import BatchLayout, first_sample
 from ._runtime.session import Session
 from ._runtime.stand_ins import StandInWatch
 from ._runtime.transform import Transform
@@ -41,14 +41,14 @@ class Loader:
         residency: Residency,
         runner: SourceRunner,
         transform: Transform | None,
-        ragged: Collection[str],
+        batch_layout: BatchLayout,
     ) -> None:
         """Internal: use `PipelineManager.add`."""
         self._residency = residency
         self._runner = runner
         self._placed = False
         self._transform = transform
-        self._ragged = ragged
+        self._batch_layout = batch_layout
         self._stand_ins: StandInWatch | None = None
         self._cursor = Cursor()
         self._pass = 0
@@ -92,6 +92,11 @@ class Loader:
     def placement(self) -> Placement:
         """Internal: the device, rank and settings that the trainer glue must agree with."""
         return self._runner.placement
+
+    @property
+    def batch_layout(self) -> BatchLayout:
+        """Internal: which lists in a batch have an entry for each sample."""
+        return self._batch_layout
 
     @property
     def data_group(self) -> Any:
@@ -176,7 +181,7 @@ class Loader:
             cursor = self._cursor.upcoming(size.batches)
             session, batch, bookmark = self._fetch(cursor)
             session.peeked = cursor, batch, bookmark
-            sample = first_sample(batch, size.size_of_batch(cursor.position), self._ragged)
+            sample = first_sample(batch, size.size_of_batch(cursor.position), self._batch_layout)
             del batch  # The teardown that may follow can then return its memory.
             return sample
 

@@ -1,6 +1,6 @@
 """The manager: named loaders that take turns on one device."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from ._core.state import VERSION, check_version
 from ._runtime.gate import one_at_a_time
 from ._runtime.residency import Residency
 from ._runtime.runner import SourceRunner
+from ._runtime.samples import BatchLayout
 from ._runtime.transform import Transform
 from .callbacks import Callback
 from .errors import ConfigurationError, StateError, UnknownLoaderError
@@ -123,7 +124,6 @@ class PipelineManager:
         seed = residency.seed if seed is None else whole_number("seed", seed)
         mapping = None if transform is None else Transform(name, transform)
         feed: Source
-        listed: Collection[str] = ()
         if isinstance(source, SourceRecipe) and not isinstance(source, type):
             if outputs is not None or ragged or reader_name or epoch_size is not None:
                 raise ConfigurationError(
@@ -131,15 +131,16 @@ class PipelineManager:
                     f"{type(source).__name__} needs none of them; rename its keys with transform=."
                 )
             feed = source.as_source(name, residency.budget)
+            layout = BatchLayout(lists_are_columns=feed.kind == "video")
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
-            listed = feed.ragged
+            layout = BatchLayout(ragged=feed.ragged)
         # Device and rank are filled in at the first use: trainers choose them late.
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
         self._runners[name] = SourceRunner(residency, feed, placement)
-        self._loaders[name] = Loader(residency, self._runners[name], mapping, listed)
+        self._loaders[name] = Loader(residency, self._runners[name], mapping, layout)
         return self._loaders[name]
 
     def remove(self, name: str) -> None:

@@ -121,6 +121,21 @@ def test_a_peek_finds_the_sample_in_any_structure(manager, arrays, batch_size):
     assert sample["boxes"]["xy"].shape == (7, 4) and sample["draw"].shape == (batch_size,)
 
 
+@pytest.mark.parametrize("batch_size", [1, 2, 3])
+@pytest.mark.parametrize("cell", [lambda texts: texts, lambda texts: {"en": texts}])
+def test_a_peek_gives_the_rows_own_list(manager, videos, batch_size, cell):
+    def add_keys(batch):
+        return {**batch, "copied": [*batch["texts"]], "views": [batch["index"]] * 2}
+
+    rows = [(path, cell([f"{n}a", f"{n}b"])) for n, path in enumerate(videos[:3])]
+    table = dl.VideoSet(rows, columns={"path": 0, "texts": 1})
+    source = dl.VideoSource(table, frames=1, batch_size=batch_size)
+    sample = manager.add("video", source, transform=add_keys).peek_sample()
+    assert sample["texts"] == sample["copied"] == cell(["0a", "0b"]) and sample["views"] == [0, 0]
+    source = dl.ClipSource(table, lambda video, rng: video.columns, batch_size=batch_size)
+    assert manager.add("clips", source).peek_sample()["texts"] == cell(["0a", "0b"])
+
+
 def test_a_peek_gives_the_next_sample_and_restores_what_was_live(manager, arrays, loader):
     other = manager.add("other", partial(reading, arrays))
     for live in ([], ["other"], ["data"], ["other"]):

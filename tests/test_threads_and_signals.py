@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import dali_lifecycle as dl
+from dali_lifecycle._core.interrupts import uninterrupted
 from dali_lifecycle.plugin.pytorch import DALIGenericIterator
 
 from . import factories
@@ -150,6 +151,20 @@ def test_checkpoints_are_refused_only_while_a_python_source_is_replayed(manager)
     callback.on_build = callback.on_epoch_start = save
     assert plain([batch["a"] for (batch,) in iterator]) == expected
     assert "set a flag" in outcomes[0] and outcomes[1:] == [1]
+
+
+@pytest.mark.parametrize("divisor", [1, 0], ids=["returns", "raises"])
+def test_a_delayed_ctrl_c_arrives_however_the_block_ends(divisor):
+    previous, steps = signal.signal(signal.SIGINT, signal.default_int_handler), []
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught, uninterrupted():
+            signal.raise_signal(signal.SIGINT)
+            steps.append("went on")
+            steps.append(1 / divisor)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert steps[0] == "went on"
+    assert isinstance(caught.value.__context__, ZeroDivisionError) == (divisor == 0)
 
 
 def test_a_long_wait_for_a_thread_or_a_hook_names_the_loader(manager, arrays, monkeypatch):

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,16 +11,32 @@ import torch
 from .._core.containers import like
 
 
-def first_sample(batch: Any, count: int, ragged: Collection[str] = ()) -> Any:
-    """A copy of the first of a batch's `count` samples, in the structure of the batch.
+class BatchLayout(NamedTuple):
+    """Which lists in a source's batches have one entry for each sample.
 
-    `ragged` names the keys whose lists are known to have one entry for each sample.
+    A list may instead have one entry for each view, as `default_collate` makes them. Shapes cannot
+    tell the two apart when there are as many views as samples, so the source says what it knows.
     """
-    # At the top, a list is of outputs, some perhaps ragged, unless it has a dict for each sample.
+
+    ragged: Collection[str] = ()
+    """The lists under these keys have an entry for each sample."""
+    lists_are_columns: bool = False
+    """So has every list without tensors, as the columns of a table do."""
+
+    def is_per_sample(self, key: Any, value: Any, count: int) -> bool:
+        if not isinstance(value, list) or not value:
+            return False
+        is_column = self.lists_are_columns and len(value) == count and not _has_tensor(value)
+        return is_column or key in self.ragged
+
+
+def first_sample(batch: Any, count: int, layout: BatchLayout) -> Any:
+    """A copy of the first of a batch's `count` samples, in the structure of the batch."""
+    # A batch that is a list holds a pipeline's outputs, unless it has a dict for each sample.
     of_dicts = isinstance(batch, list) and all(isinstance(item, Mapping) for item in batch)
     if isinstance(batch, tuple | list) and not _is_text(batch) and not of_dicts:
-        return like(batch, [_first(output, count, ragged) for output in batch])
-    return _first(batch, count, ragged)
+        return like(batch, [_first(output, count, layout) for output in batch])
+    return _first(batch, count, layout)
 
 
 def lists_samples(items: Sequence[Any], count: int) -> bool:
@@ -31,7 +47,7 @@ def lists_samples(items: Sequence[Any], count: int) -> bool:
         return False
     if all(isinstance(item, int | float | None) for item in items):
         return True
-    return len(items) == count and not all(_is_batch(item, count) for item in items)
+    return len(items) == count and not all(is_batch(item, count) for item in items)
 
 
 def batch_length(value: Any) -> int | None:
@@ -42,41 +58,38 @@ def batch_length(value: Any) -> int | None:
     return next((length for length in map(batch_length, parts) if length is not None), None)
 
 
-def _first(value: Any, count: int, ragged: Collection[str]) -> Any:
+def _first(value: Any, count: int, layout: BatchLayout, key: Any = None) -> Any:
+    if layout.is_per_sample(key, value, count):
+        return _copy(value[0])
     if isinstance(value, torch.Tensor | np.ndarray):
         return _copy(value[0] if value.ndim and len(value) else value)
     if isinstance(value, Mapping):
-        return {
-            key: _copy(item[0])
-            if key in ragged and isinstance(item, list) and item
-            else _first(item, count, ragged)
-            for key, item in value.items()
-        }
+        return {key: _first(item, count, layout, key) for key, item in value.items()}
     if isinstance(value, tuple | list):
         if lists_samples(value, count):
             return _copy(value[0])
-        return like(value, [_first(item, count, ragged) for item in value])
+        return like(value, [_first(item, count, layout) for item in value])
     if not (names := _attributes(value, count)):
         return value
     sample = copy.copy(value)
     for name in names:
         # A dataclass may be frozen.
-        object.__setattr__(sample, name, _first(getattr(value, name), count, ragged))
+        object.__setattr__(sample, name, _first(getattr(value, name), count, layout))
     return sample
 
 
 def _attributes(value: Any, count: int) -> list[str]:
-    """Those that hold samples, if `value` is an object of the user's own class of batch."""
+    """If `value` is an object of the user's own class, the attributes that hold samples."""
     if isinstance(value, type | torch.nn.Module):
         return []
     if dataclasses.is_dataclass(value):
         return [field.name for field in dataclasses.fields(value)]
     held = vars(value) if hasattr(value, "__dict__") else {}
-    return [name for name, item in held.items() if _is_batch(item, count)]
+    return [name for name, item in held.items() if is_batch(item, count)]
 
 
 def _copy(value: Any) -> Any:
-    """A view would keep the whole batch in memory."""
+    """Copy every tensor in `value`, since a view would keep the whole batch in memory."""
     if isinstance(value, torch.Tensor):
         return value.clone()
     if isinstance(value, np.ndarray):
@@ -90,13 +103,20 @@ def _is_text(items: Sequence[Any]) -> bool:
     return bool(items) and all(isinstance(item, str | bytes) for item in items)
 
 
-def _is_batch(value: Any, count: int) -> bool:
+def _has_tensor(value: Any) -> bool:
+    if isinstance(value, Mapping | tuple | list):
+        return any(map(_has_tensor, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, torch.Tensor | np.ndarray)
+
+
+def is_batch(value: Any, count: int) -> bool:
+    """Whether every tensor and list of text in `value` has `count` rows."""
     if isinstance(value, torch.Tensor | np.ndarray):
         return value.ndim > 0 and len(value) == count
     if isinstance(value, Mapping):
-        return all(_is_batch(item, count) for item in value.values())
+        return all(is_batch(item, count) for item in value.values())
     if isinstance(value, tuple | list):
         if _is_text(value):
             return len(value) == count
-        return bool(value) and all(_is_batch(item, count) for item in value)
+        return bool(value) and all(is_batch(item, count) for item in value)
     return False

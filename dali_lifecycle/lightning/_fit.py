@@ -2,10 +2,10 @@
 
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
 
 import torch
 
+from .._core.patching import patched
 from .._core.snapshots import changed_buffers, set_generators, swap_buffers
 from ..manager import PipelineManager
 from ._loaders import TrainingLoaders
@@ -35,8 +35,9 @@ class Fit:
         self._resuming = self._validation_due = False
         # No callback runs just before a batch is fetched, or just after the last hook of a batch.
         self._lightning_advance, self._lightning_start = loop.advance, loop.on_run_start
-        self._cleanup.enter_context(patch.object(loop, "advance", self._advance))
-        self._cleanup.enter_context(patch.object(loop, "on_run_start", self._start_epoch))
+        self._cleanup.enter_context(
+            patched(loop, advance=self._advance, on_run_start=self._start_epoch)
+        )
 
     def close(self) -> None:
         """Take the hooks out. Repeatable."""
@@ -70,7 +71,7 @@ class Fit:
         # Schedulers, early stopping and checkpoints may monitor a metric from before the save.
         self._metrics.update({name: value.to(device) for name, value in point["metrics"].items()})
         # An update that is due between epochs belongs to the one that has ended.
-        with patch.object(epochs, "completed", epochs.completed - (0 if in_epoch(trainer) else 1)):
+        with patched(epochs, completed=epochs.completed - (0 if in_epoch(trainer) else 1)):
             for interval, on_plateau in point["updates_due"]:
                 self._loop.update_lr_schedulers(interval, update_plateau_schedulers=on_plateau)
         if in_epoch(trainer):

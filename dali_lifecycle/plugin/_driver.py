@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from .._dali.private.iterator import Counters
-from .._runtime.samples import first_sample
+from .._runtime.samples import BatchLayout, first_sample
 from ..errors import ConfigurationError, UsageError
 from ..manager import PipelineManager
 from ._adoption import adopt, manager_for
@@ -186,7 +186,9 @@ class Driver:
             batch = self._counters.prepared_batch or self._look_ahead() or self._look_past_the_end()
             iterator: Any = self._iterator()
             sample = (
-                first_sample(batch, iterator.batch_size, iterator.output_map) if batch else None
+                first_sample(batch, iterator.batch_size, BatchLayout(iterator.output_map))
+                if batch
+                else None
             )
             del batch  # The teardown that may follow can then return its memory.
         if sample is None:

@@ -1,4 +1,4 @@
-"""One pass of evaluation or prediction: what counts in it, gathered from all ranks."""
+"""One pass of evaluation or prediction: the results of its valid samples, from all ranks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,12 +21,12 @@ class Predictions(PredictionOutput):
 
 
 class Evaluation:
-    """Stands in for Trainer's gathering, which needs batches of one size that all count."""
+    """Replaces Trainer's gathering, which assumes batches of one size with only valid samples."""
 
     def __init__(self, loader: Loader, world_size: int, include: list[str]) -> None:
         self.loader = loader
         self.step_has_loss = False
-        """On some rank, the present step has a sample that counts and does not lack its label."""
+        """Whether any rank has a valid, labelled sample in the present step."""
         self.loss_comes_next = False
         """Trainer gathers a step's loss first, if the step has one."""
         self._world_size = world_size
@@ -49,7 +49,7 @@ class Evaluation:
         self._had_samples |= any(rows for _, _, rows in steps)
 
     def gather(self, values: Any) -> Any:
-        """The rows of `values` that count, from one rank of each replica."""
+        """The valid rows of `values`, from one rank of each replica."""
         if self.loss_comes_next:
             # Trainer repeats the loss per_device_eval_batch_size times, whatever the batch held.
             values, self.loss_comes_next = values[:1].repeat(self._loss_rows), False

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._core.containers import like
-from .._runtime.samples import batch_length
+from .._runtime.samples import BatchLayout, batch_length, is_batch
 from ..errors import ConfigurationError
 
 NO_LABEL = -1
@@ -23,7 +23,7 @@ class ModelInputs(dict[str, Any]):
     """
 
     rows = 0
-    """How many samples count. It is 0 for a batch that runs only to keep in step."""
+    """How many samples are valid. It is 0 for a batch that runs only because other ranks do."""
     batch: Mapping[str, Any]
     """The same samples under the batch's own keys, including those that the model does not take."""
     held_labels: torch.Tensor | None = None
@@ -35,13 +35,16 @@ class ModelInputs(dict[str, Any]):
 class InputMapper:
     """Renames and selects a batch's keys for one model."""
 
-    def __init__(self, model: Any, label_names: Iterable[str], keep_unused: bool) -> None:
+    def __init__(
+        self, model: Any, label_names: Iterable[str], keep_unused: bool, layout: BatchLayout
+    ) -> None:
         self.model = model
         parameters = inspect.signature(model.forward).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self.required = [p.name for p in named if p.default is p.empty]
         self._taken = {*(p.name for p in named), *label_names}
         self._keep_unused = keep_unused
+        self._layout = layout
 
     def __call__(self, batch: Any) -> ModelInputs:
         if not isinstance(batch, Mapping):
@@ -50,7 +53,7 @@ class InputMapper:
                 "have the transform return a dict."
             )
         inputs = ModelInputs()
-        inputs.batch, inputs.rows = _valid_samples(batch)
+        inputs.batch, inputs.rows = _valid_samples(batch, self._layout)
         names = {"video": self._video_name(batch), "label": "labels"}
         for key, value in inputs.batch.items():
             name = names.get(key, key)
@@ -68,8 +71,10 @@ class InputMapper:
         return inputs
 
     def _video_name(self, batch: Mapping[str, Any]) -> str:
-        """Models that take images as well call those `pixel_values`, and their text is the main
-        input. A plain module has no names to go by, but may have one argument left to fill.
+        """The model's argument for the video.
+
+        A model that also takes images uses `pixel_values` for those, and has text as its main
+        input. A plain module may use any name, so its one unfilled argument is the last choice.
         """
         main = getattr(self.model, "main_input_name", "pixel_values")
         own = [] if main in ("input_ids", "pixel_values") else [main]
@@ -94,7 +99,7 @@ def _as_pixels(value: torch.Tensor, name: str) -> torch.Tensor:
     return value
 
 
-def _valid_samples(batch: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
+def _valid_samples(batch: Mapping[str, Any], layout: BatchLayout) -> tuple[Mapping[str, Any], int]:
     """The batch without its padding and stand-ins, and how many samples it then has."""
     valid = batch.get("valid")
     if not isinstance(valid, torch.Tensor) or valid.ndim != 1:
@@ -108,30 +113,18 @@ def _valid_samples(batch: Mapping[str, Any]) -> tuple[Mapping[str, Any], int]:
                 f'The batch has {length} rows of "{key}" but {len(valid)} of "valid", so its '
                 'stand-ins cannot be left out. Have the transform reshape "valid" as well.'
             )
-    return _select(batch, rows, len(valid)), len(rows)
+    return _select(batch, rows, len(valid), layout), len(rows)
 
 
-def _select(value: Any, rows: list[int], size: int) -> Any:
+def _select(value: Any, rows: list[int], size: int, layout: BatchLayout, key: Any = None) -> Any:
     """These rows of a batch of `size`. What has no entry for each sample, like a prompt, stays."""
     if isinstance(value, torch.Tensor):
         return value[rows] if value.ndim and len(value) == size else value
     if isinstance(value, Mapping):
-        return {key: _select(part, rows, size) for key, part in value.items()}
+        return {name: _select(part, rows, size, layout, name) for name, part in value.items()}
     if not isinstance(value, list | tuple):
         return value
-    # A list either has an entry for each sample, as text has, or is a list of batches.
-    if len(value) == size and not all(_is_batch(part, size) for part in value):
-        parts = [value[row] for row in rows]
-    else:
-        parts = [_select(part, rows, size) for part in value]
-    return like(value, parts)
-
-
-def _is_batch(value: Any, size: int) -> bool:
-    if isinstance(value, torch.Tensor):
-        return value.ndim > 0 and len(value) == size
-    if isinstance(value, Mapping):
-        return all(_is_batch(part, size) for part in value.values())
-    if isinstance(value, list | tuple):
-        return len(value) == size or all(_is_batch(part, size) for part in value)
-    return False
+    of_views = not layout.is_per_sample(key, value, size) and all(is_batch(v, size) for v in value)
+    if len(value) == size and not of_views:
+        return like(value, [value[row] for row in rows])
+    return like(value, [_select(part, rows, size, layout) for part in value])

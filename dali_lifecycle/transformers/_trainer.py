@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from unittest.mock import patch
 
 import torch
 import transformers.trainer
@@ -17,6 +16,7 @@ from transformers import default_data_collator as default_collator
 
 from .._core.devices import process_group
 from .._core.mesh import follow_trainer
+from .._core.patching import patched
 from .._core.snapshots import Buffers, Generators, copy_buffers, read_generators, turned_back
 from .._core.source import SourceRecipe
 from ..errors import ConfigurationError, LifecycleWarning, UsageError
@@ -95,7 +95,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             if not hasattr(super(), "get_resumed_dataloader"):
                 # Older releases call a function that takes only a DataLoader, and have no hook.
                 skip = self.get_resumed_dataloader
-                stack.enter_context(patch.object(transformers.trainer, "skip_first_batches", skip))
+                stack.enter_context(patched(transformers.trainer, skip_first_batches=skip))
             return super().train(*args, **kwargs)
 
     def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -125,8 +125,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         loader = self.train_dataset
         if not _is_loader(loader):
             return super().get_train_dataloader()
-        self._adopt(loader)
-        return Batches(loader, partial(self._training_inputs, loader, self._input_mapper()))
+        self._set_up_loader(loader)
+        return Batches(loader, partial(self._training_inputs, loader, self._input_mapper(loader)))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """Trainer's hook: an evaluation loader in the shape of a `DataLoader`."""
@@ -168,11 +168,11 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         return samples
 
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """Trainer's hook. A batch with no valid sample runs to keep in step, but weighs nothing."""
-        if not _counts_for_nothing(inputs):
+        """Trainer's hook. A batch with no valid sample runs on every rank, with a loss of 0."""
+        if not _has_no_valid_sample(inputs):
             return super().training_step(model, inputs, *args, **kwargs)
         compute_loss = self.compute_loss
-        with patch.object(self, "compute_loss", lambda *a, **k: compute_loss(*a, **k) * 0):
+        with patched(self, compute_loss=lambda *a, **k: compute_loss(*a, **k) * 0):
             return super().training_step(model, inputs, *args, **kwargs)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
@@ -184,10 +184,14 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         evaluation = Evaluation(loader, self.args.world_size, self.args.include_for_metrics)
         main_input = getattr(self.model, "main_input_name", "input_ids")
         compute = self.compute_metrics and evaluation.with_columns(self.compute_metrics, main_input)
-        stand_ins = {"gather_function": evaluation.gather, "compute_metrics": compute}
         with (
             _releasing([] if stays else [loader]),
-            patch.multiple(self, _evaluation=evaluation, **stand_ins),
+            patched(
+                self,
+                _evaluation=evaluation,
+                gather_function=evaluation.gather,
+                compute_metrics=compute,
+            ),
         ):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         self._columns = evaluation.columns()
@@ -207,7 +211,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         evaluation.loss_comes_next = loss is not None
         return loss, logits, labels
 
-    def _adopt(self, loader: Loader) -> None:
+    def _set_up_loader(self, loader: Loader) -> None:
         """Shard the loader as the accelerator would a `DataLoader`, and check the collator."""
         config = getattr(self.accelerator, "parallelism_config", None)
         tensor_parallel = max(self.get_tp_size(), getattr(config, "tp_size", 1))
@@ -232,20 +236,21 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         several = evaluated.values() if isinstance(evaluated, dict) else [evaluated]
         return [data for data in (self.train_dataset, *several) if data is not None]
 
-    def _input_mapper(self) -> InputMapper:
+    def _input_mapper(self, loader: Loader) -> InputMapper:
         model = extract_model_from_parallel(self.model)
         model = getattr(model, "_orig_mod", model)  # Inside torch.compile.
         # peft wraps a model, while `add_adapter` changes it in place.
         model = model.get_base_model() if hasattr(model, "get_base_model") else model
-        return InputMapper(model, self.label_names, not self.args.remove_unused_columns)
+        keep_unused = not self.args.remove_unused_columns
+        return InputMapper(model, self.label_names, keep_unused, loader.batch_layout)
 
     def _has_own_loss(self) -> bool:
-        """The user's code reads the labels, and may have a meaning of its own for -1."""
+        """Whether the user's code computes the loss. It may give the label -1 its own meaning."""
         overridden = type(self).compute_loss is not Trainer.compute_loss
         return overridden or self.compute_loss_func is not None
 
     def _needs_labels(self, model: Any) -> bool:
-        """The loss is known to need them. A user's model may learn from the video alone."""
+        """Whether the loss is known to need labels. A user's own model may do without."""
         stock = type(model).forward.__module__.startswith("transformers.")
         return stock and not self._has_own_loss()
 
@@ -263,10 +268,10 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             raise ConfigurationError(
                 "batch_eval_metrics works only with a DataLoader. Turn it off."
             )
-        self._adopt(loader)
+        self._set_up_loader(loader)
         # As in Lightning, a source that draws at random does so by the training epoch.
         loader.set_epoch(int(self.state.epoch or 0))
-        prepare = partial(self._evaluation_inputs, loader, self._input_mapper(), predicting)
+        prepare = partial(self._evaluation_inputs, loader, self._input_mapper(loader), predicting)
         return Batches(loader, prepare)
 
     def _evaluation_inputs(
@@ -293,7 +298,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             return None  # Each rank then gives the mean of its own batch, weighted by its rows.
         counted = [
             {key: torch.full_like(inputs[key], IGNORED) for key in _LABEL_KEYS if key in inputs}
-            if _counts_for_nothing(inputs)
+            if _has_no_valid_sample(inputs)
             else inputs
             for inputs in batch_samples
         ]
@@ -308,7 +313,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             return super()._save_checkpoint(*args, **kwargs)
 
     def _save_rng_state(self, output_dir: str) -> None:
-        """Every rank comes here, before the checkpoint is complete."""
+        """Also save the loader's state, since Trainer calls this on every rank."""
         super()._save_rng_state(output_dir)
         if isinstance(loader := self.train_dataset, Loader):
             start = self._unfinished_step()
@@ -321,7 +326,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             self._resumed_state = read_state(checkpoint, self.train_dataset)
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
-        """In mid-epoch, Trainer comes here after it has fetched the first step's batches."""
+        """In mid-epoch, Trainer calls this after fetching a step's batches, so note the change."""
         super()._load_rng_state(checkpoint)
         if self._step_start is not None:
             generators = read_generators(self.args.device)
@@ -357,7 +362,7 @@ def _is_loader(data: Any) -> bool:
     return isinstance(data, Loader)
 
 
-def _counts_for_nothing(inputs: Any) -> bool:
+def _has_no_valid_sample(inputs: Any) -> bool:
     return isinstance(inputs, ModelInputs) and not inputs.rows
 
 
@@ -372,6 +377,7 @@ def _missing_labels(loader: Loader, inputs: ModelInputs) -> torch.Tensor | None:
 
 @contextmanager
 def _releasing(data: list[Any]) -> Iterator[None]:
+    """Tear down the loaders among these data sets, however the block ends."""
     try:
         yield
     except BaseException as error:

@@ -327,3 +327,18 @@ def test_a_clip_source_with_text_and_a_damaged_video(manager, videos, damaged, n
     clips = dl.ClipSource(videos, sample, batch_size=3, dtype=torch.float32, skip_bad=True)
     assert learnt(new_trainer(Captioned(), manager.add("train", clips)))
     assert seen == [[["row 0", "row 2"], ["a", "a"], ["b", "b"]]]
+
+
+def test_lists_of_text_stay_whole_when_a_sample_is_left_out(manager, videos, new_trainer):
+    class Reader(Tiny):
+        def forward(self, clips, texts, labels=None):
+            seen.append(texts)
+            return super().forward(clips, labels)
+
+    def without_the_first(batch):
+        return {**batch, "valid": batch["index"] > 0}
+
+    seen, rows = [], [(videos[n], n, [f"{n}a", f"{n}b"]) for n in range(2)]
+    table = source(rows, columns={"path": 0, "label": 1, "texts": 2}, batch_size=2)
+    new_trainer(Reader()).predict(manager.add("test", table, transform=without_the_first))
+    assert seen == [[["1a", "1b"]]]
