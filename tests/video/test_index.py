@@ -1,6 +1,9 @@
 """The index and its cache."""
 
+import itertools
+import json
 import os
+import random
 import resource
 import shutil
 import signal
@@ -8,6 +11,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -15,15 +19,17 @@ import pytest
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import files
-from dali_lifecycle.video.index import scanners, times
+from dali_lifecycle.video.index import build, scanners, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
-from dali_lifecycle.video.index.info import TRANSPOSE, Stamp
+from dali_lifecycle.video.index.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.index.packets import PacketTable
+from dali_lifecycle.video.index.released import load_released
 from dali_lifecycle.video.index.scan import scan
 
 from .. import clips
 from ..support import ROOT, script
+from . import unusual
 
 
 @pytest.fixture(autouse=True)
@@ -142,13 +148,17 @@ COUNTING = """
     from dali_lifecycle.video.index import build, scanners
 
     asked, submit = [], scanners.Scanners.submit
-    scanners.Scanners.submit = lambda self, path: asked.append(path) or submit(self, path)
+    scanners.Scanners.submit = lambda self, *job: asked.append(job) or submit(self, *job)
     print(sum(info.frames for info in build.build_index(sys.argv[1:]).infos.values()), len(asked))
 """
 
 
 @pytest.mark.slow
-def test_processes_that_start_on_a_cold_cache_scan_each_file_once(videos, tmp_path, probed):
+@pytest.mark.parametrize("damaged", [False, True])
+def test_processes_that_start_together_scan_each_file_once(videos, tmp_path, probed, damaged):
+    if damaged:
+        cache_file().parent.mkdir(parents=True)
+        cache_file().write_text("junk" * 99)
     paths = links(videos, tmp_path, 300)
     with ThreadPoolExecutor() as threads:
         results = list(threads.map(lambda _: script(COUNTING, *paths), range(3)))
@@ -158,11 +168,79 @@ def test_processes_that_start_on_a_cold_cache_scan_each_file_once(videos, tmp_pa
     assert len(build_index(paths).infos) == 300 and probed == []
 
 
-def test_the_claims_of_a_process_that_died_are_taken_over(videos, monkeypatch):
-    monkeypatch.setattr("dali_lifecycle.video.index.cache.CLAIM_SECONDS", 0.3)
-    with closing(IndexCache()) as dead, closing(IndexCache()) as other:
-        assert dead.claim(videos[:2]) == videos[:2] and other.claim(videos[1:3]) == [videos[2]]
-    assert len(build_index(videos[:4]).infos) == 4
+HOLDING = """
+import sys
+from dali_lifecycle.video.index.cache import cache_file
+from dali_lifecycle.video.index.locks import Claims
+
+claims = Claims(cache_file().with_suffix(".claims"))
+print(all(map(claims.take, sys.argv[1:])), flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_the_claims_of_a_process_that_was_killed_or_hangs_are_taken_over(
+    videos, monkeypatch, killed
+):
+    monkeypatch.setattr(build, "PATIENCE_SECONDS", 10**6 if killed else 0.2)
+    build_index(videos[:1])
+    command = [sys.executable, "-c", HOLDING, *videos[:4]]
+    with subprocess.Popen(command, cwd=ROOT, stdin=-1, stdout=-1) as process:
+        assert process.stdout.readline() == b"True\n"
+        if killed:
+            process.kill()
+        assert len(build_index(videos[:4]).infos) == 4
+
+
+def test_a_flipped_bit_in_a_path_costs_only_a_scan(videos):
+    paths, chance = videos[:3], random.Random(0)
+    first, whole = build_index(paths), cache_file().read_bytes()
+    name = os.fsencode(paths[1])
+    places = [at for at in range(len(whole)) if whole.startswith(name, at)]
+    assert len(places) >= 3
+    # The last flip turns the path into another video's.
+    flips = [*((chance.randrange(len(name)), 1 << bit) for bit in range(8)), (len(name) - 5, 1)]
+    for place, (at, bit) in itertools.product(places, flips):
+        data = bytearray(whole)
+        data[place + at] ^= bit
+        cache_file().write_bytes(data)
+        assert build_index(paths) == first
+        for _ in range(2):  # What the first round finds missing is stored, as decoding does.
+            with closing(IndexCache()) as cache:
+                tables = cache.load_tables(paths)
+                cache.store((path, scan(path)) for path in paths if path not in tables)
+        assert sorted(tables) == paths and cached(paths) == first.infos
+
+
+def test_a_rank_that_met_the_damage_keeps_the_index_that_another_rebuilt(videos, monkeypatch):
+    build_index(videos[:1])
+    cache_file().write_text("junk" * 99)
+    remove = IndexCache._remove_if_damaged
+
+    def overtaken(cache, error):
+        monkeypatch.setattr(IndexCache, "_remove_if_damaged", remove)
+        build_index(videos[:3])
+        return remove(cache, error)
+
+    monkeypatch.setattr(IndexCache, "_remove_if_damaged", overtaken)
+    assert len(cached(videos[:3])) == 3
+
+
+def test_a_rank_goes_on_in_the_index_that_replaced_its_own(videos, caplog):
+    with closing(IndexCache()) as cache:
+        cache.store([(videos[0], scan(videos[0]))])
+        cache_file().unlink()
+        build_index(videos[1:2])
+        cache.store([(videos[2], scan(videos[2]))])
+    assert list(cached(videos[:3])) == videos[1:3] and not caplog.text
+
+
+def test_a_damaged_table_of_packets_is_noticed(videos):
+    packed = scan(videos[0]).packed_table
+    for at in range(len(packed)):
+        with pytest.raises(ValueError):
+            PacketTable.unpack(packed[:at] + bytes([packed[at] ^ 4]) + packed[at + 1 :])
 
 
 @pytest.mark.slow
@@ -179,8 +257,6 @@ def test_ctrl_c_stops_the_indexing_and_keeps_what_is_done(videos, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate()[1]
     assert done <= len(cached(paths)) < 6000
-    with closing(IndexCache()) as cache:
-        assert cache.claim(paths) == paths
 
 
 def test_memory_holds_nothing_that_grows_with_a_video(tmp_path):
@@ -199,20 +275,60 @@ def install(name, tmp_path):
     shutil.copy(ROOT / "tests/samples" / name, tmp_path / "cache/dali-lifecycle")
 
 
-def test_the_sample_of_version_1_opens_whole(tmp_path):
-    install("index-v1.sqlite", tmp_path)
-    stamps = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2))
+SAMPLE_STAMPS = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_sample_of_an_older_version_opens_whole(tmp_path, version):
+    install(f"index-v{version}.sqlite", tmp_path)
     with closing(IndexCache()) as cache:
-        cache.store(cache.load_released(stamps))
-        check_the_sample(cache, stamps)
+        cache.store(load_released(SAMPLE_STAMPS).items())
+        check_the_sample(cache, SAMPLE_STAMPS)
 
 
-def test_the_sample_of_version_2_opens_whole(tmp_path):
+def test_the_sample_of_version_3_opens_whole(tmp_path):
+    install("index-v3.sqlite", tmp_path)
+    with closing(IndexCache()) as cache:
+        check_the_sample(cache, SAMPLE_STAMPS)
+        table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"][1])
+    assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
+    assert (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
+    assert table.facts.contiguous and table.facts.pixel_format == "yuv420p"
+
+
+def as_version_2_had_it(path, **facts):
+    """Write an entry into an index of version 2. By default it says H.264 at an even rate."""
+    info = VideoInfo(12, 128, 96, "h264", 30.0, 0, 0, "bt601", False, 8, "", 16)._replace(**facts)
+    text, status = json.dumps(info[:12]).encode(), os.stat(path)
+    row = os.fsencode(path), status.st_size, status.st_mtime_ns, text, zlib.crc32(text)
+    with closing(sqlite3.connect(cache_file(2))) as database, database:
+        database.execute("INSERT INTO videos VALUES (?, ?, ?, ?, ?)", row)
+    return path
+
+
+def test_an_older_entry_spares_the_scan_of_an_ordinary_mp4(videos, tmp_path, probed):
     install("index-v2.sqlite", tmp_path)
-    stamps = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2))
-    with closing(IndexCache()) as cache:
-        cache.store(cache.load_released(stamps))
-        check_the_sample(cache, stamps)
+    path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"))
+    assert build_index([path]).infos == cached([path]) == {path: scan(path).info} and not probed
+
+
+def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
+    install("index-v2.sqlite", tmp_path)
+    wobbly = [0, *(40 * n + 9 * (-1) ** n for n in range(1, 11)), 440]
+    paths = [
+        as_version_2_had_it(unusual.timed(tmp_path / "wobbly.mp4", wobbly), rate=25.0),
+        as_version_2_had_it(unusual.timed(tmp_path / "wobbly.mkv", wobbly), rate=25.0),
+        as_version_2_had_it(clips.write(tmp_path / "raw.h264", rate=60), rate=25.0),
+        as_version_2_had_it(unusual.motion_photo(tmp_path / "photo.mp4"), frames=1, width=256),
+        as_version_2_had_it(unusual.tagged_outside(tmp_path / "tagged.mkv", "libx265")),
+        as_version_2_had_it(clips.write(tmp_path / "lossless.mp4", options={"crf": "0"})),
+    ]
+    holed = as_version_2_had_it(
+        unusual.with_hole(clips.write(tmp_path / "hole.ts", frames=60), 0.5)
+    )
+    index = build_index([*paths, holed])
+    assert [index.infos[path][:-1] for path in paths] == [scan(path).info[:-1] for path in paths]
+    assert "data is missing" in index.causes[holed]
 
 
 def check_the_sample(cache, stamps):

@@ -1,8 +1,10 @@
 """What a packet's own headers say of it. Containers' flags can be wrong, so they are not asked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
 
+from .headers import Av1Sequence, hevc_distance, vp9_formats
 from .packets import DROPPABLE, KEY
 from .units import START_CODE, Bits, Malformed, read_configuration, split_units
 
@@ -23,6 +25,7 @@ _MOST_PARAMETER_SETS = 300
 _H264_GPU_PROFILES = (66, 77, 100)
 """Baseline, Main and High."""
 _H264_OTHER_PROFILES = {88: "Extended", 110: "High 10", 122: "High 4:2:2", 244: "High 4:4:4"}
+_H264_444 = bytes([244])
 _H264_BUFFER_BLOCKS = {
     11: 900, 12: 2376, 13: 2376, 20: 2376, 21: 4752, 22: 8100, 30: 8100, 31: 18000, 32: 20480,
     40: 32768, 41: 32768, 42: 34816, 50: 110400, 51: 184320, 52: 184320,
@@ -36,8 +39,10 @@ class Inspector:
         self.preamble = b""
         """What a decoder must be given before the packet that was inspected last."""
         self.length_bytes = 0
-        self.formats: set[bytes] = set()
+        self.formats: set[Hashable] = set()
         """The different headers that state a frame size and a pixel format."""
+        self.distance: int | None = None
+        """For an open HEVC key frame: by its header, how many frames after the packet before it."""
         self.configure(extradata)
 
     def configure(self, extradata: bytes) -> None:
@@ -56,16 +61,20 @@ class Inspector:
 
 
 class _UnitInspector(Inspector):
+    """H.264 and HEVC."""
+
     codec: str
 
     def __init__(self, extradata: bytes) -> None:
         self._all_sets: set[bytes] = set()
+        self._sequence = b""
+        """The sequence parameter set that came last."""
         super().__init__(extradata)
 
     def configure(self, extradata: bytes) -> None:
         self.length_bytes, self._configured = read_configuration(self.codec, extradata)
         self._in_band: dict[bytes, None] = {}
-        self._remember([], False)
+        self._remember([])
 
     def _units(self, data: bytes) -> Iterator[bytes]:
         units = split_units(data, self.length_bytes)
@@ -73,8 +82,12 @@ class _UnitInspector(Inspector):
             raise Malformed
         return map(bytes, units)
 
-    def _remember(self, sets: list[bytes], new_sequence: bool) -> None:
+    def _is_sequence(self, unit: bytes) -> bool:
+        return unit[0] & 0x1F == 7 if self.codec == "h264" else unit[0] >> 1 == 33
+
+    def _remember(self, sets: list[bytes]) -> None:
         """Some streams send their parameter sets once, so a later start has to repeat them."""
+        new_sequence = any(map(self._is_sequence, sets))
         if new_sequence or len(self._in_band) > _MOST_PARAMETER_SETS:
             self._in_band = dict.fromkeys(list(self._in_band)[: 0 if new_sequence else 3])
         for unit in sets:
@@ -82,11 +95,13 @@ class _UnitInspector(Inspector):
             self._in_band[unit] = None
         units = [*self._configured, *self._in_band]
         self._all_sets.update(units)
+        self._sequence = next(filter(self._is_sequence, sets or units), self._sequence)
         self.preamble = b"".join(START_CODE + unit for unit in units)
 
 
 class _H264(_UnitInspector):
     codec = "h264"
+    _x264_version = b""
 
     def flags(self, data: bytes, marked_key: bool) -> int:
         slices, sets, recovers = [], [], False
@@ -96,14 +111,17 @@ class _H264(_UnitInspector):
                 slices.append(unit)
             elif kind == 6:
                 recovers |= _recovers_at_once(unit)
+                self._x264_version = _x264_version(unit) or self._x264_version
             elif kind in (7, 8):
                 sets.append(unit)
         if sets:
-            sequences = [unit for unit in sets if unit[0] & 0x1F == 7]
-            self.formats.update(sequences[:1])
-            self._remember(sets, bool(sequences))
+            self._remember(sets)
         if not slices:
             return UNSURE
+        self.formats.add(self._sequence)
+        # An old x264 wrote 4:4:4 wrongly. FFmpeg allows for that if it is told the version.
+        if self._sequence[1:2] == _H264_444 and not self.preamble.endswith(self._x264_version):
+            self.preamble += self._x264_version
         if slices[0][0] & 0x1F == 5:
             return KEY
         # The two ways to write "the first macroblock, of an I slice".
@@ -116,14 +134,16 @@ class _H264(_UnitInspector):
             kind, bits = unit[0] & 0x1F, Bits(unit[1:16])
             try:
                 if kind == 7:
-                    profile, _, _ = bits.take(8), bits.take(16), bits.golomb()
+                    profile = bits.take(24) >> 16
+                    bits.skip_golombs(1)
                     if profile not in _H264_GPU_PROFILES:
                         return f"H.264 profile {_H264_OTHER_PROFILES.get(profile, profile)}"
                     if profile == 100 and bits.golomb() != 1:
                         return "H.264 without colour"
                 elif kind == 8:
-                    *_, more_groups = bits.golomb(), bits.golomb(), bits.take(2), bits.golomb()
-                    if more_groups:
+                    bits.skip_golombs(2)
+                    bits.take(2)
+                    if bits.golomb():
                         return "H.264 with slice groups"
             except Malformed:
                 return "unreadable parameter sets"
@@ -134,6 +154,12 @@ class _H264(_UnitInspector):
         blocks = -(-width // 16) * -(-height // 16)
         room = _H264_BUFFER_BLOCKS.get(sequence[1][0] if sequence else 0, 16 * blocks)
         return max(2, min(16, room // blocks))
+
+
+def _x264_version(unit: bytes) -> bytes:
+    """If an SEI unit has x264's long list of settings, a short one that has only its version."""
+    found = re.search(rb"(?s).{16}x264 - core \d{1,9}", unit)
+    return b"%b\6\5%c%b \x80" % (START_CODE, len(found[0]) + 1, found[0]) if found else b""
 
 
 def _recovers_at_once(unit: bytes) -> bool:
@@ -148,18 +174,24 @@ def _recovers_at_once(unit: bytes) -> bool:
 
 class _Hevc(_UnitInspector):
     codec = "hevc"
+    _previous = b""
+    """The first slice of the picture before this one."""
 
     def flags(self, data: bytes, marked_key: bool) -> int:
         units = [(unit[0] >> 1, unit) for unit in self._units(data)]
         sets = [unit for kind, unit in units if 32 <= kind <= 34]
         if sets:
-            sequences = [unit for kind, unit in units if kind == 33]
-            self.formats.update(sequences[:1])
-            self._remember(sets, bool(sequences))
+            self._remember(sets)
+        self.distance = None
         kind, first = next(((kind, unit) for kind, unit in units if kind < 32), (0, b""))
         if not first:
             return UNSURE
-        # A splice, or the end of a sequence, makes the decoder pass over leading pictures.
+        self.formats.add(self._sequence)
+        previous, self._previous = self._previous, first
+        if kind == 21 and previous:
+            with suppress(Malformed):
+                self.distance = hevc_distance(self.preamble, previous, first)
+        # A broken link, or the end of a sequence, makes the decoder pass over leading pictures.
         flags = UNSURE if kind == 16 or any(other == 36 for other, _ in units) else 0
         if 16 <= kind <= 21:
             return flags | KEY
@@ -184,6 +216,8 @@ class _Vp8(Inspector):
 
 
 class _Vp9(Inspector):
+    _colours = 0
+
     def flags(self, data: bytes, marked_key: bool) -> int:
         if data[0] >> 6 != 2:
             raise Malformed
@@ -191,17 +225,19 @@ class _Vp9(Inspector):
         bits = data[0] << (data[0] >> 4 & 3 == 3)
         if bits & 8:
             return 0
+        for colours, size in vp9_formats(data):
+            self._colours = self._colours if colours is None else colours
+            self.formats.add((self._colours, size))
         several = data[-1] >> 5 == 6
-        flags = 0 if bits & 2 or several else UNSURE
-        if bits & 4:
-            return flags
-        self.formats.add(data[1:8])
-        return flags | KEY
+        return (0 if bits & 2 or several else UNSURE) | (0 if bits & 4 else KEY)
 
 
 class _Av1(Inspector):
     def configure(self, extradata: bytes) -> None:
         self._sequence = extradata[4:] if extradata[:1] == b"\x81" else extradata
+        self._fields = Av1Sequence()
+        with suppress(Malformed, IndexError):
+            self.flags(self._sequence, False)
 
     def flags(self, data: bytes, marked_key: bool) -> int:
         self.preamble, at = self._sequence, 0
@@ -216,10 +252,12 @@ class _Av1(Inspector):
                     break
             if kind == 1:
                 self._sequence, self.preamble = data[start : at + size], b""
-                self.formats.add(self._sequence)
+                self._fields = Av1Sequence.read(data[at : at + size])
             elif kind in (3, 6):
+                self.formats.add(self._fields.header)
+                resized = self._fields.has_own_size(data[at : at + 8])
                 # Not a repeat, of type "key", and shown.
-                return KEY if data[at] >> 4 == 1 else 0
+                return (KEY if data[at] >> 4 == 1 else 0) | (UNSURE if resized else 0)
             at += size
         return UNSURE
 

@@ -1,6 +1,5 @@
 """The facts of many videos: from the cache where possible, and else scanned in parallel."""
 
-import itertools
 import os
 import time
 import warnings
@@ -13,8 +12,10 @@ from dataclasses import dataclass, field
 from tqdm import TqdmWarning
 
 from ..storage import Unreadable, locate
-from .cache import IndexCache
+from .cache import IndexCache, cache_file
 from .info import Stamp, VideoInfo
+from .locks import Claims
+from .released import load_released
 from .scan import Scan
 from .scanners import Scanners
 from .times import StoredTimes
@@ -24,6 +25,8 @@ MOST_WORKERS = 32
 FILES_A_WORKER = 16
 """So many are claimed at a time."""
 ROUND_SECONDS = 0.25
+PATIENCE_SECONDS = 20
+"""After so long without progress, a process scans even the files that others have claimed."""
 
 
 @dataclass
@@ -57,9 +60,6 @@ def build_index(paths: Iterable[str]) -> Index:
             index.causes[path] = str(error)
     with closing(IndexCache()) as cache:
         _load(index, cache, index.stamps)
-        old = cache.load_released(index.missing(index.stamps))
-        while scans := list(itertools.islice(old, 4096)):
-            _keep(index, cache, scans)
         if missing := index.missing(index.stamps):
             _scan_all(index, cache, deque(missing))
     return index
@@ -94,18 +94,20 @@ def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
     progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
     scanners = Scanners(workers, total > FILES_WORTH_PROCESSES)
     running: dict[Future[Scan | str], str] = {}
-    finished: list[str] = []
+    claims, progressed = Claims(cache_file().with_suffix(".claims")), time.monotonic()
     try:
         while todo or running:
             room = min(len(todo), workers * FILES_A_WORKER - len(running))
             offered = [todo.popleft() for _ in range(room)]
+            stalled = time.monotonic() - progressed > PATIENCE_SECONDS
+            claimed = [path for path in offered if claims.take(path) or stalled]
+            # Others store a result before they release its claim, so this finds all of theirs.
             _load(index, cache, offered)
-            claimed = cache.claim(list(index.missing(offered)), finished)
-            # Another process may have finished one between that look and the claim.
-            _load(index, cache, claimed)
-            finished = [path for path in claimed if path in index.infos]
-            running |= {scanners.submit(path): path for path in index.missing(claimed)}
-            held_by_others = [path for path in index.missing(offered) if path not in claimed]
+            claims.release(path for path in claimed if path in index.infos)
+            mine = index.missing(claimed)
+            released = load_released(mine)
+            running |= {scanners.submit(path, released.get(path)): path for path in mine}
+            held_by_others = [path for path in index.missing(offered) if path not in mine]
             todo += held_by_others
 
             # Wait until the workers are about to run dry, or others may have got somewhere.
@@ -116,12 +118,14 @@ def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
                 time.sleep(ROUND_SECONDS / 10)
             done = [future for future in running if future.done()]
             _keep(index, cache, [(running[future], future.result()) for future in done])
-            finished += map(running.pop, done)
+            claims.release([running.pop(future) for future in done])
+            if running or held_by_others != offered:
+                progressed = time.monotonic()
             progress.update(total - len(todo) - len(running) - progress.n)
     finally:
-        scanners.close()
-        progress.close()
-        # An interrupted run keeps its work, and leaves no claim for the next one to wait for.
-        done = [future for future in running if not future.cancelled() and not future.exception()]
-        _keep(index, cache, ((running[future], future.result()) for future in done))
-        cache.claim((), [*finished, *running.values()])
+        with closing(claims):
+            scanners.close()
+            progress.close()
+            # An interrupted run keeps its work.
+            done = [f for f in running if not f.cancelled() and not f.exception()]
+            _keep(index, cache, ((running[future], future.result()) for future in done))

@@ -10,22 +10,21 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import platformdirs
 
 from .info import Stamp, VideoInfo
-from .released import convert_facts
+from .locks import one_at_a_time
 from .scan import Scan
 
 VERSION = 3
 LOCK_WAIT_SECONDS = 60
-CLAIM_SECONDS = 20
-"""After so long without a sign of life, another process takes a claimed file over."""
 _LOCK_POLL_SECONDS = 0.2
+_RETRIES = 3
 _PATHS_A_QUERY = 500
 _SCHEMA = """
     PRAGMA synchronous = OFF;
@@ -34,8 +33,6 @@ _SCHEMA = """
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS details (
         path BLOB PRIMARY KEY, size INTEGER, changed_ns INTEGER, times BLOB, packets BLOB);
-    CREATE TABLE IF NOT EXISTS claims (
-        path BLOB PRIMARY KEY, owner TEXT, until REAL) WITHOUT ROWID;
 """
 
 log = logging.getLogger("dali_lifecycle")
@@ -57,10 +54,11 @@ class IndexCache:
     def __init__(self) -> None:
         self._file = cache_file()
         self._database: sqlite3.Connection | None = None
+        self._inode: int | None = None
+        """Of the file that was opened last. Another process may since have replaced it."""
         self._lock = threading.Lock()
-        self._owner = os.urandom(8).hex()
         self.writable = True
-        self._warned = self._given_up = False
+        self._warned = self._has_tables = self._given_up = False
 
     def give_up(self) -> None:
         """End any thread's wait for a lock, and use the file no more."""
@@ -80,29 +78,11 @@ class IndexCache:
             current = {
                 path: facts
                 for path, stamp, (facts, checksum) in rows
-                if stamp == stamps[path] and _is_whole(checksum, facts)
+                if stamp == stamps[path] and is_whole(checksum, os.fsencode(path), facts)
             }
             parsed = json.loads(b"[%b]" % b",".join(current.values()))
             found.update(zip(current, _infos(parsed), strict=True))
         return found
-
-    def load_released(self, stamps: Mapping[str, Stamp]) -> Iterator[tuple[str, Scan]]:
-        """The entries that an index of version 1 or 2 has. They lack their tables of packets."""
-        for version, table, columns in (
-            (1, "videos", "facts, keys, times, checksum"),
-            (2, "videos JOIN details USING (path, size, changed_ns)", "facts, times, checksum"),
-        ):
-            old = f"{cache_file(version).as_uri()}?mode=ro"
-            with suppress(sqlite3.Error), closing(sqlite3.connect(old, uri=True)) as database:
-                for paths in _in_queries(list(stamps)):
-                    for path, stamp, (*blobs, checksum) in _select(database, table, columns, paths):
-                        checked = blobs if version == 1 else blobs[:1]
-                        if stamp == stamps[path] and _is_whole(checksum, *checked):
-                            facts, times = json.loads(blobs[0]), blobs[-1]
-                            (info,) = _infos(
-                                [convert_facts(facts, times) if version == 1 else facts]
-                            )
-                            yield path, Scan(stamps[path], info, times, b"")
 
     def load_times(self, path: str, stamp: Stamp) -> bytes | None:
         for _, stored, (packed,) in self._rows("details", "times", [path]):
@@ -117,54 +97,29 @@ class IndexCache:
             wanted = {os.fsencode(path).hex().upper(): path for path in some}
             for row in self._attempt(functools.partial(_select_tables, paths=some)) or ():
                 key, size, changed_ns, packed = row.split(" ")
-                found[wanted[key]] = Stamp(int(size), int(changed_ns)), bytes.fromhex(packed)
+                if key in wanted:  # Damage can make a query return another path.
+                    found[wanted[key]] = Stamp(int(size), int(changed_ns)), bytes.fromhex(packed)
         return found
 
     def store(self, scans: Iterable[tuple[str, Scan]]) -> None:
         videos, details = [], []
         for path, scan in scans:
             key, facts = (os.fsencode(path), *scan.stamp), json.dumps(scan.info[:-1]).encode()
-            videos.append((*key, facts, zlib.crc32(facts)))
+            videos.append((*key, facts, zlib.crc32(key[0] + facts)))
             details.append((*key, scan.packed_times, scan.packed_table))
 
         def insert(database: sqlite3.Connection) -> None:
             database.executemany("INSERT OR REPLACE INTO videos VALUES (?, ?, ?, ?, ?)", videos)
             database.executemany("INSERT OR REPLACE INTO details VALUES (?, ?, ?, ?, ?)", details)
 
-        if videos:
-            self._write(insert)
-
-    def claim(self, paths: Sequence[str], finished: Sequence[str] = ()) -> list[str]:
-        """Those of `paths` that no other process is scanning. The others now leave them alone.
-
-        It also gives up the claims on `finished`, and renews the rest.
-        """
-
-        def claim(database: sqlite3.Connection) -> list[str]:
-            now = time.time()
-            until, owner = now + CLAIM_SECONDS, self._owner
-            database.execute("UPDATE claims SET until = ? WHERE owner = ?", (until, owner))
-            database.execute("DELETE FROM claims WHERE until < ?", (now,))
-            keys = [(os.fsencode(path), owner) for path in finished]
-            database.executemany("DELETE FROM claims WHERE path = ? AND owner = ?", keys)
-            insert = "INSERT OR IGNORE INTO claims VALUES (?, ?, ?)"
-            return [
-                path
-                for path in paths
-                if database.execute(insert, (os.fsencode(path), owner, until)).rowcount
-            ]
-
-        claimed = self._write(claim)
-        return list(paths) if claimed is None else claimed
+        if videos and self.writable:
+            self._attempt(insert, writes=True)
 
     def _rows(self, table: str, columns: str, paths: list[str]) -> list[_Row]:
-        return self._attempt(lambda database: _select(database, table, columns, paths)) or []
-
-    def _write(self, work: Callable[[sqlite3.Connection], T]) -> T | None:
-        return self._attempt(work, writes=True) if self.writable else None
+        return self._attempt(lambda database: select_rows(database, table, columns, paths)) or []
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T], writes: bool = False) -> T | None:
-        deadline, replaced = time.monotonic() + LOCK_WAIT_SECONDS, False
+        deadline, retries = time.monotonic() + LOCK_WAIT_SECONDS, _RETRIES
         with self._lock:
             while not self._given_up:
                 try:
@@ -174,12 +129,10 @@ class IndexCache:
                     # SQLite's own wait for a lock is kept short, because Ctrl-C cannot end it.
                     if "locked" in str(error) and time.monotonic() < deadline:
                         continue
+                    has_gone = retries > 0 and self._remove_if_damaged(error)
                     self._disconnect()
-                    # Only damage raises this very class. A full disk or a limit raises another.
-                    if type(error) is sqlite3.DatabaseError and not replaced:
-                        replaced = True
-                        with suppress(OSError):
-                            self._file.unlink()
+                    if has_gone:
+                        retries -= 1
                         continue
                     self.writable &= not writes
                     if not self._warned:
@@ -188,16 +141,31 @@ class IndexCache:
                     break
         return None
 
+    def _remove_if_damaged(self, error: Exception) -> bool:
+        """True if the file that failed has gone, whichever process removed it."""
+        with suppress(OSError):
+            # Only damage raises this very class. A full disk or a limit raises another.
+            if type(error) is sqlite3.DatabaseError:
+                with one_at_a_time(self._file.with_suffix(".lock")):
+                    # Others find the same damage, and the file that one of them made must stay.
+                    if _inode(self._file) == self._inode:
+                        self._file.unlink()
+            return self._database is not None and _inode(self._file) != self._inode
+        return False
+
     def _connection(self) -> sqlite3.Connection:
-        if self._database is None:
+        # Noted before it is opened, so that a newer file is never blamed for this one's damage.
+        inode = _inode(self._file)
+        if self._database is None or inode != self._inode:
+            self._disconnect()
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            database = sqlite3.connect(self._file, _LOCK_POLL_SECONDS, check_same_thread=False)
-            try:
-                database.executescript(_SCHEMA)
-            except BaseException:
-                database.close()
-                raise
-            self._database = database
+            self._database = sqlite3.connect(
+                self._file, _LOCK_POLL_SECONDS, check_same_thread=False
+            )
+            self._inode, self._has_tables = inode or _inode(self._file), False
+        if not self._has_tables:
+            self._database.executescript(_SCHEMA)
+            self._has_tables = True
         return self._database
 
     def _disconnect(self) -> None:
@@ -210,12 +178,24 @@ def _in_queries(paths: list[str]) -> Iterator[list[str]]:
     return (paths[at : at + _PATHS_A_QUERY] for at in range(0, len(paths), _PATHS_A_QUERY))
 
 
-def _select(database: sqlite3.Connection, table: str, columns: str, paths: list[str]) -> list[_Row]:
-    wanted = {os.fsencode(path): path for path in paths}
-    marks = ",".join("?" * len(wanted))
-    query = f"SELECT path, size, changed_ns, {columns} FROM {table} WHERE path IN ({marks})"
-    rows = database.execute(query, list(wanted))
-    return [(wanted[row[0]], row[1:3], row[3:]) for row in rows if row[0] in wanted]
+def select_rows(
+    database: sqlite3.Connection, table: str, columns: str, paths: Iterable[str]
+) -> list[_Row]:
+    found = []
+    for some in _in_queries(list(paths)):
+        wanted = {os.fsencode(path): path for path in some}
+        marks = ",".join("?" * len(wanted))
+        query = f"SELECT path, size, changed_ns, {columns} FROM {table} WHERE path IN ({marks})"
+        rows = database.execute(query, list(wanted))
+        found += [(wanted[row[0]], row[1:3], row[3:]) for row in rows if row[0] in wanted]
+    return found
+
+
+def _inode(file: Path) -> int | None:
+    try:
+        return file.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
@@ -226,7 +206,7 @@ def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
     return text.split(",") if text else []
 
 
-def _is_whole(checksum: int, *blobs: Any) -> bool:
+def is_whole(checksum: int, *blobs: Any) -> bool:
     try:
         return zlib.crc32(b"".join(blobs)) == checksum
     except TypeError:  # Damage has changed a cell's type.

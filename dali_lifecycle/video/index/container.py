@@ -1,5 +1,6 @@
 """Opening a video with PyAV, and nothing that is not one."""
 
+import itertools
 import math
 import re
 import zlib
@@ -30,6 +31,8 @@ _LENIENT_TAGS: dict[str, Any] = (
 )
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _SAMPLE_BYTES = 8192
+_MOST_STILLS = 8
+"""A stream is stills if it has no more frames than this, and another has twice as many."""
 
 
 @contextmanager
@@ -97,8 +100,8 @@ def _promised_size(head: bytes) -> int:
     return 0
 
 
-def moving_streams(container: av.container.InputContainer) -> list[av.video.VideoStream]:
-    """The video streams other than cover art, the one that players choose first."""
+def choose_stream(file: StoredFile, container: av.container.InputContainer) -> av.video.VideoStream:
+    """The stream that players choose, but not cover art or the stills beside a film."""
     flags = av.stream.Disposition
     streams = [s for s in container.streams.video if not s.disposition & flags.attached_pic]
     if not streams:
@@ -107,13 +110,24 @@ def moving_streams(container: av.container.InputContainer) -> list[av.video.Vide
     if not streams:
         raise Unreadable("has a codec that FFmpeg cannot decode")
     streams.sort(key=lambda s: (not s.disposition & flags.default, -math.prod(_size(s))))
+    if len(streams) > 1:
+        counts = [_count_frames(file, stream.index, 2 * _MOST_STILLS) for stream in streams]
+        streams = [
+            s for s, n in zip(streams, counts, strict=True) if 2 * n > max(counts)
+        ] or streams
     width, height = _size(streams[0])
     if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
         raise Unreadable(
             f"has frames of {width}x{height}, past the limit of {MAX_SIDE} a side and "
             f"{MAX_PIXELS:,} pixels"
         )
-    return streams
+    return streams[0]
+
+
+def _count_frames(file: StoredFile, index: int, most: int) -> int:
+    with open_container(file) as container:
+        packets = (packet for packet in container.demux(container.streams[index]) if packet.size)
+        return sum(1 for _ in itertools.islice(packets, most))
 
 
 def _size(stream: av.video.VideoStream) -> tuple[int, int]:

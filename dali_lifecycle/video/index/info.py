@@ -39,6 +39,8 @@ class VideoInfo(NamedTuple):
     """Why no card's decoder may have this file; empty if one may."""
     references: int
     """An upper bound on the frames that a decoder keeps."""
+    missing_frames: int = 0
+    """The packets that gave no picture. A mended copy of the file may have so many more frames."""
     load_times: Callable[[], NDArray[np.float64]] | None = None
     """Reads the times of a video of variable rate from the cache. It may raise `Unreadable`."""
 
@@ -83,10 +85,11 @@ def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
         planned.orientation,
     ):
         return False
-    if planned.cpu_reason == DAMAGE:  # A mended file may have frames that the damaged one lacked.
-        return now.frames >= planned.frames
-    same_rate = math.isclose(now.rate, planned.rate, rel_tol=1e-3)
-    return same_rate and (now.frames, now.timing) == (planned.frames, planned.timing)
+    if not planned.frames <= now.frames <= planned.frames + planned.missing_frames:
+        return False
+    same_times = now.timing == planned.timing and math.isclose(now.rate, planned.rate, rel_tol=1e-3)
+    # The frames that a damaged file lacks also leave gaps in its times.
+    return same_times or planned.cpu_reason == DAMAGE or now.frames > planned.frames
 
 
 def timing_of(times: NDArray[np.float64]) -> int:
@@ -96,8 +99,10 @@ def timing_of(times: NDArray[np.float64]) -> int:
 
 def count_kinds(infos: Iterable[VideoInfo]) -> Counter[VideoInfo]:
     """Videos that differ only in their length and timing are of one kind."""
-    counts = Counter(info[1:4] + info[6:-1] for info in infos)
-    return Counter({VideoInfo._make((0, *k[:3], 0, 0, *k[3:], None)): n for k, n in counts.items()})
+    counts = Counter(info[1:4] + info[6:-2] for info in infos)
+    return Counter(
+        {VideoInfo._make((0, *k[:3], 0, 0, *k[3:], 0, None)): n for k, n in counts.items()}
+    )
 
 
 class Stamp(NamedTuple):

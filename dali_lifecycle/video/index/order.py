@@ -32,6 +32,12 @@ def stamps_are_sure(survey: Survey, codec: str, kind: str, may_reorder: bool) ->
         or first.pts != min((p.time or 0 for p in packets if not p.hidden), default=None)
     ):
         return False
+    # At a splice, a key frame's own number disagrees with its timestamp.
+    if any(packet.distance is not None for packet in packets):
+        places = {time: place for place, time in enumerate(sorted(times))}
+        for before, packet in itertools.pairwise(packets):
+            if packet.distance not in (None, places[packet.time or 0] - places[before.time or 0]):
+                return False
     # B-frames that were copied from a format without display times are stamped in decoding order.
     starts = [number for number, packet in enumerate(packets) if packet.flags & KEY]
     rising, highest = [], None
@@ -60,50 +66,72 @@ class Decoded:
     interlaced: bool = False
     corrupt: bool = False
     reorder_depth: int = 0
+    restarts: set[int] = field(default_factory=set)
+    """Key frames that only a decoder without earlier pictures can take."""
 
 
 def decode_all(
     file: StoredFile, index: int, survey: Survey, check_stop: Callable[[], None]
 ) -> Decoded:
-    """Each packet's number stands in for its timestamp, and comes out again with its picture."""
-    found = Decoded()
+    """Raises FFmpeg's error for a packet that cannot be decoded, unless a splice explains it."""
+    first_try = _decode(file, index, survey, check_stop, None)
+    if not first_try.restarts:
+        return first_try
+    return _decode(file, index, survey, check_stop, first_try.restarts)
+
+
+def _decode(
+    file: StoredFile,
+    index: int,
+    survey: Survey,
+    check_stop: Callable[[], None],
+    restarts: set[int] | None,
+) -> Decoded:
+    """Each packet's number stands in for its timestamp, and comes out again with its picture.
+
+    Without `restarts`, it collects the open key frames after which decoding fails.
+    """
+    found, key = Decoded(restarts=set(restarts or ())), 0
     with open_container(file) as container:
         stream = container.streams[index]
         assert isinstance(stream, av.video.VideoStream)
-        make_strict(stream.codec_context)
-        packets = (packet for packet in container.demux(stream) if packet.size)
-        usable = itertools.islice(packets, survey.passed_over, None)
-        for number, packet in enumerate(itertools.chain(usable, [None])):
+        context = stream.codec_context
+        make_strict(context)
+        demuxed = (packet for packet in container.demux(stream) if packet.size)
+        usable = itertools.islice(demuxed, survey.passed_over, None)
+        for number, (row, packet) in enumerate(zip(survey.packets, usable, strict=False)):
             check_stop()
-            if packet is not None:
-                # A copy lacks the flag that would have the decoder withhold the picture.
-                packet = padded_packet(packet) if packet.is_discard else packet
-                packet.pts, packet.dts = number, None
+            key = number if row.flags & KEY else key
+            if number in found.restarts:
+                _note(found, context.decode(None))
+                context.flush_buffers()
+            # A copy lacks the flag that would have the decoder withhold the picture.
+            packet = padded_packet(packet) if packet.is_discard else packet
+            packet.pts, packet.dts = number, None
             try:
-                frames = stream.codec_context.decode(packet)
+                _note(found, context.decode(packet))
             except av.InvalidDataError:
                 # Pictures straight after a start or a splice may depend on ones before it.
-                leading = (
-                    number < len(survey.packets) and survey.packets[number].flags & SKIPPED_AT_START
-                )
-                if found.sources and not leading:
+                if not found.sources or row.flags & SKIPPED_AT_START:
+                    continue
+                if restarts is not None or survey.packets[key].distance is None:
                     raise
-                continue
-            for frame in frames:
-                _note(found, frame)
-        found.reorder_depth = stream.codec_context.reorder_depth
+                found.restarts.add(key)
+        _note(found, context.decode(None))
+        found.reorder_depth = context.reorder_depth
     return found
 
 
-def _note(found: Decoded, frame: av.VideoFrame) -> None:
-    found.first_frame = found.first_frame or frame
-    found.sources.append(frame.pts)
-    if frame.key_frame or frame.pict_type == PictureType.I:
-        found.intra.add(frame.pts)
-    elif frame.pict_type == PictureType.B:
-        found.bidirectional.add(frame.pts)
-    found.formats.add(
-        (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
-    )
-    found.interlaced |= frame.interlaced_frame
-    found.corrupt |= frame.is_corrupt
+def _note(found: Decoded, frames: list[av.VideoFrame]) -> None:
+    for frame in frames:
+        found.first_frame = found.first_frame or frame
+        found.sources.append(frame.pts)
+        if frame.key_frame or frame.pict_type == PictureType.I:
+            found.intra.add(frame.pts)
+        elif frame.pict_type == PictureType.B:
+            found.bidirectional.add(frame.pts)
+        found.formats.add(
+            (frame.width, frame.height, frame.format.name, frame.colorspace, frame.color_range)
+        )
+        found.interlaced |= frame.interlaced_frame
+        found.corrupt |= frame.is_corrupt

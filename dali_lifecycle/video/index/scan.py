@@ -14,17 +14,18 @@ from numpy.typing import NDArray
 
 from ..storage import StoredFile, Unreadable, Version, locate
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
-from .container import blaming_the_file, fingerprint, moving_streams, open_container
+from .container import blaming_the_file, choose_stream, fingerprint, open_container
+from .holes import find_hole
 from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, stamps_are_sure
 from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
+from .rates import DRIFT, even_rate, stated_rate
 from .survey import Packet, Survey, survey_packets, unpack_pictures
 
-JITTER = 0.45
-"""How far, in frames, a timestamp may lie from the grid of a constant rate."""
 GPU_CODECS = ("h264", "hevc", "vp8", "vp9")
 PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
 
+_UNTAGGED = 2
 _COLORSPACES = {
     1: "bt709", 4: "fcc", 7: "smpte240m", 8: "YCgCo", 9: "bt2020",
     10: "BT.2020 constant luminance", 11: "SMPTE 2085", 12: "chroma-derived",
@@ -60,11 +61,15 @@ def _scan(
     container: av.container.InputContainer,
     check_stop: Callable[[], None],
 ) -> tuple[PacketTable, NDArray[np.float64]]:
-    stream = moving_streams(container)[0]
+    stream = choose_stream(file, container)
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
+    container_colours = colours_of(context)  # Decoding replaces these with the pictures' own.
     with file.open() as raw:
         survey = survey_packets(container, stream, raw, check_stop)
+        hole = find_hole(raw, version.size, kind, stream.id, survey)
+    if hole is not None:
+        raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {version.size:,}")
     packets = survey.packets
     _keep_lower_layers(packets)
 
@@ -83,31 +88,30 @@ def _scan(
     frames = len(decoded.sources) if needs_counting else len(shown)
     if first is None or not frames:
         raise Unreadable("has no frame that can be decoded")
-    standalone = standalone and not survey.malformed and not decoded.corrupt
+    damaged = survey.malformed or decoded.corrupt
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
+    spliced = bool(decoded.restarts) or any(map(_goes_back, packets, packets[1:]))
+    standalone = standalone and not damaged and not spliced
     _settle_flags(codec, packets, decoded, standalone)
+    if spliced:
+        _keep_splices_whole(packets, decoded.restarts)
 
-    stamps = [packet.time for packet in shown if packet.time is not None]
-    stamps = sorted(stamps) if kind in ("mov", "matroska") else stamps
-    rate = float(stream.average_rate or stream.guessed_rate or 25)
-    seconds = np.array(stamps, np.int64) * float(stream.time_base or 1)
-    if len(seconds) != frames or not np.all(np.diff(seconds) > 0):
-        seconds = np.arange(frames) / rate
-    # Where no index states when the first frame is shown, the grid starts at time 0.
-    indexed = kind == "mov" and stream.frames >= len(packets)
-    grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate
-    regular = bool(np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < JITTER))
+    seconds, rate, is_even = _times(container, stream, shown, frames, len(packets))
+    colorspace, full_range = colours_of(first)
+    if first.colorspace == _UNTAGGED:
+        colorspace, full_range = container_colours[0], full_range or container_colours[1]
 
     changes = survey.reconfigured or max(len(survey.inspector.formats), len(decoded.formats)) > 1
     header_reason = survey.inspector.cpu_reason()
     reasons = {
-        DAMAGE: survey.malformed or decoded.corrupt,
+        DAMAGE: damaged,
         codec: codec not in GPU_CODECS,
         f"pixel format {first.format.name}": first.format.name not in PLANAR_420,
         header_reason: bool(header_reason),
         "interlaced": decoded.interlaced,
         "format changes in mid-stream": changes,
+        "spliced": spliced,
         "irregular packets": not standalone,
     }
     info = VideoInfo(
@@ -116,13 +120,14 @@ def _scan(
         height=first.height,
         codec=codec,
         rate=rate,
-        timing=0 if regular else timing_of(seconds - seconds[0]),
+        timing=0 if is_even else timing_of(seconds - seconds[0]),
         orientation=_orientation(survey.first_frame or first),
-        colorspace=colours_of(first)[0],
-        full_range=colours_of(first)[1],
+        colorspace=colorspace,
+        full_range=full_range,
         bit_depth=first.format.components[0].bits,
         cpu_reason=next((reason for reason, found in reasons.items() if found), ""),
         references=survey.inspector.references(first.width, first.height),
+        missing_frames=survey.passed_over + sum(packet.rank < 0 for packet in packets),
     )
     facts = StreamFacts(
         stream=stream.index,
@@ -139,6 +144,47 @@ def _scan(
         pixel_format="" if changes else first.format.name,
     )
     return _table(info, facts, packets), seconds - seconds[0]
+
+
+def _times(
+    container: av.container.InputContainer,
+    stream: av.video.VideoStream,
+    shown: list[Packet],
+    frames: int,
+    packet_count: int,
+) -> tuple[NDArray[np.float64], float, bool]:
+    """When each frame is shown, in the container's seconds; the rate; and whether it is even."""
+    kind, rate = container.format.name.split(",")[0], stated_rate(container, stream)
+    stamps = [packet.time for packet in shown if packet.time is not None]
+    stamps = sorted(stamps) if kind in ("mov", "matroska") else stamps
+    seconds = np.array(stamps, np.float64) * float(stream.time_base or 1)
+    # Any stamps in raw H.264 and HEVC are FFmpeg's own invention.
+    if kind in ("h264", "hevc") or len(seconds) != frames or not np.all(np.diff(seconds) > 0):
+        return np.arange(frames, dtype=np.float64) / rate, rate, True
+    # Where no index states when the first frame is shown, the grid starts at time 0.
+    indexed = kind == "mov" and stream.frames >= packet_count
+    grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate
+    near = np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < DRIFT)
+    even = even_rate(seconds, rate, stream) if near else 0
+    return seconds, even or rate, bool(even)
+
+
+def _goes_back(before: Packet, packet: Packet) -> bool:
+    """Whether an open HEVC key frame starts a part whose pictures mingle with the earlier ones."""
+    return packet.distance is not None and (packet.distance <= 0 or 0 <= packet.rank < before.rank)
+
+
+def _keep_splices_whole(packets: list[Packet], restarts: set[int]) -> None:
+    """Have each clip decoded as the scan decoded it.
+
+    Across a splice, two pictures can have one number, and leaving out any picture changes whether
+    they meet in the decoder. A decoder starts anew at a key frame with another preamble.
+    """
+    step, added = max(packet.preamble for packet in packets) + 1, 0
+    for number, packet in enumerate(packets):
+        added += step * (number in restarts)
+        packet.flags &= ~DROPPABLE
+        packet.preamble += added
 
 
 def _keep_lower_layers(packets: list[Packet]) -> None:
@@ -217,10 +263,10 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
     )
 
 
-def colours_of(frame: av.VideoFrame) -> tuple[str, bool]:
-    """The name of a frame's colour matrix, and whether its levels have the full range."""
-    full_range = frame.color_range == 2 or frame.format.name.startswith("yuvj")
-    return _COLORSPACES.get(frame.colorspace, "bt601"), full_range
+def colours_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[str, bool]:
+    """The name of the colour matrix, and whether the levels have the full range."""
+    is_jpeg = tagged.format is not None and tagged.format.name.startswith("yuvj")
+    return _COLORSPACES.get(tagged.colorspace, "bt601"), tagged.color_range == 2 or is_jpeg
 
 
 def _orientation(frame: av.VideoFrame) -> int:

@@ -1,6 +1,6 @@
 """Scanning files side by side, in a way that can be stopped at once.
 
-Run as a module, it is a worker that scans each pickled path on its input.
+Run as a module, it is a worker that scans each pickled job on its input.
 """
 
 import os
@@ -9,10 +9,12 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 
 from ..storage import SystemLimitError, Unreadable
+from .released import is_in_doubt
 from .scan import Scan, scan
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
@@ -27,9 +29,9 @@ class Scanners:
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._stopped = False
 
-    def submit(self, path: str) -> "Future[Scan | str]":
-        """The result is the scan, or why the file cannot be read."""
-        return self._threads.submit(self._scan, path)
+    def submit(self, path: str, released: Scan | None) -> "Future[Scan | str]":
+        """The result is a scan, an older version's entry that holds, or why there is neither."""
+        return self._threads.submit(self._scan, path, released)
 
     def close(self) -> None:
         self._stopped = True
@@ -43,22 +45,19 @@ class Scanners:
         if self._stopped:
             raise CancelledError
 
-    def _scan(self, path: str) -> Scan | str:
+    def _scan(self, path: str, released: Scan | None) -> Scan | str:
         if self._in_processes:
             thread = threading.get_ident()
             try:
-                return self._ask_process(thread, path)
+                return self._ask_process(thread, path, released)
             except (OSError, EOFError, pickle.UnpicklingError):
                 if -self._end_process(thread) in _CRASHES:
                     return "crashes the decoder"
                 self._in_processes = False
         self._check_stop()
-        try:
-            return scan(path, self._check_stop)
-        except Unreadable as error:
-            return str(error)
+        return _examine(path, released, self._check_stop)
 
-    def _ask_process(self, thread: int, path: str) -> Scan | str:
+    def _ask_process(self, thread: int, path: str, released: Scan | None) -> Scan | str:
         if thread not in self._processes:
             # Not multiprocessing: fork is unsafe beside CUDA, and spawn runs the script again.
             paths = os.pathsep.join(sys.path)
@@ -72,7 +71,7 @@ class Scanners:
         self._check_stop()
         process = self._processes[thread]
         assert process.stdin is not None and process.stdout is not None
-        pickle.dump(path, process.stdin)
+        pickle.dump((path, released), process.stdin)
         process.stdin.flush()
         result: Scan | str = pickle.load(process.stdout)
         return result
@@ -85,14 +84,21 @@ class Scanners:
         return process.wait()
 
 
+def _examine(path: str, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
+    if released is not None and not is_in_doubt(path, released.info):
+        return released
+    try:
+        return scan(path, check_stop)
+    except Unreadable as error:
+        return str(error)
+
+
 def _serve() -> None:
     # A limit ends the worker. The file is then tried in the main process, which reports it.
     with suppress(EOFError, SystemLimitError):
         while True:
-            try:
-                result: Scan | str = scan(pickle.load(sys.stdin.buffer))
-            except Unreadable as error:
-                result = str(error)
+            path, released = pickle.load(sys.stdin.buffer)
+            result = _examine(path, released, lambda: None)
             pickle.dump(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()
 

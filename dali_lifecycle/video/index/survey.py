@@ -22,7 +22,9 @@ _LONGEST_PLACEHOLDER = 19
 @dataclass
 class Packet:
     position: int
+    """As the demuxer reports it, or -1."""
     offset: int
+    """Where the data itself starts, if the stream is contiguous."""
     size: int
     checksum: int
     flags: int
@@ -30,6 +32,8 @@ class Packet:
     time: int | None
     hidden: bool
     """An edit list hides its picture."""
+    distance: int | None
+    """See `Inspector.distance`."""
     rank: int = -1
 
 
@@ -45,6 +49,8 @@ class Survey:
     first_frame: av.VideoFrame | None = None
     contiguous: bool = True
     malformed: bool = False
+    damaged_start: bool = False
+    """A packet before the first key frame is malformed."""
     zeroed: bool = False
     """A long run of zeros, as an interrupted download leaves."""
     reconfigured: bool = False
@@ -113,6 +119,7 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: Bi
         flags = 0
         # A recording may well start in the middle of a packet.
         survey.malformed |= bool(survey.packets)
+        survey.damaged_start |= not any(row.flags & KEY for row in survey.packets)
     if packet.has_sidedata("palette"):
         survey.has_palette = True
     elif survey.has_palette:  # A start here would lack the colours.
@@ -131,7 +138,7 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: Bi
     preamble = survey.preambles.setdefault(inspector.preamble, len(survey.preambles))
     return Packet(
         position, position + found, len(data), zlib.crc32(data), flags, preamble,
-        packet.pts, packet.is_discard,
+        packet.pts, packet.is_discard, inspector.distance,
     )  # fmt: skip
 
 

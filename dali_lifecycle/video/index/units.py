@@ -28,6 +28,10 @@ class Bits:
             zeros += 1
         return (1 << zeros) - 1 + self.take(zeros)
 
+    def skip_golombs(self, count: int) -> None:
+        for _ in range(count):
+            self.golomb()
+
 
 def split_units(data: bytes | memoryview, length_bytes: int) -> list[bytes | memoryview]:
     if not length_bytes:

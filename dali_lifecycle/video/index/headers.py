@@ -1,0 +1,128 @@
+"""The few fields of HEVC's, VP9's and AV1's headers that lie behind fields of varying length.
+
+The order of the fields is that of each codec's specification. All functions raise `Malformed`.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .units import Bits, split_units
+
+_CHOSEN_BY_FRAME = 2
+_VP9_RGB = 7
+
+
+def hevc_distance(parameter_sets: bytes, first_slice: bytes, second_slice: bytes) -> int:
+    """How many frames after the first picture the second is shown, by their order counts."""
+    sets = {unit[0] >> 1: bytes(unit) for unit in split_units(parameter_sets, 0)}
+    sequence, picture = (_hevc_bits(sets.get(kind, b"")) for kind in (33, 34))
+    layers = sequence.take(8) >> 1 & 7
+    sequence.take(96)  # The profile and the level, and then those of each further layer.
+    present = [sequence.take(2) for _ in range(8 if layers else 0)][:layers]
+    sequence.take(sum(88 * (flags >> 1) + 8 * (flags & 1) for flags in present))
+    sequence.skip_golombs(1)
+    separate_planes = sequence.golomb() == 3 and sequence.take(1)
+    sequence.skip_golombs(2)  # The size.
+    sequence.skip_golombs(4 * sequence.take(1) + 2)  # Any cropping, and the bit depths.
+    count_bits = min(16, sequence.golomb() + 4)
+    picture.skip_golombs(2)
+    has_output_flag, extra_bits = picture.take(2) & 1, picture.take(3)
+
+    def order_count(unit: bytes) -> int:
+        kind, bits = unit[0] >> 1, _hevc_bits(unit)
+        if kind in (19, 20):  # A closed key frame.
+            return 0
+        bits.take(2 if kind >= 16 else 1)
+        bits.skip_golombs(1)
+        bits.take(extra_bits)
+        bits.skip_golombs(1)
+        bits.take(has_output_flag + 2 * separate_planes)
+        return bits.take(count_bits)
+
+    half: int = 2 ** (count_bits - 1)  # The counts wrap around.
+    return (order_count(second_slice) - order_count(first_slice) + half) % (2 * half) - half
+
+
+def _hevc_bits(unit: bytes) -> Bits:
+    return Bits(unit[2:200].replace(b"\0\0\3", b"\0\0"))
+
+
+def vp9_formats(packet: bytes) -> Iterator[tuple[int | None, int]]:
+    """The colour fields, if any, and the size of each frame that does not copy another's size."""
+    for start in _vp9_frame_starts(packet):
+        bits = Bits(packet[start : start + 12])
+        profile = bits.take(4) & 3  # Its two bits are swapped: 2 is profile 1.
+        flags = bits.take(5 if profile == 3 else 4)
+        repeats, is_inter, is_shown, is_resilient = flags & 8, flags & 4, flags & 2, flags & 1
+        if repeats:
+            continue
+        intra_only = is_inter and not is_shown and bits.take(1)
+        bits.take(2 if is_inter and not is_resilient else 0)
+        colours = None
+        if is_inter and not intra_only:
+            if bits.take(23) & 7:  # After the references, a flag for each whose size is copied.
+                continue
+        else:
+            bits.take(24)
+            if profile or not intra_only:
+                colours = bits.take(4 if profile & 1 else 3)  # The depth, and the matrix.
+                rest = 1 if colours & 7 == _VP9_RGB else 4 if profile & 2 else 1
+                colours = (profile << 4 | colours) << 4 | bits.take(rest)
+            bits.take(8 if intra_only else 0)
+        yield colours, bits.take(32)
+
+
+def _vp9_frame_starts(packet: bytes) -> list[int]:
+    """A packet of several frames ends in a list of their sizes, between two equal marks."""
+    mark, starts = packet[-1], [0]
+    width = (mark >> 3 & 3) + 1
+    sizes = packet[-2 - width * ((mark & 7) + 1) :]
+    if mark >> 5 == 6 and sizes[0] == mark:
+        for at in range(1, len(sizes) - 1 - width, width):
+            starts.append(starts[-1] + int.from_bytes(sizes[at : at + width], "little"))
+    return starts
+
+
+class Av1Sequence(NamedTuple):
+    """What it takes to read the start of a frame's header."""
+
+    header: bytes = b""
+    is_understood: bool = False
+    frame_id_bits: int = 0
+    screen_tools: int = 0
+    whole_pixel_motion: int = 0
+
+    @classmethod
+    def read(cls, header: bytes) -> "Av1Sequence":
+        bits = Bits(header[:128])
+        if bits.take(5) & 1:  # One still picture.
+            return cls(header)
+        if bits.take(1):  # Timing, which may end in a decoder model. Few encoders write one.
+            bits.take(64)
+            bits.skip_golombs(bits.take(1))
+            if bits.take(1):
+                return cls(header)
+        has_delays = bits.take(1)
+        for _ in range(bits.take(5) + 1):  # The operating points.
+            bits.take(1 if bits.take(17) & 31 > 7 else 0)
+            bits.take(4 if has_delays and bits.take(1) else 0)
+        bits.take(bits.take(4) + bits.take(4) + 2)  # The largest size.
+        frame_id_bits = bits.take(4) + bits.take(3) + 3 if bits.take(1) else 0
+        bits.take(2 * (bits.take(8) & 1))  # Coding tools.
+        screen_tools = _CHOSEN_BY_FRAME if bits.take(1) else bits.take(1)
+        motion = _CHOSEN_BY_FRAME if not screen_tools or bits.take(1) else bits.take(1)
+        return cls(header, True, frame_id_bits, screen_tools, motion)
+
+    def has_own_size(self, frame_header: bytes) -> bool:
+        """Whether a frame states a size in place of the sequence's."""
+        bits = Bits(frame_header)
+        if not self.is_understood or bits.take(1):  # The bit says that it repeats a frame.
+            return False
+        kind, is_shown = bits.take(2), bits.take(1)
+        if kind == 3:  # A frame for switching between streams.
+            return True
+        bits.take(3 if not is_shown else 2 if kind else 1)
+        screen_tools = bits.take(1) if self.screen_tools == _CHOSEN_BY_FRAME else self.screen_tools
+        bits.take(1 if screen_tools and self.whole_pixel_motion == _CHOSEN_BY_FRAME else 0)
+        bits.take(self.frame_id_bits)
+        return bool(bits.take(1))

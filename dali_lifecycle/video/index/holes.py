@@ -1,0 +1,141 @@
+"""Finding where a transport stream, a Matroska file or an FLV file has lost data.
+
+FFmpeg steps over such a hole and only logs it. The frames after it would have wrong numbers, and
+often wrong pixels, so these functions check the container's own structure.
+"""
+
+import bisect
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from .packets import KEY
+from .survey import Packet, Survey
+
+_TS_STRIDES = (188, 192, 204)
+_TS_PACKETS_A_READ = 8192
+_TS_PADDING = 0x1FFF
+_ZEROS = bytes(188)
+_NEIGHBOURS = 8
+
+_SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x18538067, 0x1F43B675, 0xA0
+_BLOCKS = (0xA1, 0xA3)
+_FLV_TAGS = (8, 9, 18)
+"""Sound, video and metadata."""
+
+
+def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Survey) -> int | None:
+    """The byte near which video data is missing, if any is. `kind` is the container's."""
+    if kind == "mpegts":
+        return _in_transport_stream(raw, stream_id, survey.packets)
+    if survey.damaged_start and kind in ("mov", "matroska", "avi", "flv"):
+        return 0  # These hold whole packets, even where a recording starts between key frames.
+    if kind == "matroska":
+        return _in_matroska(raw, size, survey)
+    return _in_flv(raw) if kind == "flv" else None
+
+
+def _in_transport_stream(raw: BinaryIO, video_id: int, packets: list[Packet]) -> int | None:
+    packets = [packet for packet in packets if packet.position >= 0 and packet.time is not None]
+    positions = [packet.position for packet in packets]
+    for position, stream_id in _breaks(raw, max(positions, default=0)):
+        # In streams of 192-byte packets, FFmpeg's positions include a prefix of 4 bytes.
+        after = bisect.bisect_left(positions, position - 4)
+        # Counters also start again where whole recordings were joined, at a key frame.
+        joined = any(p.flags & KEY and p.position <= position for p in packets[after : after + 1])
+        if stream_id is None or (stream_id == video_id and not joined):
+            return position
+        if any(_time_leaps(packets, at) for at in range(after - _NEIGHBOURS // 2, after + 1)):
+            return position
+    return None
+
+
+def _breaks(raw: BinaryIO, last_frame: int) -> Iterator[tuple[int, int | None]]:
+    """Where a stream's counter of packets jumps, with its id, or with None where packets stop.
+
+    Other bytes may precede and follow the packets, but zeros there are an unfinished download.
+    """
+    raw.seek(0)
+    head = raw.read(2**20)
+    if head.startswith(_ZEROS):
+        yield 0, None
+    matches = ((re.search(b"(?s)G(.{%d}G){4}" % (n - 1), head), n) for n in _TS_STRIDES)
+    at, stride = min(((match.start(), n) for match, n in matches if match), default=(0, 188))
+    counters: dict[int, int] = {}
+    raw.seek(at)
+    while len(block := raw.read(stride * _TS_PACKETS_A_READ)) >= stride:
+        whole = np.frombuffer(block, np.uint8, len(block) // stride * stride).reshape(-1, stride)
+        in_step = int(np.append(whole[:, 0] == ord("G"), False).argmin())
+        headers = whole[:in_step, :6].astype(int)
+        ids = (headers[:, 1] & 0x1F) << 8 | headers[:, 2]
+        has_data = (headers[:, 3] & 0x10 > 0) & (ids != _TS_PADDING)
+        announced = (headers[:, 3] & 0x20 > 0) & (headers[:, 4] > 0) & (headers[:, 5] >= 0x80)
+        for stream_id in np.unique(ids[has_data]).tolist():
+            (rows,) = (has_data & (ids == stream_id)).nonzero()
+            counts = headers[rows, 3] & 15
+            steps = np.diff(counts, prepend=counters.get(stream_id, counts[0])) % 16
+            counters[stream_id] = counts[-1]
+            for row in rows[(steps > 1) & ~announced[rows]].tolist():
+                yield at + row * stride, stream_id
+        at += in_step * stride
+        if in_step < len(whole):
+            if at <= last_frame or block.startswith(_ZEROS, in_step * stride):
+                yield at, None
+            return
+
+
+def _time_leaps(packets: list[Packet], at: int) -> bool:
+    """Whether there is room for a missing frame between the packets before `at` and the rest."""
+    before = sorted(packet.time or 0 for packet in packets[max(0, at - _NEIGHBOURS) : max(0, at)])
+    after = sorted(packet.time or 0 for packet in packets[at : at + _NEIGHBOURS])
+    usual = [np.median(np.diff(times)) for times in (before, after) if len(times) > 1]
+    return bool(before and after and usual and after[0] - before[-1] > 1.5 * max(usual))
+
+
+def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:
+    """The byte at which the file stops being a chain of elements, if it does."""
+    packets = survey.packets
+    steps = np.diff(sorted(packet.time or 0 for packet in packets))
+    # Where no frame is missing between the first and the last, only the file's ends are in doubt.
+    gapless = survey.contiguous and len(steps) > 0 and steps.max() < 1.5 * steps.min()
+    last = max(packet.position for packet in packets)
+    at, end, is_live = 0, size, False
+    while at < end:
+        raw.seek(at)
+        header = raw.read(13).ljust(13, b"\xff")
+        id_bytes = 9 - header[0].bit_length()
+        size_bytes = 9 - header[id_bytes].bit_length()
+        if id_bytes > 4 or size_bytes > 8:
+            return at
+        element, start = int.from_bytes(header[:id_bytes], "big"), id_bytes + size_bytes
+        unknown = 2 ** (7 * size_bytes) - 1
+        length = int.from_bytes(header[id_bytes:start], "big") & unknown
+        if element == _SEGMENT:
+            is_live = length in (0, unknown)
+            end = size if is_live else min(size, at + start + length)
+        if element in (_SEGMENT, _CLUSTER, _BLOCK_GROUP):  # The chain goes on inside these.
+            at += start
+        elif element in _BLOCKS and not header[start]:  # A block starts with its track, never 0.
+            return at
+        elif at + start + length > end:
+            # A live recording may stop in the middle of its last block.
+            stopped = element in _BLOCKS or at + start > size
+            return None if is_live and stopped and at >= last else at
+        elif gapless and at + start == packets[0].position:
+            at = packets[-1].offset + packets[-1].size
+        else:
+            at += start + length
+    return None
+
+
+def _in_flv(raw: BinaryIO) -> int | None:
+    """The byte at which the file stops being a chain of tags, if it does."""
+    raw.seek(5)
+    at = int.from_bytes(raw.read(4), "big") + 4
+    while raw.seek(at) and len(header := raw.read(11)) == 11:
+        if header[0] not in _FLV_TAGS:
+            return at
+        at += 11 + int.from_bytes(header[1:4], "big") + 4
+    return None
