@@ -1,14 +1,19 @@
-"""Opening a large collection with a warm index cache. Needs no GPU.
+"""Opening a large collection with a warm index, scanning, and fetching tables. Needs no GPU.
 
 python benchmarks/index.py
 """
 
+import itertools
 import time
+from contextlib import closing
 from functools import partial
 
 from harness import Peak, collection, host_mib, main
 
 from dali_lifecycle import PipelineManager, VideoSource
+from dali_lifecycle.video.index.cache import IndexCache
+from dali_lifecycle.video.index.packets import PacketTable
+from dali_lifecycle.video.index.scan import scan
 
 
 def prepare():
@@ -25,8 +30,28 @@ def open_collection(count):
     return {"seconds": round(seconds, 2), "host MiB": peak.mib, "batches": batches}
 
 
+def costs_of_a_video():
+    """A scan is paid once. Fetching and unpacking a table is paid for each clip."""
+    files = collection("256p", 256)
+    with closing(IndexCache()) as cache:
+        times = [time.perf_counter()]
+        tables = cache.load_tables(files)
+        times.append(time.perf_counter())
+    packets = sum(len(PacketTable.unpack(packed).sizes) for _, packed in tables.values())
+    times.append(time.perf_counter())
+    for path in files:
+        scan(path)
+    times.append(time.perf_counter())
+    costs = [round((end - start) / len(files) * 1e6) for start, end in itertools.pairwise(times)]
+    return {
+        "packets": packets // len(files),
+        **dict(zip(["fetch µs", "unpack µs", "scan µs"], costs, strict=True)),
+    }
+
+
 CASES = {
     "prepare": prepare,
+    "one video": costs_of_a_video,
     **{f"open {count:,}": partial(open_collection, count) for count in (20_000, 200_000)},
 }
 

@@ -137,7 +137,7 @@ def test_h264_with_slice_groups_is_for_the_cpu():
 
 
 def test_a_start_in_mid_stream_knows_the_version_of_x264(tmp_path):
-    """FFmpeg needs it to decode the 4:4:4 of builds before 151, and only the first packet has it."""
+    """FFmpeg needs it to decode the 4:4:4 of builds before 151, and one packet has it."""
     path = Path(clips.write(tmp_path / "a.mp4", frames=14, pixels="yuv444p"))
     before, mark, after = path.read_bytes().partition(b"x264 - core ")
     path.write_bytes(before + mark + b"142" + after[3:])

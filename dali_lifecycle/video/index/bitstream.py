@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from .headers import Av1Sequence, hevc_distance, vp9_formats
+from .headers import Av1Sequence, av1_frame_has_own_size, hevc_distance, vp9_formats
 from .packets import DROPPABLE, KEY
 from .units import START_CODE, Bits, Malformed, read_configuration, split_units
 
@@ -14,7 +14,7 @@ OPEN = 16
 SKIPPED_AT_START = 32
 """An HEVC picture that cannot be decoded after a start at the key frame before it."""
 UNSURE = 64
-"""Only decoding tells which pictures come out here."""
+"""Only decoding tells which pictures come out here, or at what size."""
 LAYER_SHIFT = 8
 """HEVC's temporal layer is kept above the flags."""
 
@@ -225,10 +225,13 @@ class _Vp9(Inspector):
         bits = data[0] << (data[0] >> 4 & 3 == 3)
         if bits & 8:
             return 0
+        several = data[-1] >> 5 == 6
+        # Most packets are one plain frame of profile 0, with the size of its first reference.
+        if data[0] == 0x86 and not several and len(data) > 3 and data[3] & 2:
+            return 0
         for colours, size in vp9_formats(data):
             self._colours = self._colours if colours is None else colours
             self.formats.add((self._colours, size))
-        several = data[-1] >> 5 == 6
         return (0 if bits & 2 or several else UNSURE) | (0 if bits & 4 else KEY)
 
 
@@ -255,7 +258,9 @@ class _Av1(Inspector):
                 self._fields = Av1Sequence.read(data[at : at + size])
             elif kind in (3, 6):
                 self.formats.add(self._fields.header)
-                resized = self._fields.has_own_size(data[at : at + 8])
+                # Two bytes usually hold the answer, and so few are seen again and again.
+                fields = data[at : at + (5 if self._fields.frame_id_bits else 2)]
+                resized = av1_frame_has_own_size(self._fields, fields)
                 # Not a repeat, of type "key", and shown.
                 return (KEY if data[at] >> 4 == 1 else 0) | (UNSURE if resized else 0)
             at += size

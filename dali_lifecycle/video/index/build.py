@@ -23,7 +23,7 @@ from .times import StoredTimes
 FILES_WORTH_PROCESSES = 64
 MOST_WORKERS = 32
 FILES_A_WORKER = 16
-"""So many are claimed at a time."""
+"""How many files a process claims at a time for each of its workers."""
 ROUND_SECONDS = 0.25
 PATIENCE_SECONDS = 20
 """After so long without progress, a process scans even the files that others have claimed."""
@@ -110,7 +110,7 @@ def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
             held_by_others = [path for path in index.missing(offered) if path not in mine]
             todo += held_by_others
 
-            # Wait until the workers are about to run dry, or others may have got somewhere.
+            # Wait until the workers have little left to do, or it is time to look for results.
             busy, deadline = set(running), time.monotonic() + ROUND_SECONDS
             while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
                 busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done

@@ -46,7 +46,7 @@ def cache_file(version: int = VERSION) -> Path:
 
 
 class IndexCache:
-    """Never fails: a damaged file is replaced, and one that cannot be used only costs time.
+    """It raises no errors: a damaged file is replaced, and without one each run scans again.
 
     Threads may share it. It keeps the file open until `close`.
     """
@@ -199,7 +199,7 @@ def _inode(file: Path) -> int | None:
 
 
 def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
-    """As one row of text, because Python's sqlite3 hands over the GIL for each row."""
+    """Fetch all rows as one text, because Python's sqlite3 hands over the GIL for each row."""
     row = "printf('%s %d %d %s', hex(path), size, changed_ns, hex(packets))"
     query = f"SELECT group_concat({row}) FROM details WHERE path IN ({','.join('?' * len(paths))})"
     ((text,),) = database.execute(query, list(map(os.fsencode, paths)))
@@ -214,7 +214,7 @@ def is_whole(checksum: int, *blobs: Any) -> bool:
 
 
 def _infos(facts: list[list[Any]]) -> Iterator[VideoInfo]:
-    """A column at a time, which is quicker. Equal texts share their memory."""
+    """Make them a column at a time, which is quicker, and let equal texts share their memory."""
     columns = [
         map(sys.intern, column) if isinstance(column[0], str) else column
         for column in zip(*facts, strict=True)

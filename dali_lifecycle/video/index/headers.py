@@ -3,6 +3,7 @@
 The order of the fields is that of each codec's specification. All functions raise `Malformed`.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -113,16 +114,20 @@ class Av1Sequence(NamedTuple):
         motion = _CHOSEN_BY_FRAME if not screen_tools or bits.take(1) else bits.take(1)
         return cls(header, True, frame_id_bits, screen_tools, motion)
 
-    def has_own_size(self, frame_header: bytes) -> bool:
-        """Whether a frame states a size in place of the sequence's."""
-        bits = Bits(frame_header)
-        if not self.is_understood or bits.take(1):  # The bit says that it repeats a frame.
-            return False
-        kind, is_shown = bits.take(2), bits.take(1)
-        if kind == 3:  # A frame for switching between streams.
-            return True
-        bits.take(3 if not is_shown else 2 if kind else 1)
-        screen_tools = bits.take(1) if self.screen_tools == _CHOSEN_BY_FRAME else self.screen_tools
-        bits.take(1 if screen_tools and self.whole_pixel_motion == _CHOSEN_BY_FRAME else 0)
-        bits.take(self.frame_id_bits)
-        return bool(bits.take(1))
+
+@functools.lru_cache(4096)
+def av1_frame_has_own_size(sequence: Av1Sequence, frame_header: bytes) -> bool:
+    """Whether a frame states a size in place of the sequence's."""
+    bits = Bits(frame_header)
+    if not sequence.is_understood or bits.take(1):  # The bit says that it repeats a frame.
+        return False
+    kind, is_shown = bits.take(2), bits.take(1)
+    if kind == 3:  # A frame for switching between streams.
+        return True
+    bits.take(3 if not is_shown else 2 if kind else 1)
+    screen_tools = (
+        bits.take(1) if sequence.screen_tools == _CHOSEN_BY_FRAME else sequence.screen_tools
+    )
+    bits.take(1 if screen_tools and sequence.whole_pixel_motion == _CHOSEN_BY_FRAME else 0)
+    bits.take(sequence.frame_id_bits)
+    return bool(bits.take(1))

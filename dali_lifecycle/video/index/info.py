@@ -36,7 +36,7 @@ class VideoInfo(NamedTuple):
     full_range: bool
     bit_depth: int
     cpu_reason: str
-    """Why no card's decoder may have this file; empty if one may."""
+    """Why the CPU must decode this file; empty if NVDEC decodes it exactly as FFmpeg does."""
     references: int
     """An upper bound on the frames that a decoder keeps."""
     missing_frames: int = 0
@@ -93,7 +93,7 @@ def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
 
 
 def timing_of(times: NDArray[np.float64]) -> int:
-    """The checksum for a variable rate. It is never 0."""
+    """A checksum of uneven times. It is never 0, which stands for a constant rate."""
     return zlib.crc32(np.round(times * 1000).astype("<i8").tobytes()) | 1
 
 
@@ -106,7 +106,7 @@ def count_kinds(infos: Iterable[VideoInfo]) -> Counter[VideoInfo]:
 
 
 class Stamp(NamedTuple):
-    """A file's cached facts are taken to hold while these do."""
+    """A file is scanned again when its size or its time of change differs from the index's."""
 
     size: int
     changed_ns: int

@@ -17,7 +17,7 @@ from .survey import Survey
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
 
 
-def stamps_are_sure(survey: Survey, codec: str, kind: str, may_reorder: bool) -> bool:
+def timestamps_give_order(survey: Survey, codec: str, kind: str, may_reorder: bool) -> bool:
     """Whether each packet is one picture, and sorting by timestamp gives the display order."""
     packets, first = survey.packets, survey.first_frame
     times = {packet.time for packet in packets if packet.time is not None}
@@ -87,7 +87,7 @@ def _decode(
     check_stop: Callable[[], None],
     restarts: set[int] | None,
 ) -> Decoded:
-    """Each packet's number stands in for its timestamp, and comes out again with its picture.
+    """Each packet gets its number as its timestamp, so that its picture can be recognised.
 
     Without `restarts`, it collects the open key frames after which decoding fails.
     """

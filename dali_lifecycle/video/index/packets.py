@@ -43,12 +43,15 @@ class StreamFacts(NamedTuple):
     length_bytes: int
     """The size of the length before each unit of H.264 or HEVC; 0 with start codes."""
     reorder_depth: int
+    """How many pictures a decoder must hold back to put them in order."""
     codec_tag: str
+    """Of MPEG-4: the four letters from which FFmpeg learns the encoder's quirks."""
     preambles: list[str]
     """The parameter sets that must precede a key frame, in hexadecimal."""
     status_ns: int
-    """The file's ctime, which no copy or tool preserves."""
+    """From the `Version` of the file that was scanned."""
     fingerprint: int
+    """Tells a mere copy of that file, whose `status_ns` differs, from a changed one."""
     pixel_format: str
     """PyAV's name for it; empty if the format, the size or the colour tags change in mid-stream."""
 
@@ -65,8 +68,9 @@ class PacketTable:
     ranks: NDArray[np.int32]
     """The picture's place in the decoder's output; -1 if the packet gives none."""
     checksums: NDArray[np.uint32]
-    """By which a demuxed packet is recognised after a seek."""
+    """They identify a demuxed packet after a seek. They are 0 if the packets are contiguous."""
     preambles: NDArray[np.int32]
+    """Of a key frame: which preamble it needs. A decoder must start anew where this changes."""
     flags: NDArray[np.uint8]
     of_frame: NDArray[np.int32]
     """Each frame's packet."""

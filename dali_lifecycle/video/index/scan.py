@@ -1,5 +1,6 @@
 """From a video file to its facts and its table of packets. It imports neither torch nor DALI."""
 
+import itertools
 import struct
 import zlib
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
 from .container import blaming_the_file, choose_stream, fingerprint, open_container
 from .holes import find_hole
 from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
-from .order import Decoded, decode_all, stamps_are_sure
+from .order import Decoded, decode_all, timestamps_give_order
 from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
 from .rates import DRIFT, even_rate, stated_rate
 from .survey import Packet, Survey, survey_packets, unpack_pictures
@@ -73,7 +74,7 @@ def _scan(
     packets = survey.packets
     _keep_lower_layers(packets)
 
-    if stamps_are_sure(survey, codec, kind, context.has_b_frames):
+    if timestamps_give_order(survey, codec, kind, context.has_b_frames):
         order = sorted(range(len(packets)), key=lambda number: packets[number].time or 0)
         decoded = Decoded(list(order), first_frame=survey.first_frame)
         decoded.corrupt = survey.zeroed and codec != "av1"
@@ -82,7 +83,11 @@ def _scan(
         decoded = decode_all(file, stream.index, survey, check_stop)
         order = [n for n in decoded.sources if n is not None and 0 <= n < len(packets)]
         needs_counting = len(set(order)) < len(decoded.sources)
-        standalone = codec in INSPECTORS and not needs_counting and _agrees(codec, survey, decoded)
+        standalone = (
+            codec in INSPECTORS
+            and not needs_counting
+            and _headers_match_decoding(codec, survey, decoded)
+        )
     first = decoded.first_frame
     shown = [packets[number] for number in order if not packets[number].hidden]
     frames = len(decoded.sources) if needs_counting else len(shown)
@@ -178,11 +183,17 @@ def _keep_splices_whole(packets: list[Packet], restarts: set[int]) -> None:
     """Have each clip decoded as the scan decoded it.
 
     Across a splice, two pictures can have one number, and leaving out any picture changes whether
-    they meet in the decoder. A decoder starts anew at a key frame with another preamble.
+    they meet in the decoder. A start at the open key frame just before it would leave some out.
     """
     step, added = max(packet.preamble for packet in packets) + 1, 0
-    for number, packet in enumerate(packets):
-        added += step * (number in restarts)
+    open_key = None
+    for number, (before, packet) in enumerate(itertools.pairwise(packets), 1):
+        if number in restarts:
+            added += step  # A decoder starts anew at a key frame with another preamble.
+        elif open_key is not None and _goes_back(before, packet):
+            open_key.flags &= ~KEY
+        if packet.flags & KEY:
+            open_key = None if packet.distance is None or number in restarts else packet
         packet.flags &= ~DROPPABLE
         packet.preamble += added
 
@@ -195,7 +206,7 @@ def _keep_lower_layers(packets: list[Packet]) -> None:
             packet.flags &= ~DROPPABLE
 
 
-def _agrees(codec: str, survey: Survey, decoded: Decoded) -> bool:
+def _headers_match_decoding(codec: str, survey: Survey, decoded: Decoded) -> bool:
     """Whether the headers tell what the decoder did, once packed pictures are taken apart."""
     if codec != "mpeg4" or not survey.second_pictures:
         return True
@@ -210,6 +221,7 @@ def _agrees(codec: str, survey: Survey, decoded: Decoded) -> bool:
 
 
 def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, standalone: bool) -> None:
+    """Correct the flags from the headers, now that the order of the pictures is known."""
     key, highest = packets[0], -1
     for number, packet in enumerate(packets):
         if packet.rank >= 0 and not packet.hidden:

@@ -21,7 +21,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 
 class Scanners:
-    """A pool of threads. Going through packets is Python's work, so each may drive a process."""
+    """A pool of threads. A scan holds the GIL, so for many files each thread uses a process."""
 
     def __init__(self, count: int, in_processes: bool) -> None:
         self._threads = ThreadPoolExecutor(count, "dali-lifecycle index")
@@ -94,7 +94,7 @@ def _examine(path: str, released: Scan | None, check_stop: Callable[[], None]) -
 
 
 def _serve() -> None:
-    # A limit ends the worker. The file is then tried in the main process, which reports it.
+    # If the system runs out of something, the worker ends, and the main process reports it.
     with suppress(EOFError, SystemLimitError):
         while True:
             path, released = pickle.load(sys.stdin.buffer)
