@@ -13,20 +13,20 @@ from ..video.index.catalog import Skipped, describe_skipped, open_videos
 from ..video.index.video import Schema, Video
 from ..video.manifest.labels import NO_LABEL, assign_labels
 from ..video.manifest.messages import printable
-from ..video.manifest.reading import Reading
-from ..video.manifest.rows import read_rows
+from ..video.manifest.options import ReadOptions
+from ..video.manifest.read import read_manifest
 
 VALUES_SHOWN = 6
 
 
-def run(collection: str, decode: bool, options: dict[str, Any]) -> bool:
-    """`options` are `VideoSet`'s arguments for reading a list."""
-    reading = Reading.of(**options)
-    manifest = read_rows(collection, reading)
+def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
+    """`arguments` are `VideoSet`'s arguments for reading a list."""
+    options = ReadOptions.of(**arguments)
+    manifest = read_manifest(collection, options)
     rows = manifest.rows
-    labels, classes = assign_labels(rows, None, None, reading)
-    schema = Schema(classes, bool(reading.multi_label), manifest.column_types)
-    videos, skipped = open_videos(manifest, labels, schema, reading.segments)
+    labels, classes = assign_labels(rows, None, None, options)
+    schema = Schema(classes, bool(options.multi_label), manifest.column_types)
+    videos, skipped = open_videos(manifest, labels, schema, options.segments)
     if decode:
         skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
         bad = {entry.row for entry in skipped}

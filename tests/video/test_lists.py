@@ -156,6 +156,23 @@ def test_a_folder(folder, videos):
     assert read(folder, classes=["Run", "Sit", "Jump"])[1] == [2, 2, 0, 0]
 
 
+@pytest.mark.parametrize("splits", [["test", "train"], ["Train_set", "extra", "val2017"]])
+def test_splits_are_not_silently_taken_for_classes(tmp_path, videos, splits):
+    for folder in (tmp_path / split / name for split in splits for name in ("cat", "dog")):
+        folder.mkdir(parents=True)
+        shutil.copy(videos[0], folder)
+    with pytest.warns(dl.LifecycleWarning, match=r'look like splits.*labels="folder"'):
+        assert dl.VideoSet(tmp_path).classes == splits
+    assert dl.VideoSet(tmp_path, labels="folder").classes == ["cat", "dog"]
+    assert dl.VideoSet(tmp_path / splits[0]).classes == ["cat", "dog"]
+    assert dl.VideoSet(tmp_path, classes=splits).classes == splits
+
+
+def test_a_train_among_vehicles_is_a_class(folder):
+    (folder / "Run").rename(folder / "train")
+    assert dl.VideoSet(folder).classes == ["Jump", "train"]
+
+
 def test_limits_are_refused_without_reading(folder):
     with pytest.raises(dl.ListError, match="limit"):
         read(range(MAX_ROWS + 1))

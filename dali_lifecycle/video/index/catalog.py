@@ -1,18 +1,16 @@
 """A collection's readable videos, with their labels and segments."""
 
 import math
-import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import VideoError
-from ..manifest.asides import names_a_total
+from ...errors import VideoError, shortened
 from ..manifest.labels import Label
 from ..manifest.messages import printable
+from ..manifest.read import Manifest
 from ..manifest.row import Row
-from ..manifest.rows import Manifest
 from .build import build_index
 from .info import TIME_TOLERANCE, VideoInfo
 from .video import Schema, Video
@@ -69,11 +67,11 @@ def _frame_range(
 
 def describe_skipped(rows: Sequence[Row], entry: Skipped) -> str:
     where = rows[entry.row].where
-    hint = " It looks like a row of totals." * names_a_total(os.path.basename(entry.path))
-    return printable(f'{where + ": " if where else ""}"{entry.path}" {entry.cause}.{hint}')
+    path = shortened(entry.path, 300)
+    return printable(f'{where + ": " if where else ""}"{path}" {entry.cause}.')
 
 
-def refusal(rows: Sequence[Row], skipped: Sequence[Skipped]) -> VideoError:
+def skipped_error(rows: Sequence[Row], skipped: Sequence[Skipped]) -> VideoError:
     lines = [f"{len(skipped)} of {len(rows)} videos cannot be read:"]
     lines += [f"  {describe_skipped(rows, entry)}" for entry in skipped[:CAUSES_SHOWN]]
     if len(skipped) > CAUSES_SHOWN:

@@ -8,18 +8,18 @@ from itertools import chain, islice
 from typing import Any, Literal, overload
 
 from ...errors import ConfigurationError
-from ..manifest.frames import is_frame
+from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
-from ..manifest.reading import Reading
-from ..manifest.rows import read_rows
-from .catalog import Skipped, open_videos, refusal
+from ..manifest.options import ReadOptions
+from ..manifest.read import read_manifest
+from .catalog import Skipped, open_videos, skipped_error
 from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")
 
 PathLike = str | os.PathLike[str]
 
-_READING = ("root", "classes", "labels", "segments", "columns", "multi_label", "encoding")
+_OPTION_NAMES = ("root", "classes", "labels", "segments", "columns", "multi_label", "encoding")
 
 
 class VideoSet(Sequence[Video]):
@@ -39,7 +39,8 @@ class VideoSet(Sequence[Video]):
         columns: A dict from role to column, by name or by position from 0. The roles are `path`,
             `label`, `start` and `end`; any other key is carried into `Video.columns` and the
             batch. `path` may be a template, such as "{id}_{first:06}.mp4". With `columns`,
-            nothing is guessed: without a `label` key there are no labels.
+            nothing is guessed: without a `label` key there are no labels. For a folder, it applies
+            to the folder's metadata.csv, metadata.jsonl or metadata.parquet.
         multi_label: The separator between a cell's labels, or True where cells are lists.
         encoding: Of a text list and a class file. Default: Unicode in any form, or Windows-1252.
         skip_bad: Leave out the videos that cannot be read, where otherwise they are an error.
@@ -71,8 +72,10 @@ class VideoSet(Sequence[Video]):
         encoding: str | None = None,
         skip_bad: bool = False,
     ) -> None:
-        options = (root, classes, labels, segments, columns, multi_label or None, encoding)
-        given = [name for name, value in zip(_READING, options, strict=True) if value is not None]
+        values = (root, classes, labels, segments, columns, multi_label or None, encoding)
+        given = [
+            name for name, value in zip(_OPTION_NAMES, values, strict=True) if value is not None
+        ]
         videos, is_read = _peek(videos)
         if is_read and given:
             raise ConfigurationError(
@@ -87,14 +90,14 @@ class VideoSet(Sequence[Video]):
             schema, files, skipped = self[0].schema, [video.path for video in self], []
         else:
             check_labels_argument(labels)
-            reading = Reading.of(root, segments, columns, multi_label, encoding)
-            manifest = read_rows(videos, reading)
-            numbers, names = assign_labels(manifest.rows, classes, labels, reading)
+            options = ReadOptions.of(root, segments, columns, multi_label, encoding)
+            manifest = read_manifest(videos, options)
+            numbers, names = assign_labels(manifest.rows, classes, labels, options)
             schema = Schema(names, bool(multi_label), manifest.column_types)
             self._videos, skipped = open_videos(manifest, numbers, schema, segments)
             files = [row.path for row in manifest.rows]
             if skipped and not (skip_bad and self._videos):
-                raise refusal(manifest.rows, skipped)
+                raise skipped_error(manifest.rows, skipped)
             if skipped:
                 message = "Skipping %d of %d videos; .skipped lists them."
                 log.warning(message, len(skipped), len(files))
@@ -122,13 +125,15 @@ class VideoSet(Sequence[Video]):
 
 
 def _peek(videos: Any) -> tuple[Any, bool]:
-    """`videos` with nothing used up, and whether it is made of `Video`s."""
+    """Look at the first item to tell whether `videos` holds `Video`s, without using it up."""
     if isinstance(videos, Video):
         return [videos], True
     indexed = hasattr(videos, "__getitem__") and hasattr(videos, "__len__")
-    if indexed and not isinstance(videos, Iterable) and not is_frame(videos):  # torch's Subset is.
+    if (
+        indexed and not isinstance(videos, Iterable) and not is_dataframe(videos)
+    ):  # Such as a Subset.
         videos = map(videos.__getitem__, range(len(videos)))
-    if is_frame(videos) or not isinstance(videos, Sequence | Iterator):
+    if is_dataframe(videos) or not isinstance(videos, Sequence | Iterator):
         return videos, False
     head = list(islice(videos, 1))
     whole = chain(head, videos) if isinstance(videos, Iterator) else videos

@@ -48,10 +48,10 @@ def typed_column(
         log.warning("%s", printable(f"{where(row)}: {quoted(cells[row])} {remark}."))
 
     # A spreadsheet separates by semicolons where its numbers have a decimal comma.
-    values = [_parse(cell, separator == ";") for cell in cells]
+    values = [_parse(cell.strip(), separator == ";") for cell in cells]
     words = [row for row, value in enumerate(values) if isinstance(value, str)]
     if words:
-        odd = next((row for row in words if not cells[row].isdecimal()), None)
+        odd = next((row for row in words if not cells[row].strip().isdecimal()), None)
         if odd is not None and 2 * len(words) <= len(values) - values.count(None):
             point_out(odd, f'is not a plain number, so all of "{key}" is carried as text')
         return str, cells
@@ -62,7 +62,7 @@ def typed_column(
         return str, cells
     if kind is float and separator == ";":
         marked = [row for row, cell in enumerate(cells) if "." in cell or "," in cell]
-        if marked and all(_THOUSANDS.fullmatch(cells[row]) for row in marked):
+        if marked and all(_THOUSANDS.fullmatch(cells[row].strip()) for row in marked):
             point_out(marked[0], f"was read as {values[marked[0]]}. Remove any thousands marks")
     return kind, values
 

@@ -2,13 +2,15 @@
 
 import datetime
 import decimal
+import math
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
 from .messages import list_error, quoted
-from .row import as_number, is_path, plain_name
+from .paths import is_path
 
 _CLOCK = re.compile(r"(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d(?:[.,]\d+)?)")
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^,'"\s][^,]*)""")
@@ -31,6 +33,27 @@ def plain(cell: Any) -> Any:
     return str(cell) if isinstance(cell, os.PathLike | datetime.date | datetime.time) else cell
 
 
+def plain_name(name: str) -> str:
+    """One spelling for names that look the same, so that they are one class."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
+def as_number(value: Any) -> float | None:
+    if isinstance(value, str) and "," in value:
+        # A decimal comma. With three digits after it, it could as well mark thousands.
+        value = re.sub(r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2", value)
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) and "_" not in str(value) else None
+
+
+def unquote(cell: str) -> str:
+    """A path or label without the single quotes that some programs put around it."""
+    return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
+
+
 def path_of(where: str, cell: Any) -> str:
     if type(cell) is str and cell:
         return cell
@@ -42,8 +65,11 @@ def path_of(where: str, cell: Any) -> str:
         raise list_error(f"{where}: the path is empty. Fill it in, or remove the row.")
     if type(cell) is int:
         return str(cell)
-    if not is_path(cell):
-        raise list_error(f"{where}: {quoted(cell)} is not a path. Videos are read from files.")
+    if not is_path(cell) or (isinstance(cell, bytes) and b"\0" in cell):
+        raise list_error(
+            f"{where}: {quoted(cell)} is not a path. Videos are read from files, so save each "
+            "one, and give its path."
+        )
     return os.fsdecode(cell)
 
 

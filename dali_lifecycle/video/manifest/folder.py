@@ -4,13 +4,18 @@ import logging
 import os
 from collections import Counter
 
-from ...errors import VideoError
+from ...errors import ConfigurationError, VideoError
+from .cells import plain_name
 from .messages import printable
-from .row import MAX_ROWS, Row, looks_like_video, plain_name, too_many_rows
+from .paths import looks_like_video
+from .row import MAX_ROWS, Row, too_many_rows
 
 log = logging.getLogger("dali_lifecycle")
 
-_OF_THE_SYSTEM = ("__MACOSX", "@eaDir", "lost+found")
+METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+"""The tables that describe a folder in the layout of Hugging Face's data sets."""
+
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "lost+found")
 # What usually lies beside videos. Any other file might be a video of an unusual kind.
 _COMPANIONS = {
     f".{extension}"
@@ -21,9 +26,22 @@ _COMPANIONS = {
 }
 
 
+def metadata_file(folder: str) -> str:
+    """The table in a folder, to which `columns=` applies."""
+    found = [name for name in METADATA if os.path.isfile(os.path.join(folder, name))]
+    if len(found) != 1:
+        has = f"both {found[0]} and {found[1]}" if found else f"none of {', '.join(METADATA)}"
+        raise ConfigurationError(
+            f'columns= needs one table, and the folder "{printable(folder)}" has {has}. Pass the '
+            "table's file, or the subfolder that holds it."
+        )
+    return os.path.join(folder, found[0])
+
+
 def read_folder(top: str) -> list[Row]:
     rows: list[Row] = []
     passed_over: Counter[str] = Counter()
+    tables: list[str] = []
 
     def walk(folder: str, labels: tuple[str, ...], above: frozenset[str]) -> None:
         real = os.path.realpath(folder)
@@ -35,7 +53,7 @@ def read_folder(top: str) -> list[Row]:
             message = f'The folder "{folder}" cannot be read: {error.strerror}.'
             raise VideoError(printable(message)) from None
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _OF_THE_SYSTEM:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
                 continue
             if entry.is_dir():
                 walk(entry.path, labels or (plain_name(entry.name),), above | {real})
@@ -43,10 +61,18 @@ def read_folder(top: str) -> list[Row]:
                 rows.append(Row(entry.path, labels, named=True))
                 if len(rows) > MAX_ROWS:
                     raise too_many_rows(f'"{top}"')
+            elif entry.name in METADATA:
+                tables.append(entry.path)
             elif (extension := os.path.splitext(entry.name)[1].lower()) not in _COMPANIONS:
                 passed_over[extension or "without an extension"] += 1
 
     walk(top, (), frozenset())
+    if tables:
+        log.warning(
+            '"%s" was not read. To take labels or captions from it, pass its folder with columns=, '
+            'such as columns={"path": "file_name", "label": "label"}.',
+            printable(tables[0]),
+        )
     if passed_over:
         counts = ", ".join(f"{count} {kind}" for kind, count in passed_over.most_common(5))
         log.warning(

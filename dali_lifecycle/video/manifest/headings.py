@@ -15,6 +15,7 @@ LABEL = (
 ).split()
 START = "start startframe starttime timestart startseconds startsec begin from first".split()
 END = "end endframe endtime timeend endseconds endsec stop stopframe to last".split()
+SPLITS = "train training val valid validation dev eval test testing".split()
 _NEVER_A_LABEL = set(
     "id index idx videoid split subset duration length frames numframes nframes fps width height "
     "size notes note comment comments caption captions description text prompt sentence "
@@ -57,7 +58,7 @@ def could_head_classes(line: str) -> bool:
 
 
 def is_never_a_label(heading: str) -> bool:
-    """Whether the heading tells of something else, as `duration_ms` and `short_caption` do."""
+    """Whether the heading names something else, as `duration_ms` and `short_caption` do."""
     if normal(heading) in ("", *PATH, *START, *END, *_NEVER_A_LABEL):
         return True
     # `verb_id` and `sign_index` may well be labels.
@@ -65,14 +66,23 @@ def is_never_a_label(heading: str) -> bool:
 
 
 def overrules_position(heading: str) -> bool:
-    """Whether the heading shows that the cell after the path, usually the label, is none."""
-    # In a note such as `# video id`, the id may well be the class's.
+    """Whether this heading of the column after the path shows that it holds no labels."""
+    # In a comment such as `# video id`, the id may be a class number.
     vague = normal(heading) in ("", "id", "idx", "index", "name") or ends_in_label(heading)
     return is_never_a_label(heading) and not vague
 
 
 def is_header(cells: Sequence[str]) -> bool:
-    """Whether the names alone show a header. A title that merely starts with "video" is none."""
+    """Whether the names alone show a header. A title that starts with "video" does not."""
     unnamed_index = not normal(cells[0])  # As pandas saves a frame.
     names_path = any(normal(cell) in PATH for cell in cells)
     return names_path and (len(cells) == 1 or unnamed_index + sum(map(is_known, cells)) > 1)
+
+
+def could_head(cells: list[str], row: list[str]) -> bool:
+    """Whether cells that name no path column are the header of `row`, and not a title."""
+    if sum(map(is_known, cells)) > 1 or cells == ["", "0"]:  # The latter is a pandas series.
+        return len(cells) >= len(row)
+    if len(cells) != len(row) or len(cells) < 2 or any(cell[:1].isdigit() for cell in cells):
+        return False
+    return all(heading or not cell for heading, cell in zip(cells[1:], row[1:], strict=True))

@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from .messages import list_error, listed
+from .row import MAX_ROWS, too_many_rows
 
 _LINES = (".jsonl", ".ndjson")
 # A list of paths may start with a bracket too: `[2020] holiday.mp4`.
@@ -14,8 +15,12 @@ _START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[\]])')
 _NEXT_VALUE = re.compile(r"\S")
 
 
+def has_json_name(name: str) -> bool:
+    return name.lower().endswith((".json", *_LINES))
+
+
 def is_json(name: str, text: str) -> bool:
-    return name.lower().endswith((".json", *_LINES)) or _START.match(text) is not None
+    return has_json_name(name) or _START.match(text) is not None
 
 
 def json_values(
@@ -48,17 +53,22 @@ def json_rows(name: str, text: str) -> Iterator[tuple[str, Any]]:
     whole = head[0][1]
     one_line = name.lower().endswith(_LINES)
     if isinstance(whole, list) and not (one_line and whole and isinstance(whole[0], str)):
-        return ((f"{name}[{number}]", row) for number, row in enumerate(whole))
+        return _numbered(name, whole)
     if one_line or not isinstance(whole, dict):
         return iter(head)
     arrays = [key for key, value in whole.items() if _holds_objects(value)]
     if len(arrays) == 1:
-        rows = enumerate(whole[arrays[0]])
-        return ((f'{name}["{arrays[0]}"][{number}]', row) for number, row in rows)
+        return _numbered(f'{name}["{arrays[0]}"]', whole[arrays[0]])
     raise list_error(
         f"{name} is an object with the keys {listed(whole, 5)}, and not an array of rows. Load it, "
         'and pass its rows as a list of dicts. From pandas, save with orient="records".'
     )
+
+
+def _numbered(name: str, rows: list[Any]) -> Iterator[tuple[str, Any]]:
+    if len(rows) > MAX_ROWS:
+        raise too_many_rows(name)
+    return ((f"{name}[{number}]", row) for number, row in enumerate(rows))
 
 
 def _holds_objects(value: Any) -> bool:

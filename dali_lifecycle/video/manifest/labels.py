@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...errors import ConfigurationError
+from .cells import as_number, plain_name
 from .classes import Classes, read_classes
 from .headings import could_head_classes
+from .label_names import by_spelling, spelling, warn_of_doubtful_names, warn_of_splits_as_classes
 from .messages import list_error, listed, quoted, warn
-from .names import by_spelling, spelling, warn_of_doubtful_names
-from .reading import Reading
-from .row import Row, as_number, plain_name
+from .options import ReadOptions
+from .row import Row
 
 NO_LABEL = -1
 MAX_LABEL = 1_000_000
@@ -30,20 +31,22 @@ def check_labels_argument(labels: Any) -> None:
 
 
 def assign_labels(
-    rows: Sequence[Row], classes: Any, labels: str | None, reading: Reading
+    rows: Sequence[Row], classes: Any, labels: str | None, options: ReadOptions
 ) -> tuple[list[Label], list[str]]:
     """Each row's label, and the class names in label order."""
     if labels == "folder":
         rows = _labelled_by_folder(rows)
-    if reading.multi_label:
-        _refuse_marks(rows)
+    if options.multi_label:
+        _refuse_multi_hot(rows)
     if classes is None:
         numbers, names = _from_rows(_examples(rows))
+        if labels is None and any(row.named for row in rows):
+            warn_of_splits_as_classes(names)
     else:
         hashtags = any(label.startswith("#") for row in rows for label in row.labels)
-        given = read_classes(classes, reading.encoding, hashtags)
+        given = read_classes(classes, options.encoding, hashtags)
         names = list(given.names.values())
-        if reading.selection is None and not any(row.labels for row in rows):
+        if options.selection is None and not any(row.labels for row in rows):
             # As in UCF101's test lists, where only the folder tells the class.
             known = set(map(plain_name, names))
             if any(_parent(row) in known for row in rows):
@@ -51,7 +54,7 @@ def assign_labels(
         numbers = _from_classes(_examples(rows), given)
 
     def label_of(written: tuple[str, ...]) -> Label:
-        if reading.multi_label:
+        if options.multi_label:
             return tuple(sorted({numbers[text] for text in written} - {NO_LABEL}))
         return numbers[written[0]] if written else NO_LABEL
 
@@ -75,25 +78,25 @@ def _examples(rows: Sequence[Row]) -> Examples:
     return examples
 
 
-def _refuse_marks(rows: Sequence[Row]) -> None:
+def _refuse_multi_hot(rows: Sequence[Row]) -> None:
     """A 0 or a 1 for each class would be misread as the classes 0 and 1."""
     cells: dict[tuple[str, ...], Row] = {}
     for row in rows:
         cells.setdefault(row.labels, row)
-    pairs = len(cells) > 1 and all(len(cell) == 2 and _are_marks(cell) for cell in cells)
+    pairs = len(cells) > 1 and all(len(cell) == 2 and _are_zeros_and_ones(cell) for cell in cells)
     for row in cells.values():
-        if (pairs or len(row.labels) > 2) and _are_marks(row.labels):
+        if (pairs or len(row.labels) > 2) and _are_zeros_and_ones(row.labels):
             raise list_error(
                 f"{row.where}: {listed(row.labels, 5)} look like a mark for each class. List the "
                 "numbers or names of the video's classes, or carry the column under another key."
             )
 
 
-def _are_marks(labels: Sequence[str]) -> bool:
+def _are_zeros_and_ones(labels: Sequence[str]) -> bool:
     return all(as_number(text) in (0, 1) for text in labels)
 
 
-def _whole(text: str, row: Row) -> int | None:
+def _label_number(text: str, row: Row) -> int | None:
     """The label as a number, or None if it is a name."""
     if row.named:
         return None
@@ -114,7 +117,7 @@ def _whole(text: str, row: Row) -> int | None:
 
 
 def _from_rows(examples: Examples) -> tuple[dict[str, int], list[str]]:
-    numbers = {text: _whole(text, row) for text, row in examples.items()}
+    numbers = {text: _label_number(text, row) for text, row in examples.items()}
     names = sorted(text for text, number in numbers.items() if number is None)
     known = {text: number for text, number in numbers.items() if number is not None}
     if not names:
@@ -137,7 +140,7 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
     def label_of(text: str, row: Row) -> int:
         if text in by_name:
             return by_name[text]
-        number = _whole(text, row)
+        number = _label_number(text, row)
         if number == NO_LABEL:
             return NO_LABEL
         if number in by_number:
@@ -153,12 +156,12 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
     numbers = {text: label_of(text, row) for text, row in examples.items()}
     used = set(numbers.values()) - {NO_LABEL}
     # Where labels are numbers, a heading takes the 0 and leaves the last class unused.
-    of_pandas = names[0] == "0" and "1" not in names  # It heads a series without a name so.
+    of_pandas = names[0] == "0" and "1" not in names  # pandas heads an unnamed series with 0.
     heading = of_pandas or (could_head_classes(names[0]) and names[0] not in numbers)
     pushed_out = heading and len(names) - 1 not in used
-    if classes.bare_first_line and used and (0 not in used or pushed_out):
+    if classes.first_line and used and (0 not in used or pushed_out):
         warn(
-            f"{classes.bare_first_line}: {quoted(names[0])} is class 0, but no video is labelled "
+            f"{classes.first_line}: {quoted(names[0])} is class 0, but no video is labelled "
             "with that name. If it is a heading, remove it, since it shifts every label by one. "
             "If it is a class, number the lines."
         )

@@ -6,14 +6,15 @@ import warnings
 from collections.abc import Iterable
 from itertools import islice
 
-from ...errors import LifecycleWarning, ListError
+from ...errors import LifecycleWarning, ListError, shortened
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
 def printable(text: object) -> str:
-    """The text with its control characters escaped, so that it cannot steer a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+    """The text as one short line, without control characters that could steer a terminal."""
+    chars = (char if char.isprintable() else repr(char)[1:-1] for char in shortened(str(text)))
+    return shortened("".join(chars))
 
 
 def quoted(cell: object) -> str:

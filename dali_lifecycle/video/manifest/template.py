@@ -6,9 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError
-from .cells import plain
+from .cells import as_number, plain
 from .messages import list_error, quoted
-from .row import as_number
 
 _FOR_NUMBERS = re.compile(r"^(.?[<>=^])?[-+ ]?#?0|[bdeEfFgGnoxX%]$")
 

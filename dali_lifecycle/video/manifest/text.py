@@ -3,7 +3,9 @@
 import logging
 import os
 import re
+from typing import BinaryIO
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from .messages import list_error, printable
@@ -19,18 +21,30 @@ _RULE_OR_FENCE = re.compile(r"[\s|:+]*[-=]{3}[-=\s|:+]*|\s*```\w*\s*")
 
 
 def read_text(path: str, encoding: str | None) -> str:
-    """The file's text, with every line ended by a line feed."""
+    """The file's text. Line ends stay as they are, since a CSV cell may hold them."""
     name = os.path.basename(path)
     try:
         if os.path.getsize(path) > MAX_BYTES:
             raise list_error(f"{name} is larger than the limit of 4 GiB for a list. Split it.")
         with open(path, "rb") as file:
+            _refuse_too_many_lines(name, file)
+            file.seek(0)
             text = _decode(name, file.read(), encoding)
     except OSError as error:
         raise list_error(f'"{path}" cannot be read: {error.strerror}.') from None
     # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
-    text = text.replace("\ufeff", "").rstrip("\x1a")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
+
+
+def _refuse_too_many_lines(name: str, file: BinaryIO) -> None:
+    """Count before decoding, which takes far longer. Blank and indented lines are not rows."""
+    count, last = 0, b"\n"
+    while chunk := file.read(2**20):
+        data = np.frombuffer(last + chunk, np.uint8)
+        count += int(np.count_nonzero((data[:-1] == ord("\n")) & (data[1:] > ord(" "))))
+        if count > MAX_ROWS:
+            raise too_many_rows(name)
+        last = chunk[-1:]
 
 
 def _decode(name: str, data: bytes, encoding: str | None) -> str:
@@ -57,6 +71,9 @@ def _decode(name: str, data: bytes, encoding: str | None) -> str:
 
 
 def split_lines(name: str, text: str) -> list[str]:
+    """The lines of an untidy text, however they end."""
+    text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n")
+    text = text.replace("\r", "\n")
     if text.count("\n") > MAX_ROWS:
         raise too_many_rows(name)
     lines = text.split("\n")
@@ -68,7 +85,7 @@ def split_lines(name: str, text: str) -> list[str]:
 
 def is_blank(line: str) -> bool:
     """Whether a line is empty, or a spreadsheet's row of empty cells."""
-    return not line.replace('""', "").strip(" \t,;|\xa0")
+    return not line.replace('""', "").strip(" \t\r,;|\xa0")
 
 
 def is_filler(line: str) -> bool:

@@ -5,7 +5,7 @@ import io
 import math
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import dali_lifecycle as dl
@@ -113,18 +113,39 @@ def test_quotes_in_a_caption_that_nobody_escaped(read):
     assert column(read(text, columns={"path": 0, "caption": 1}), "caption") == captions
 
 
-@settings(max_examples=150)
+PIECES = [*"a \"',;|\t\r\n#{}[]\\é-", "\r\n", "---", "b.mp4", "b.mp4,3", "\nb.mp4"]
+CAPTIONS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
+
+
+@settings(max_examples=300)
 @given(
-    st.lists(st.text("ab \"',;|\t\n#{}\\é", max_size=12).map(str.strip), min_size=1, max_size=4),
-    st.sampled_from(",;\t|"),
-    st.booleans(),
+    captions=st.lists(CAPTIONS, min_size=1, max_size=4),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    order=st.sampled_from([1, -1]),
+    header=st.sampled_from([None, "by name", "by position"]),
 )
-def test_any_caption_that_csv_writes_comes_back(read, captions, separator, caption_first):
+@example(captions=["first\nb.mp4,3"], separator=",", quoting=0, order=1, header="by name")
+def test_whatever_csv_writes_comes_back(read, captions, separator, quoting, order, header):
     text = io.StringIO()
-    rows = [("file", "text"), *(("a.mp4", caption) for caption in captions)]
-    csv.writer(text, delimiter=separator).writerows(row[:: 1 - 2 * caption_first] for row in rows)
-    videos = read(text.getvalue(), columns={"path": "file", "caption": "text"})
+    rows = [("file", "text")] * bool(header) + [("a.mp4", caption) for caption in captions]
+    csv.writer(text, delimiter=separator, quoting=quoting).writerows(row[::order] for row in rows)
+    path, caption = ("file", "text") if header == "by name" else (0, 1)[::order]
+    videos = read(text.getvalue(), columns={"path": path, "caption": caption})
     assert column(videos, "caption") == captions
+
+
+@pytest.mark.parametrize("header", ["", "file,label,text\n", "movie,label,llava\n"])
+def test_a_caption_that_looks_like_a_row_needs_no_columns(read, header):
+    videos = read(header + 'a.mp4,1,"first\nb.mp4,3"\nc.mp4,0,x\n')
+    assert named(videos) == [("a.mp4", "1"), ("c.mp4", "0")]
+
+
+def test_spaces_stay_in_a_valid_file_but_not_under_a_padded_header(read):
+    columns = {"path": "file", "caption": "text", "n": "n"}
+    for header, caption in (("file,text,n", " A dog"), ("file, text, n", "A dog")):
+        (video,) = read(f"{header}\na.mp4, A dog, 3\n", columns=columns)
+        assert video.columns == {"caption": caption, "n": 3}
 
 
 @pytest.mark.parametrize(

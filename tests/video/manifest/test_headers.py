@@ -23,6 +23,8 @@ from .conftest import named
         "# path,duration,label\na.mp4,10,run\n",
         "#path,duration,label\n# made by hand\na.mp4,10,run\n",
         "# video id\na.mp4 run\n",
+        "x,y\na.mp4,run\n",
+        "path,x,y,gt\na.mp4,1,2,run\n",
         "path,num_labels,verb_class\na.mp4,1,run\n",
         "video,id,\npath,duration,label\na.mp4,10,run\n",
     ],
@@ -37,6 +39,7 @@ def test_the_column_named_like_a_label_is_the_label(read, text):
         "file_name,text\na.mp4,A dog runs.\n",
         "video,prompt\na.mp4,dog\n",
         "video_id,duration_ms\na.mp4,10\n",
+        "path,x,y\na.mp4,0.5,0.25\n",
         "path,aesthetics\na.mp4,5.25\n",
         "path,llava\na.mp4,A dog runs across a field\n",
         ",file\n0,a.mp4\n",
@@ -54,7 +57,14 @@ def test_other_columns_are_no_labels(read, text):
 
 
 @pytest.mark.parametrize(
-    "header", ["path,verb,noun", "datei,dauer,art", "path,verb_class,noun_class"]
+    "header",
+    [
+        "path,x,y",
+        "path,X (px),Y (px)",
+        "path,verb,noun",
+        "datei,dauer,art",
+        "path,verb_class,noun_class",
+    ],
 )
 def test_columns_that_might_be_labels_are_not_guessed_at(read, header):
     with pytest.raises(dl.ListError, match=r"line 1: it is not clear.*columns="):
@@ -212,8 +222,7 @@ def test_the_fields_of_named_tuples_can_show_that_a_number_is_no_label(folder):
         (",,s\na.mp4,run,1\n", "line 2 looks like a row of units"),
         (",-,-\na.mp4,run,1\n", "line 2 looks like a row of units"),
         ("(file),(name),[s]\na.mp4,run,1\n", "line 2 looks like a row of units"),
-        ("a.mp4,run,1\nTotal,,1\n", "line 3: .* looks like a row of totals"),
-        ("a.mp4,run,1\nGRAND TOTAL:,,1\n", "line 3: .* looks like a row of totals"),
+        ("a.mp4,run,1\nTotal,,1\n", "line 3: .*Total. does not exist"),
         ("", "no rows"),
     ],
 )
@@ -222,8 +231,8 @@ def test_a_row_that_is_no_data_is_named_as_the_cause(read, rows, cause, settings
         read("path,label,duration\n" + rows, **settings)
 
 
-def test_totals_beside_an_empty_path_are_named_as_the_cause(read):
-    with pytest.raises(dl.ListError, match="line 3 has no path, and looks like a row of totals"):
+def test_totals_beside_an_empty_path_are_refused(read):
+    with pytest.raises(dl.ListError, match=r"line 3: the path is empty.*remove the row"):
         read("label,path,duration\nrun,a.mp4,1\nTotal,,1\n")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.manifest.row import MAX_ROWS
 
 from .conftest import column, named
 
@@ -127,3 +128,40 @@ def test_parquet_without_pyarrow_says_what_to_install(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(dl.ConfigurationError, match=r"dali-lifecycle\[parquet\]"):
         read(b"PAR1\x15", "rows.parquet")
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl", "metadata.parquet"])
+def test_a_folders_metadata_is_read_with_columns_and_pointed_out_without(folder, caplog, name):
+    if name.endswith("parquet"):
+        Path(parquet()).rename(name)
+    elif name.endswith("csv"):
+        saved(name, "file,label\na.mp4,run\nb.mp4,\n")
+    else:
+        saved(name, "\n".join(map(json.dumps, ROWS)))
+    videos = dl.VideoSet(folder, columns={"path": "file", "label": "label"})
+    assert named(videos) == [("a.mp4", "run"), ("b.mp4", None)] and not caplog.text
+    assert len(dl.VideoSet(folder)) == 8
+    assert f'{name}" was not read' in caplog.text and "columns=" in caplog.text
+
+
+def test_two_metadata_files_are_not_chosen_between(folder):
+    saved("metadata.csv", "file\na.mp4\n"), saved("metadata.jsonl", '{"file": "b.mp4"}')
+    with pytest.raises(dl.ConfigurationError, match=r"both metadata\.csv and metadata\.jsonl"):
+        dl.VideoSet(folder, columns={"path": "file"})
+
+
+def test_json_lines_past_the_limit_are_refused_before_any_is_parsed(read):
+    with pytest.raises(dl.ListError, match="limit of 20,000,000 rows"):
+        read(b"{\n" * (MAX_ROWS + 1), "rows.jsonl")
+
+
+def test_the_lines_of_an_indented_array_do_not_count_as_rows(read, monkeypatch):
+    monkeypatch.setattr("dali_lifecycle.video.manifest.text.MAX_ROWS", 2)
+    assert len(read(json.dumps(ROWS, indent=1), "rows.json")) == 2
+
+
+@pytest.mark.parametrize("wrap", [bytes, lambda data: {"bytes": data}, bytes.hex])
+def test_a_videos_content_in_place_of_its_path_gets_a_short_error(folder, wrap):
+    with pytest.raises(dl.LifecycleError, match=r"videos\[0\]") as caught:
+        dl.VideoSet([{"video": wrap(Path("a.mp4").read_bytes())}], columns={"path": "video"})
+    assert len(str(caught.value)) < 600

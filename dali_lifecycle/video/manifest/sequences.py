@@ -4,35 +4,37 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from .frames import SAMPLE_ROWS, choose_columns
+from .dataframes import choose_columns
 from .headings import overrules_position
 from .messages import list_error, quoted
-from .reading import Reading
-from .row import MAX_ROWS, is_path, too_many_rows
+from .options import ReadOptions
+from .paths import is_path
+from .roles import SAMPLE_ROWS
+from .row import MAX_ROWS, too_many_rows
 from .table import Columns, Table
 
 Placed = Iterable[tuple[str, Any]]
 """Items, each with its place for messages."""
 
 
-def read_items(name: str, items: Placed, reading: Reading) -> Table:
+def read_items(name: str, items: Placed, options: ReadOptions) -> Table:
     rest = iter(items)
     head = list(islice(rest, 1))
     items = chain(head, rest)
     if head and isinstance(head[0][1], Mapping):
-        return _from_dicts(name, items, reading)
+        return _from_dicts(name, items, options)
     fields: Sequence[str] = getattr(head[0][1], "_fields", ()) if head else ()
-    if reading.selection is None and len(fields) > 1 and overrules_position(fields[1]):
+    if options.selection is None and len(fields) > 1 and overrules_position(fields[1]):
         named = (
             (where, dict(zip(fields, cells, strict=True)))
             for where, cells in _of_width(items, len(fields))
         )
-        return _from_dicts(name, named, reading)
-    if not head or reading.selection is None:
+        return _from_dicts(name, named, options)
+    if not head or options.selection is None:
         return Table(_path_first(items), Columns(0, 1, 2, 3))
     where, first = head[0]
     width = len(_cells(where, first))
-    columns = reading.selection.bind(name, fields or None, width)
+    columns = options.selection.bind(name, fields or None, width)
     return Table(_of_width(items, width), columns)
 
 
@@ -66,9 +68,9 @@ def _of_width(items: Placed, width: int) -> Iterator[tuple[str, list[Any]]]:
         yield where, cells
 
 
-def _from_dicts(name: str, items: Placed, reading: Reading) -> Table:
+def _from_dicts(name: str, items: Placed, options: ReadOptions) -> Table:
     """A key is a column if any row has it. The other rows' cells in it are empty."""
-    # Rows with the same keys share one map from key to position, which a dict each would not.
+    # To save memory, rows with the same keys share one map from key to position.
     shapes: dict[tuple[Any, ...], dict[Any, int]] = {}
     rows = []
     for where, item in items:
@@ -87,12 +89,12 @@ def _from_dicts(name: str, items: Placed, reading: Reading) -> Table:
         [values[shape[key]] if key in shape else None for key in headings]
         for _, shape, values in rows[:SAMPLE_ROWS]
     ]
-    columns = choose_columns(name, headings, lambda: sample, reading)
+    columns = choose_columns(name, headings, lambda: sample, options)
     used = {i: headings[i] if i < len(headings) else None for i in columns.used}
 
     def records() -> Iterator[tuple[str, Any]]:
         rows.reverse()
-        while rows:  # Each is let go once it is read.
+        while rows:  # Popping frees each row once it is read.
             where, shape, values = rows.pop()
             yield (
                 where,

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 from . import headings as known
+from .cells import as_number
 from .messages import list_error, listed, quoted, warn
-from .row import as_number, likeness, looks_like_video
+from .paths import looks_like_video, video_score
 from .table import Columns
+
+SAMPLE_ROWS = 50
 
 Sample = Sequence[Sequence[str]]
 """The first rows of a table, as text."""
-
-_SPLITS = set("train training val valid validation dev eval test testing".split())
 
 
 def header_columns(where: str, headings: Sequence[str], sample: Sample, root: str) -> Columns:
@@ -18,9 +19,12 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
     names = [known.normal(heading) for heading in headings]
     columns = _by_column(sample, len(headings))
     path = _path_column(where, headings, columns, root)
+    # Beside an x that is not the path, y is more likely a coordinate.
+    has_x = any("x" in known.words(heading) for i, heading in enumerate(headings) if i != path)
+    label_names = [name for name in known.LABEL if not (name == "y" and has_x)]
     label, start, end = (
         next((names.index(name) for name in role if name in names), None)
-        for role in (known.LABEL, known.START, known.END)
+        for role in (label_names, known.START, known.END)
     )
     for index in (path, label, start, end):
         if index is not None and names[index] and names.count(names[index]) > 1:
@@ -58,7 +62,7 @@ def _path_column(where: str, headings: Sequence[str], columns: Sample, root: str
     """The column that is named like a path, unless only another one holds videos."""
     names = [known.normal(heading) for heading in headings]
     named = [names.index(name) for name in known.PATH if name in names]
-    scores = [sum(likeness(root, cell) for cell in column) for column in columns]
+    scores = [sum(video_score(root, cell) for cell in column) for column in columns]
     best = scores.index(max(scores))
     if with_videos := [index for index in named if scores[index]]:
         return with_videos[0]
@@ -73,7 +77,7 @@ def _path_column(where: str, headings: Sequence[str], columns: Sample, root: str
 
 
 def _could_be_labels(column: Sequence[str]) -> bool:
-    """Whole numbers and short names could. Fractions and sentences could not."""
+    """Whether a column holds whole numbers or short names, and not fractions or sentences."""
     numbers = [as_number(cell) for cell in column]
     if any(number is not None and number % 1 for number in numbers):
         return False
@@ -87,13 +91,13 @@ def positional_columns(where: str, sample: Sample, root: str) -> tuple[Columns, 
     Returns:
         The columns, and how many cells a row may have.
     """
-    path = max(range(len(sample[0])), key=lambda index: likeness(root, sample[0][index]))
+    path = max(range(len(sample[0])), key=lambda index: video_score(root, sample[0][index]))
     width = max(map(len, sample))
     columns = _by_column(sample, width)
     numeric = [all(as_number(cell) is not None for cell in column) for column in columns]
     before = [index for index in range(path) if columns[index]]
     after = [index for index in range(path + 1, width) if columns[index]]
-    if not after and len(before) == 1 and columns[before[0]] != _counting(columns[before[0]]):
+    if not after and len(before) == 1 and columns[before[0]] != _row_numbers(columns[before[0]]):
         return Columns(path, before[0]), width
     if len(after) == 1 or not (after or before):
         # A long list may give labels or segments only further down.
@@ -126,11 +130,11 @@ def warn_of_rival_label(where: str, sample: Sample, columns: Columns) -> None:
 
 
 def _names_rival_numbers(names: list[str], cells: list[str]) -> bool:
-    """Whether the names could be labels, and the cells are numbers that seem not to be theirs."""
+    """Whether `names` could be labels, and `cells` are numbers that do not number them."""
     numbers = [number for number in map(as_number, cells) if number is not None]
     if len(numbers) < len(cells) or any(as_number(name) is not None for name in names):
         return False
-    if not _could_be_labels(names) or {name.lower() for name in names} <= _SPLITS:
+    if not _could_be_labels(names) or all(name.lower() in known.SPLITS for name in names):
         return False
     pairs = len(set(zip(numbers, names, strict=True)))
     if len(set(names)) < pairs:  # One name has two numbers.
@@ -144,7 +148,7 @@ def _by_column(sample: Sample, width: int) -> list[list[str]]:
     return [[row[i] for row in sample if i < len(row) and row[i]] for i in range(width)]
 
 
-def _counting(column: list[str]) -> list[str]:
+def _row_numbers(column: list[str]) -> list[str]:
     """The row numbers that a table's export would put in this column."""
     first = int(column[0]) if column[0] in ("0", "1") else 0
     return [str(first + number) for number in range(len(column))]

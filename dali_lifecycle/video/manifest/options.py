@@ -4,11 +4,11 @@ import os
 from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError
-from .row import is_path
+from .paths import is_path
 from .selection import Selection
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     root: str
     """Where relative paths start. Empty until the list's own place is known, if none was given."""
     segments: str | None
@@ -19,7 +19,7 @@ class Reading(NamedTuple):
     @classmethod
     def of(
         cls, root: Any, segments: Any, columns: Any, multi_label: Any, encoding: Any
-    ) -> "Reading":
+    ) -> "ReadOptions":
         """Check the user's arguments."""
         if root is not None and not (is_path(root) and os.path.isdir(root)):
             raise ConfigurationError(f"root={root!r} is not a folder.")

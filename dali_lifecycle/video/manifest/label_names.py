@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from .messages import quoted, warn
+from .headings import SPLITS
+from .messages import listed, quoted, warn
 from .row import Row
 
 _FOR_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 """What R, pandas, spreadsheets and databases write into an empty cell."""
+_SPLIT = re.compile(rf"({'|'.join(SPLITS)})[-_ ]?(set|data|split|videos|clips|\d*)", re.IGNORECASE)
 
 
 def spelling(name: str) -> str:
@@ -41,6 +43,17 @@ def warn_of_doubtful_names(names: Mapping[str, Row]) -> None:
     cells = {name: row for name, row in names.items() if not row.named}
     for name, doubt in _doubts(cells) if cells else ():
         warn(f"{cells[name].where}: the label {quoted(name)} {doubt}")
+
+
+def warn_of_splits_as_classes(folders: Sequence[str]) -> None:
+    """`folders` are a folder's subfolders, which have become its classes."""
+    splits = [name for name in folders if _SPLIT.fullmatch(name)]
+    if len(splits) > len(folders) / 2:
+        warn(
+            f"The folders {listed(splits, 5)} became the classes, but look like splits of the "
+            'data. Pass one of them in place of the folder above, or pass labels="folder" to '
+            "label each video by its own folder. If they are the classes, pass classes=."
+        )
 
 
 def _doubts(names: Mapping[str, Row]) -> Iterator[tuple[str, str]]:

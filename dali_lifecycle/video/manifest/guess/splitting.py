@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from .messages import list_error
-from .row import EXTENSIONS, as_number, is_file
-from .text import is_filler, starts_with_hash
+from ..cells import as_number, unquote
+from ..layout import Numbered
+from ..messages import list_error
+from ..paths import EXTENSIONS, is_file
+from ..text import is_filler, starts_with_hash
 
-SEPARATORS = ("\t", ",", ";", "|")
 WORDS = ""
 """In place of a separator: `path [label] [start end]`, with spaces in the path and the label."""
 
@@ -64,13 +65,13 @@ def split_rows(
     *,
     after: int = 0,
     names_video: Callable[[list[str]], bool],
-    is_no_comment: Callable[[int, list[str]], bool],
-) -> Iterator[tuple[int, list[str]]]:
+    is_no_comment: Callable[[list[str]], bool],
+) -> Iterator[Numbered]:
     """The rows below line `after`, each with its line's number. Blanks and comments are left out.
 
     Args:
         names_video: Whether cells are a video's row, which an open quote must not swallow.
-        is_no_comment: Whether the line of this number and cells is a row though it starts with #.
+        is_no_comment: Whether cells are a row although their line starts with #.
     """
     read = after
 
@@ -96,17 +97,12 @@ def split_rows(
                 yield number, splitter.cells(line, continuation())
             elif line.lstrip().startswith('"') and line.count('"') % 2:
                 # Only the next lines can tell what this quoted cell belongs to.
-                if is_no_comment(number, cells := splitter.cells(line, continuation())):
+                if is_no_comment(cells := splitter.cells(line, continuation())):
                     yield number, cells
-            elif is_no_comment(number, splitter.cells(line)):
+            elif is_no_comment(splitter.cells(line)):
                 yield number, splitter.cells(line, continuation())
         except csv.Error as error:
             raise list_error(f"{name} line {number} cannot be read: {error}.") from None
-
-
-def unquote(cell: str) -> str:
-    """A path or label without the single quotes that some programs put around it."""
-    return cell[1:-1].strip() if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
 
 
 def _split_words(root: str, line: str) -> list[str]:
@@ -126,9 +122,9 @@ def _split_words(root: str, line: str) -> list[str]:
     if all(as_number(word) is not None for word in words):
         return [path, *words]
     if len(words) > 2 and all(as_number(word) is not None for word in words[-2:]):
-        return [path, _bare(rest.rsplit(maxsplit=2)[0]), *words[-2:]]
-    return [path, _bare(rest)]
+        return [path, _without_quotes(rest.rsplit(maxsplit=2)[0]), *words[-2:]]
+    return [path, _without_quotes(rest)]
 
 
-def _bare(text: str) -> str:
+def _without_quotes(text: str) -> str:
     return text[1:-1] if _ALL_IN_QUOTES.fullmatch(text) else unquote(text)

@@ -6,16 +6,14 @@ from typing import Any
 
 from ...errors import ConfigurationError
 from .cells import plain
-from .columns import header_columns, positional_columns, warn_of_rival_label
 from .messages import list_error, printable
-from .reading import Reading
+from .options import ReadOptions
+from .roles import SAMPLE_ROWS, header_columns, positional_columns, warn_of_rival_label
 from .row import MAX_ROWS, too_many_rows
 from .table import Columns, Table
 
-SAMPLE_ROWS = 50
 
-
-def is_frame(videos: Any) -> bool:
+def is_dataframe(videos: Any) -> bool:
     """Whether it has columns. A series or an array of paths has none, and is read as a sequence."""
     kind = type(videos)
     if hasattr(kind, "__arrow_c_stream__") and not isinstance(videos, Iterable):
@@ -23,16 +21,16 @@ def is_frame(videos: Any) -> bool:
     return any(hasattr(kind, name) for name in ("columns", "schema", "__dataframe__"))
 
 
-def read_frame(frame: Any, reading: Reading) -> Table:
-    if hasattr(frame, "iloc"):  # pandas and its imitators, which need no pyarrow.
+def read_dataframe(frame: Any, options: ReadOptions) -> Table:
+    if hasattr(frame, "iloc"):  # pandas and its like are read without pyarrow.
         return _from_columns(
             "videos", list(frame.columns), len(frame),
-            lambda index, rows: frame.iloc[:rows, index].to_numpy(object).tolist(), reading,
+            lambda index, rows: frame.iloc[:rows, index].to_numpy(object).tolist(), options,
         )  # fmt: skip
-    if hasattr(frame, "to_series"):  # Polars, likewise.
+    if hasattr(frame, "to_series"):  # So is Polars.
         return _from_columns(
             "videos", frame.columns, len(frame),
-            lambda index, rows: frame.to_series(index).head(rows).to_list(), reading,
+            lambda index, rows: frame.to_series(index).head(rows).to_list(), options,
         )  # fmt: skip
     arrow = _pyarrow("This kind of table")
     try:
@@ -46,20 +44,20 @@ def read_frame(frame: Any, reading: Reading) -> Table:
         ) from None
     return _from_columns(
         "videos", table.column_names, table.num_rows,
-        lambda index, rows: table.column(index).slice(0, rows).to_pylist(), reading,
+        lambda index, rows: table.column(index).slice(0, rows).to_pylist(), options,
     )  # fmt: skip
 
 
 def is_parquet(path: str) -> bool:
     try:
         with open(path, "rb") as file:
-            # The magic word is followed by a byte that starts no text.
+            # The byte after the magic word tells it from a text that starts with PAR1.
             return file.read(5) in (b"PAR1\x15", b"PAR1\x19") or path.lower().endswith(".parquet")
     except OSError:
         return False  # Reading it as text will report why.
 
 
-def read_parquet(path: str, reading: Reading) -> Table:
+def read_parquet(path: str, options: ReadOptions) -> Table:
     """Only the columns that are used are read."""
     name = os.path.basename(path)
     arrow = _pyarrow(name)
@@ -75,7 +73,7 @@ def read_parquet(path: str, reading: Reading) -> Table:
                         break
                 return cells
 
-            return _from_columns(name, headings, file.metadata.num_rows, column, reading)
+            return _from_columns(name, headings, file.metadata.num_rows, column, options)
     except (arrow.ArrowException, OSError) as error:
         raise list_error(f"{name} cannot be read as Parquet: {error} Save it again.") from None
 
@@ -97,7 +95,7 @@ def _from_columns(
     headings: Sequence[Any],
     count: int,
     column: Callable[[int, int], list[Any]],
-    reading: Reading,
+    options: ReadOptions,
 ) -> Table:
     """`column(index, rows)` gives the first `rows` cells of a column."""
     if count > MAX_ROWS:
@@ -108,7 +106,7 @@ def _from_columns(
     def sample() -> Iterable[Sequence[Any]]:
         return zip(*(column(index, SAMPLE_ROWS) for index in range(len(headings))), strict=True)
 
-    columns = choose_columns(name, headings, sample, reading)
+    columns = choose_columns(name, headings, sample, options)
     used = {index: column(index, count) for index in columns.used if index < len(headings)}
     empty = [None] * count
     cells = [used.get(index, empty) for index in range(max(columns.used) + 1)]
@@ -120,17 +118,17 @@ def choose_columns(
     name: str,
     headings: Sequence[Any],
     sample: Callable[[], Iterable[Sequence[Any]]],
-    reading: Reading,
+    options: ReadOptions,
 ) -> Columns:
     """Those that the user asked for, or else those that the headings and first rows suggest."""
     if not headings:
         raise list_error(f"{name} has no columns. Give each row a path.")
     names = [str(heading) for heading in headings]
-    if reading.selection is not None:
-        return reading.selection.bind(name, names, len(names))
+    if options.selection is not None:
+        return options.selection.bind(name, names, len(names))
     rows = [["" if plain(cell) is None else str(plain(cell)) for cell in row] for row in sample()]
     if names == [str(number) for number in range(len(names))]:  # A frame without a header.
-        columns = positional_columns(name, rows, reading.root)[0]
+        columns = positional_columns(name, rows, options.root)[0]
         warn_of_rival_label(name, rows, columns)
         return columns
-    return header_columns(name, names, rows, reading.root)
+    return header_columns(name, names, rows, options.root)
