@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-gpu lint test-oldest-dali
+CORE = dali_lifecycle/video/decoding/core
+CORE_SOURCES = $(wildcard $(CORE)/*.h $(CORE)/*.cpp)
+
+.PHONY: demo test test-gpu test-sanitizers lint test-oldest-dali
 
 demo: $(VENV)/.demo
 	$(BIN)/dali-lifecycle demo $(ARGS)
@@ -20,6 +23,25 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/clang-format --dry-run --Werror $(CORE_SOURCES)
+	$(CXX) -std=c++17 -O2 -Wall -Wextra -Wshadow=local -Werror -DSOURCE_CHECKSUM=0 \
+		-c $(CORE)/core.cpp -o /dev/null
+
+# The core's tests, on builds of it that check every access to memory, and then every lock.
+CORE_TESTS = $(addprefix tests/video/test_,pixels.py routes.py decoders.py)
+SANITIZED = DALI_LIFECYCLE_CORE=$$(find $(VENV)/$(1) -name _native.so) \
+	LD_PRELOAD="$$($(CXX) -print-file-name=$(2)) $$($(CXX) -print-file-name=libstdc++.so)"
+
+test-sanitizers: $(VENV)/address/.built $(VENV)/thread/.built
+	$(call SANITIZED,address,libasan.so) ASAN_OPTIONS=detect_leaks=0 \
+		$(BIN)/pytest --capture=sys $(CORE_TESTS)
+	$(call SANITIZED,thread,libtsan.so) TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" \
+		setarch -R $(BIN)/pytest --capture=sys $(CORE_TESTS)
+
+$(VENV)/%/.built: $(VENV)/.test
+	CXXFLAGS=-fsanitize=$* LDFLAGS=-fsanitize=$* \
+		$(BIN)/python setup.py -q build_ext --force --build-lib $(@D) --build-temp $(@D)
+	touch $@
 
 # The core tests, on the oldest DALI and PyAV that setup.cfg allows.
 OLDEST = $(VENV)-oldest-dali
@@ -44,10 +66,10 @@ $(OLDEST)/.core: $(OLDEST)/.made setup.cfg
 		"av==$$(sed -n 's/^ *av>=//p' setup.cfg).*"
 	touch $@
 
-$(VENV)/.demo: $(VENV)/.made setup.cfg
+$(VENV)/.demo: $(VENV)/.made setup.cfg $(CORE_SOURCES)
 	$(BIN)/pip install -q -e '.[plot]'
 	touch $@
 
-$(VENV)/.test: $(VENV)/.made setup.cfg
+$(VENV)/.test: $(VENV)/.made setup.cfg $(CORE_SOURCES)
 	$(BIN)/pip install -q -e '.[test]'
 	touch $@

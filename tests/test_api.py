@@ -32,15 +32,15 @@ def test_exported_names():
             epoch_size pad_shards seed"""),
         (dl.BuildContext, "device_id seed shard_id num_shards epoch"),
         (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
-            freed_bytes"""),
+            freed_bytes seconds busy_seconds"""),
         (dl.VideoSet, "videos root classes labels segments columns multi_label encoding skip_bad"),
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
-            augment"""),
+            augment cpu_threads"""),
         (dl.Clip, "video frames times box size hflip"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
-            layout skip_bad decoders"""),
+            layout skip_bad decoders cpu_threads"""),
     ],
 )  # fmt: skip
 def test_parameters(function, parameters):

@@ -49,8 +49,8 @@ def test_a_factory_is_estimated_by_a_trial_that_leaves_no_trace(manager, arrays)
 def test_an_impossible_budget_is_refused_with_one_that_works(source):
     made = source()
     before = resources()
-    with pytest.raises(dl.BudgetError, match=r"of decoder surfaces \+ .* = \d+ MiB") as caught:
-        dl.PipelineManager(memory_budget="20MiB").add("data", made)
+    with pytest.raises(dl.BudgetError, match=r"needs \d+ MiB of working space") as caught:
+        dl.PipelineManager(memory_budget="2MiB").add("data", made)
     assert resources() == before
     advised = re.search(r'"(\d+MiB)"', str(caught.value))[1]
     with dl.PipelineManager(memory_budget=advised) as manager:
@@ -60,7 +60,7 @@ def test_an_impossible_budget_is_refused_with_one_that_works(source):
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_neither_budget_nor_decoders_change_a_batch(source, shuffle):
     runs, layouts = [], set()
-    for budget, decoders in ((None, None), (None, 3), ("120MiB", None), ("200MiB", None)):
+    for budget, decoders in ((None, None), (None, 3), ("30MiB", None), ("200MiB", None)):
         made = source(shuffle=shuffle, crop=48, crop_mode="random", hflip=0.5, decoders=decoders)
         with dl.PipelineManager(memory_budget=budget) as manager:
             loader = manager.add("data", made)
@@ -109,7 +109,7 @@ def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_work(lon
             found = []
             for batch in loader:
                 found += [number for clip in batch["video"] for number in clips.numbers(clip)]
-                assembler = manager._residency.session("data")._stream._prefetcher._assembler
-                assert len(assembler._uses) <= 16
+                stream = manager._residency.session("data")._stream
+                assert len(stream._pool._open_tasks) <= stream._prefetcher._config.ahead + 1
             assert found == list(range(96))
         assert manager.reports == []

@@ -51,6 +51,14 @@ class Stream(Protocol):
         """
 
 
+@runtime_checkable
+class HasStages(Protocol):
+    """A stream that can tell where its time goes."""
+
+    def busy_seconds(self) -> dict[str, float]:
+        """By stage, how long one of its threads has worked, on average."""
+
+
 class Source(Protocol):
     """A recipe for streams. It holds nothing that needs freeing."""
 

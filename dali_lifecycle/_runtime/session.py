@@ -11,7 +11,7 @@ from .._core.cursor import Bookmark, Cursor
 from .._core.devices import on_device
 from .._core.report import SessionReport
 from .._core.shards import EpochSize
-from .._core.source import Placement, Source, Stream
+from .._core.source import HasStages, Placement, Source, Stream
 from ..memory.meter import Meter
 from ..memory.pools import release_dali
 from .spares import Spares
@@ -30,6 +30,7 @@ class Session:
         self._stream: Stream | None = None
         self._at: tuple[int, int] | None = None
         self._build_seconds = self._wait_seconds = 0.0
+        self._busy_seconds: dict[str, float] = {}
         self.began = time.perf_counter()
         self.batches = 0
         self.epoch_batches = 0
@@ -107,12 +108,18 @@ class Session:
             time.perf_counter() - started,
             self.meter.peak,
             self.meter.freed,
+            started - self.began,
+            self._busy_seconds,
         )
 
     def _close_stream(self, *, hand_over: bool) -> None:
         self._at = self.peeked = None
         if self._stream is None:
             return
+        if isinstance(self._stream, HasStages):
+            for stage, seconds in self._stream.busy_seconds().items():
+                if seconds:
+                    self._busy_seconds[stage] = self._busy_seconds.get(stage, 0) + seconds
         if hand_over:
             self._spares.take_from(self._stream)
         else:

@@ -91,6 +91,16 @@ def _pyav() -> str:
     return f"{av.__version__}, FFmpeg {av.ffmpeg_version_info}"
 
 
+def _core() -> str:
+    from ..video.decoding import native
+
+    try:
+        native.load()
+    except native.CoreMissing as error:
+        raise Absent(f"videos are decoded in Python, slowly, because {error}") from error
+    return "compiled"
+
+
 def _gpu() -> str:
     if not _has_library("libcuda.so.1"):
         raise Absent(
@@ -181,6 +191,7 @@ _CHECKS: list[tuple[str, Callable[[], str], str | Callable[[], str]]] = [
     ("torch", _torch, "pip install --force-reinstall torch"),
     ("DALI", _dali, _dali_fix),
     ("PyAV", _pyav, "pip install --force-reinstall av"),
+    ("core", _core, "mend the lines above first"),
     ("GPU", _gpu, "install a CUDA build of torch that the driver supports (see nvidia-smi)"),
     ("NVML", _nvml, ""),
     ("NVDEC", _nvdec, "install the driver's video library, as the message says"),

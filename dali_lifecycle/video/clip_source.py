@@ -14,7 +14,7 @@ from .manifest.messages import printable
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.custom import CustomRecipe
 from .sampling.pixels import Pixels
-from .sampling.recipe import Delivery
+from .sampling.recipe import OutputOptions
 
 
 class ClipSource(EngineSource):
@@ -40,6 +40,9 @@ class ClipSource(EngineSource):
         layout: The order of a clip's axes.
         skip_bad: Deliver a sample whose video is damaged as black and not `valid`.
         decoders: How many decoders run side by side. Default: as suits the card.
+        cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
+            only what the GPU cannot take. Default: this process's share of the cores helps while
+            the loop is waiting for batches.
 
     Raises:
         ConfigurationError: An argument cannot work, or `bucket` raised.
@@ -63,6 +66,7 @@ class ClipSource(EngineSource):
         layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
         skip_bad: bool = False,
         decoders: int | None = None,
+        cpu_threads: int | None = None,
     ) -> None:
         indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
         if not indexable or isinstance(items, str | bytes | Mapping) or not len(items):
@@ -88,7 +92,8 @@ class ClipSource(EngineSource):
         pixels = Pixels.of(dtype, layout, mean, std)
         in_order = not shuffle and weights is None
         recipe = CustomRecipe(items, sample, in_order, pixels.dtype.itemsize)
-        super().__init__(recipe, order, Delivery.of(pixels, augment, skip_bad, decoders))
+        options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
+        super().__init__(recipe, order, options)
 
     def __repr__(self) -> str:
         return f"<ClipSource of {len(self)} samples an epoch>"

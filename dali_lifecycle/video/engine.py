@@ -3,7 +3,6 @@
 import functools
 import itertools
 import logging
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,28 +10,27 @@ from typing import Any, NoReturn
 
 import torch
 
+from .._core.cores import own_cores
 from .._core.cursor import Cursor
 from .._core.estimate import Estimate
 from .._core.shards import EpochSize
 from .._core.source import Placement
 from ..errors import UsageError
-from .batching.geometry import cut_of, memory_of
 from .batching.stream import VideoStream
-from .decoding.assignment import Routes, work_of
+from .decoding import native
+from .decoding.assignment import Routes
 from .decoding.capabilities import ASSUMED_CARD, query_card
-from .decoding.config import DecoderConfig, Demand, choose_config
-from .decoding.frames import format_bound
+from .decoding.config import BatchNeeds, DecoderConfig, choose_config
 from .decoding.health import FileHealth
 from .decoding.pool import DecoderPool
-from .index.build import usable_cores
 from .planning.epoch import EpochOrder
-from .sampling.clips import Draw
-from .sampling.recipe import Delivery, Outlook, Recipe
+from .sampling.plans import Draw
+from .sampling.recipe import OutputOptions, Recipe, Workload
 
 SAMPLES_TRIED = 128
 """To plan the buffers of a recipe that does not state its shapes."""
-AUGMENT_COPIES = 3
-"""DALI is taken to hold so many copies of a batch while it augments it."""
+AUGMENT_COPIES = 4
+"""So many copies of a batch's levels are taken to exist while it is augmented."""
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -42,8 +40,8 @@ class EngineSource:
 
     kind: str
 
-    def __init__(self, recipe: Recipe, order: EpochOrder, delivery: Delivery) -> None:
-        self._parts = recipe, order, delivery
+    def __init__(self, recipe: Recipe, order: EpochOrder, options: OutputOptions) -> None:
+        self._parts = recipe, order, options
 
     def as_source(self, name: str, budget: int | None) -> "VideoEngine":
         """Internal: what the loader `name` reads from."""
@@ -68,7 +66,7 @@ class _Fit:
     """A source on one card."""
 
     routes: Routes
-    demand: Demand
+    needs: BatchNeeds
     config: DecoderConfig
     cpu_reasons: Counter[str]
     videos: int
@@ -85,21 +83,21 @@ class VideoEngine:
         kind: str,
         recipe: Recipe,
         order: EpochOrder,
-        delivery: Delivery,
+        options: OutputOptions,
         budget: int | None,
     ) -> None:
         self.kind = kind
         self._name = name
         self._recipe = recipe
         self._order = order
-        self._delivery = delivery
+        self._options = options
         self._budget = budget
         self._health = FileHealth()
         self._logged_routes = False
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
         if budget is not None:
             # A budget that cannot be met is refused before anything is allocated.
-            self._fit_to(recipe.outlook(None, list), None)
+            self._fit_to(recipe.workload(None, list), None)
 
     @functools.cached_property
     def identity(self) -> Mapping[str, str | int | bool]:
@@ -114,27 +112,27 @@ class VideoEngine:
     def estimate(self, placement: Placement) -> Estimate:
         on_cpu = placement.device.type == "cpu"
         fit = self._fit(placement, assumed=on_cpu)
-        demand, config = fit.demand, fit.config
+        needs, config = fit.needs, fit.config
         basis = (
-            f"decoders: {len(config.decoders)}, frames at a time: "
-            f"{config.slot_bytes // demand.frame_bytes}, batches ahead: {config.ahead}, on "
-            f"{'a card like the H100' if on_cpu else placement.device}"
+            f"decoders: {len(config.decoders)}, CPU threads: {config.threads}, batches ahead: "
+            f"{config.ahead}, on {'a card like the H100' if on_cpu else placement.device}"
         )
-        return Estimate(config.parts(demand), demand.batch_bytes, config.ceiling(demand), basis)
+        return Estimate(config.parts(needs), needs.batch_bytes, config.ceiling(needs), basis)
 
     def open(
         self, placement: Placement, cursor: Cursor, spares: dict[str, Any] | None = None
     ) -> VideoStream:
         fit = self._fit(placement, assumed=False)
         self._log_routes(fit, placement.device)
-        pool = DecoderPool(placement.device, fit.config, fit.routes, self._health)
+        pixels = self._options.decoded_pixels
+        pool = DecoderPool(placement.device, fit.config, fit.routes.card, pixels, self._health)
         stream = VideoStream(
             placement,
             cursor,
             self._recipe,
             self._order,
-            self._delivery,
-            fit.demand,
+            self._options,
+            fit.needs,
             fit.config,
             pool,
         )
@@ -144,8 +142,8 @@ class VideoEngine:
     def _fit(self, placement: Placement, assumed: bool) -> _Fit:
         key = placement.device, assumed
         if key not in self._fits:
-            outlook = self._recipe.outlook(placement.seed, lambda: self._some_draws(placement))
-            self._fits[key] = self._fit_to(outlook, None if assumed else placement.device)
+            workload = self._recipe.workload(placement.seed, lambda: self._some_draws(placement))
+            self._fits[key] = self._fit_to(workload, None if assumed else placement.device)
         return self._fits[key]
 
     def _some_draws(self, placement: Placement) -> list[Draw]:
@@ -157,47 +155,38 @@ class VideoEngine:
         found = (next(self._order.batches(whole, Cursor(0, position))) for position in positions)
         return list(itertools.chain.from_iterable(found))
 
-    def _fit_to(self, outlook: Outlook, device: torch.device | None) -> _Fit:
-        kinds = outlook.kinds
+    def _fit_to(self, workload: Workload, device: torch.device | None) -> _Fit:
+        kinds = workload.kinds
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
         reasons: Counter[str] = Counter()
         for kind, count in kinds.items():
             reasons[routes.card.cpu_reason(kind)] += count
-        demand = self._demand(outlook, routes)
-        config = choose_config(
-            self._name, demand, routes, _own_cores(), self._delivery.decoders, self._budget
-        )
+        needs = self._needs(workload)
+        config = choose_config(self._name, needs, routes, self._options, own_cores(), self._budget)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
             reasons["the memory_budget has no room for a decoder"] = fast
-        return _Fit(routes, demand, config, reasons, kinds.total())
+        return _Fit(routes, needs, config, reasons, kinds.total())
 
-    def _demand(self, outlook: Outlook, routes: Routes) -> Demand:
-        delivery, kinds = self._delivery, outlook.kinds
+    def _needs(self, workload: Workload) -> BatchNeeds:
         batch_size = min(self._order.batch_size, self._order.size)
-        levels = batch_size * outlook.sample_pixels * 3
-        itemsize = delivery.pixels.dtype.itemsize
-        memory = [
-            memory_of(cut_of(view, kind, format_bound(kind)), format_bound(kind), itemsize)
-            for kind, view in outlook.views
-        ]
-        work = {kind: work_of(kind, count) for kind, count in kinds.items()}
-        on_cpu = sum(part for kind, part in work.items() if routes.card.cpu_reason(kind))
-        return Demand(
+        levels = batch_size * workload.sample_pixels * 3
+        itemsize = self._options.pixels.dtype.itemsize
+        # Values of 16 bits are worked out in 32.
+        copies = AUGMENT_COPIES + (4 if itemsize == 2 else itemsize)
+        return BatchNeeds(
             batch_size=batch_size,
             batch_bytes=levels * itemsize,
-            clip_frames=outlook.clip_frames,
-            frame_bytes=max((format_bound(kind).nbytes for kind in kinds), default=1),
-            work_bytes=max((held for held, _ in memory), default=1),
-            scratch_bytes=max((scratch for _, scratch in memory), default=1),
-            augment_bytes=0 if delivery.augment is None else levels * (AUGMENT_COPIES + itemsize),
-            in_order=outlook.in_order,
-            cpu_share=on_cpu / sum(work.values()) if work else 1,
+            clip_frames=workload.clip_frames,
+            augment_bytes=0 if self._options.augment is None else levels * copies,
+            in_order=workload.in_order,
         )
 
     def _log_routes(self, fit: _Fit, device: torch.device) -> None:
-        if fit.cpu_reasons and not self._logged_routes:
+        if not native.load_if_there():
+            _warn_of_the_missing_core()
+        elif fit.cpu_reasons and not self._logged_routes:
             self._logged_routes = True
             reasons = fit.cpu_reasons.most_common()
             why = ", ".join(f"{reason} ({count})" for reason, count in reasons)
@@ -208,8 +197,9 @@ class VideoEngine:
             )  # fmt: skip
 
 
-def _own_cores() -> int:
-    """Ranks on one machine share its cores, unless the launcher has given each its own."""
-    cores, ranks = usable_cores(), os.environ.get("LOCAL_WORLD_SIZE", "")
-    shared = cores == os.cpu_count() and ranks.isdecimal()
-    return max(1, cores // max(1, int(ranks))) if shared else cores
+@functools.cache
+def _warn_of_the_missing_core() -> None:
+    log.warning(
+        "The compiled core cannot be used, so videos are decoded and resized in Python, on the "
+        "CPU, which is many times slower. `dali-lifecycle doctor` gives the cause and the fix."
+    )

@@ -10,10 +10,10 @@ from .engine import EngineSource
 from .index.catalog import Skipped
 from .index.videoset import PathLike, VideoSet
 from .planning.epoch import EpochOrder, checked_weights
-from .sampling.clips import check_batch_size
 from .sampling.framing import Framing
 from .sampling.pixels import Pixels
-from .sampling.recipe import Delivery
+from .sampling.plans import check_batch_size
+from .sampling.recipe import OutputOptions
 from .sampling.regular import RegularRecipe, checked_extras
 from .sampling.timing import Sampling
 
@@ -60,6 +60,9 @@ class VideoSource(EngineSource):
         weights: One for each row. An epoch keeps its length, and draws with replacement.
         augment: A function from a DALI data node of uint8 FHWC clips to another. It comes after
             the crop and flip, and before `dtype`, `mean` and `layout`.
+        cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
+            only what the GPU cannot take. Default: this process's share of the cores helps while
+            the loop is waiting for batches.
 
     Attributes:
         videos: The readable videos, as a `VideoSet`.
@@ -109,14 +112,16 @@ class VideoSource(EngineSource):
         extras: Sequence[str] = (),
         weights: Sequence[float] | None = None,
         augment: Callable[[Any], Any] | None = None,
+        cpu_threads: int | None = None,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
         drawn = self.shuffle if random_start is None else bool(random_start)
         sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
         framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
-        delivery = Delivery.of(Pixels.of(dtype, layout, mean, std), augment, skip_bad, decoders)
-        self.skip_bad, self.decoders = delivery.skip_bad, delivery.decoders
+        pixels = Pixels.of(dtype, layout, mean, std)
+        options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
+        self.skip_bad, self.decoders = options.skip_bad, options.decoders
         extras = checked_extras(extras)
 
         self.videos = VideoSet(
@@ -134,9 +139,9 @@ class VideoSource(EngineSource):
             self.videos, sampling, framing, extras, self.shuffle, weights is not None
         )
         clips, size = min(self.batch_size, recipe.samples), recipe.largest_size(self.batch_size)
-        check_batch_size(clips, sampling.frames, size, delivery.pixels.dtype.itemsize)
+        check_batch_size(clips, sampling.frames, size, pixels.dtype.itemsize)
         order = EpochOrder(recipe.samples, self.batch_size, self.shuffle, chances)
-        super().__init__(recipe, order, delivery)
+        super().__init__(recipe, order, options)
 
     def __repr__(self) -> str:
         return f"<VideoSource of {len(self.videos)} videos, {len(self)} samples an epoch>"

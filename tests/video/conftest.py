@@ -2,21 +2,61 @@ import pytest
 import torch
 
 from dali_lifecycle.video import engine
-from dali_lifecycle.video.decoding import capabilities
+from dali_lifecycle.video.decoding import capabilities, driver, native, pool
 
-from .nvdec import LIBRARY, Watched
+from .nvdec import Driver, Watched, compile_kernel
+
+WATCHES = []
+"""A decoder that is freed late still calls the functions of its watch."""
+
+
+@pytest.fixture(scope="session")
+def kernel(tmp_path_factory):
+    return compile_kernel(tmp_path_factory.mktemp("kernel"))
 
 
 @pytest.fixture
-def nvdec(monkeypatch):
-    """Managers on the default device use hardware decoders: the card's, or else a stand-in's."""
+def nvdec(monkeypatch, request):
+    """Managers on the default device use hardware decoders: the card's, or else a stand-in's.
+
+    The CPU does not help them, so they get every clip that they can take.
+    """
     if torch.cuda.is_available():
-        watched = Watched(capabilities.nvdec_library())
+        watched = Watched(driver.address_of)
     else:
-        watched = Watched(LIBRARY)
+        watched = Watched(Driver(request.getfixturevalue("kernel")).address_of)
         monkeypatch.setattr(engine, "query_card", lambda *_: capabilities.ASSUMED_CARD)
-    monkeypatch.setattr(capabilities, "nvdec_library", lambda: watched)
+        monkeypatch.setattr(driver, "context_of", lambda device: 1)
+        monkeypatch.setattr(driver, "kernel_of", lambda device: 1)
+    monkeypatch.setattr(driver, "address_of", watched.address_of)
+    monkeypatch.setattr("dali_lifecycle.video.batching.prefetcher.HELPED_BATCHES", 0)
+    WATCHES.append(watched)
     return watched
+
+
+@pytest.fixture
+def without_core(monkeypatch):
+    """Call it to go on as an installation does that had no compiler."""
+
+    def switch_off():
+        monkeypatch.setenv(native.VARIABLE, "off")
+        monkeypatch.setattr(native, "load", native.load.__wrapped__)
+        engine._warn_of_the_missing_core.cache_clear()
+
+    return switch_off
+
+
+@pytest.fixture
+def left_to_python(monkeypatch):
+    """The paths of the videos that the Python route has been given."""
+    paths, decode_into = [], pool.decode_into
+
+    def spy(reader, *arguments):
+        paths.append(reader.path)
+        return decode_into(reader, *arguments)
+
+    monkeypatch.setattr(pool, "decode_into", spy)
+    return paths
 
 
 @pytest.fixture(params=["software", "hardware"])

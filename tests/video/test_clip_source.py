@@ -16,8 +16,8 @@ from nvidia.dali import Pipeline, fn, types
 import dali_lifecycle as dl
 from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle._core.source import Placement
-from dali_lifecycle.video.decoding.reader import PacketReader
 from dali_lifecycle.video.planning.epoch import EpochOrder
+from dali_lifecycle.video.reading.packets import PacketReader
 
 from .. import clips
 from ..clips import stamps
@@ -129,9 +129,9 @@ def test_interruptions_and_budgets_are_invisible(videos):
 
 def test_clips_of_a_sample_share_their_frames(manager, long_video, monkeypatch):
     (video,) = dl.VideoSet(long_video)
-    read, bare_packets = [], PacketReader.bare_packets
-    spy = lambda reader, run: read.extend(run.packets) or bare_packets(reader, run)  # noqa: E731
-    monkeypatch.setattr(PacketReader, "bare_packets", spy)
+    read, read_run = [], PacketReader.read
+    spy = lambda reader, run: read.extend(run.packets) or read_run(reader, run)  # noqa: E731
+    monkeypatch.setattr(PacketReader, "read", spy)
     rates = lambda item, rng: {step: dl.Clip(video, range(0, 20, step)) for step in (1, 4)}  # noqa: E731
     batch = manager.add("data", dl.ClipSource([0], rates, batch_size=1)).run()
     assert clips.numbers(batch[4][0]) == [0, 4, 8, 12, 16] and sorted(read) == list(range(20))

@@ -1,9 +1,10 @@
 """The lives of hardware decoders, and what happens when one fails."""
 
+import itertools
 import logging
-import sys
+import re
 import threading
-from types import SimpleNamespace
+import time
 
 import numpy as np
 import pytest
@@ -11,11 +12,14 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video import engine
-from dali_lifecycle.video.decoding import capabilities, config, pool
+from dali_lifecycle.video.batching import prefetcher
+from dali_lifecycle.video.decoding import capabilities, driver, pool
 
 from .. import clips
 from ..clips import ids, samples
 from ..support import plain, resources, settles_to
+
+OUT_OF_MEMORY, UNKNOWN_ERROR = 2, 999
 
 
 def all_ids(loader):
@@ -54,118 +58,98 @@ def test_a_switch_hands_decoders_over_and_a_teardown_frees_them(manager, videos,
     assert nvdec.alive == 0
 
 
-@pytest.mark.parametrize("fault", ["raises", "hangs", "loses a frame", "adds a frame"])
+@pytest.mark.parametrize("fault", ["fails", "hangs", "loses a frame", "adds a frame"])
 def test_the_cpu_stands_in_where_a_decoder_fails(
     manager, videos, nvdec, monkeypatch, caplog, fault
 ):
     loader = manager.add("data", dl.VideoSource(videos[:8], frames=9, batch_size=2, decoders=1))
-    right, over, before = plain(list(loader)), threading.Event(), nvdec.calls
+    right, over, before = plain(list(loader)), threading.Event(), len(nvdec.packets)
     loader.teardown()
     idle = resources()
 
-    def fail_on_one_video(frames):
-        # The second decoder tries again without shortcuts, and the third gets the next video.
-        retrying = fault != "hangs" and nvdec.made == made + 2
-        if not frames or not (retrying or nvdec.calls == before + 4):
-            return frames
+    def fail_on_one_video(call):
+        if len(nvdec.packets) != before + 1:
+            return call()
         if fault.endswith("frame"):
-            return frames[1:] if fault == "loses a frame" else [frames[0], *frames]
+            return 0 if fault == "loses a frame" else call() or call()
         over.wait(30 if fault == "hangs" else 0)
-        raise RuntimeError("the decoder gave up")
+        return UNKNOWN_ERROR
 
-    nvdec.after_call, made = fail_on_one_video, nvdec.made
+    nvdec.hooks["cuvidParseVideoData"] = fail_on_one_video
     monkeypatch.setattr(pool, "STALL_SECONDS", 2 if fault == "hangs" else 60)
     try:
         assert plain(list(loader)) == right == plain(list(loader))
     finally:
         over.set()
-    assert caplog.text.count("The GPU could not decode") == 1 and "03.mp4" in caplog.text
+    assert caplog.text.count("The GPU could not decode") == 1 and ".mp4" in caplog.text
+    assert ("is stuck" in caplog.text) == (fault == "hangs")
     loader.teardown()
     assert settles_to(idle) and nvdec.alive == 0
 
 
-def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, caplog):
-    def refuse(frames):
-        raise RuntimeError("cuvidCreateDecoder returned CUDA_ERROR_OUT_OF_MEMORY")
+def test_a_teardown_gives_up_on_a_stuck_decoder(manager, videos, nvdec, monkeypatch, caplog):
+    stuck, over = threading.Event(), threading.Event()
+    loader = manager.add("data", dl.VideoSource(videos, frames=2, batch_size=2, decoders=1))
+    loader.run(), loader.teardown()
+    idle = resources()
+    nvdec.hooks["cuvidParseVideoData"] = lambda call: (stuck.set(), over.wait(30), call())[-1]
+    loader.build()
+    assert stuck.wait(30)
+    monkeypatch.setattr(pool, "STALL_SECONDS", 0.2)
+    loader.teardown()
+    assert "is stuck" in caplog.text
+    over.set()
+    assert settles_to(idle) and nvdec.alive == 0
 
+
+def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, caplog):
     loader = manager.add("data", dl.VideoSource(videos, frames=2, batch_size=2, skip_bad=True))
-    nvdec.after_call = refuse
+    nvdec.hooks["cuvidCreateDecoder"] = lambda call: OUT_OF_MEMORY
     with pytest.raises(dl.OutOfMemoryError):
         loader.run()
-    nvdec.after_call = list
+    nvdec.hooks.clear()
     assert all_ids(loader) == list(range(26)) and not caplog.text
 
 
-@pytest.mark.parametrize("stamps", ["right", "lost", "first lost", "of the next picture"])
-def test_pictures_before_a_clip_are_not_put_out(
-    tmp_path, nvdec, manager, monkeypatch, caplog, stamps
-):
-    monkeypatch.setattr(config, "CALL_BYTES", 0)  # Several calls, each with a stamp.
-    options = {"g": "60", "x264-params": "bframes=0:scenecut=0"}
-    (video,) = dl.VideoSet(clips.write(tmp_path / "a.mp4", 0, 50, (160, 192), options=options))
-    put_out = []
-
-    def restamped(frames):
-        put_out.extend(frames)
-        times = [frame.getPTS() * (stamps != "lost") for frame in frames]
-        times = [0 if stamps == "first lost" and t >> 32 == 41 else t for t in times]
-        times = [0, *times] if stamps == "of the next picture" else times
-        return [
-            SimpleNamespace(getPTS=t.__int__, framesize=f.framesize, GetPtrToPlane=f.GetPtrToPlane)
-            for f, t in zip(frames, times, strict=False)
-        ]
-
-    nvdec.after_call = restamped
-    sample = lambda item, rng: {"video": dl.Clip(video, [40, 49])}  # noqa: E731
-    loader = manager.add("data", dl.ClipSource([0], sample, batch_size=1, decoders=1))
-    for _ in range(2):
-        put_out.clear()
-        assert [clips.numbers(batch["video"][0]) for batch in loader] == [[40, 49]]
-    if stamps == "right":
-        assert nvdec.made == 1 and len(put_out) < 20
-    else:
-        assert nvdec.made == 2 and len(put_out) == 50
-    assert not caplog.text
-
-
-def test_vp9_packets_go_one_by_one_to_a_decoder_that_shows_one_frame_a_packet(
-    tmp_path, nvdec, caplog
-):
-    path = clips.write(tmp_path / "a.webm", 4, 12, (160, 192), codec="libvpx-vp9")
-    nvdec.after_call = lambda frames: frames[:2]
-    (found,) = samples([path], frames=12)
-    assert clips.numbers(found["video"]) == list(range(12)) and not caplog.text
-
-
-@pytest.mark.parametrize(
-    ("missing", "fix"), [("library", "pip install pynvvideocodec"), ("driver", "libnvidia-decode")]
-)
-def test_without_its_libraries_the_cpu_serves(manager, videos, monkeypatch, caplog, missing, fix):
-    def load(name):
-        if missing == "driver":
-            raise OSError(f"{name}: cannot open shared object file")
+def test_without_the_drivers_library_the_cpu_serves(manager, videos, monkeypatch, caplog):
+    def library(name):
+        raise OSError(f"lib{name}.so.1: cannot open shared object file")
 
     caplog.set_level(logging.INFO, "dali_lifecycle")
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "PyNvVideoCodec", None)
-        patch.setattr(capabilities.ctypes, "CDLL", load)
-        patch.setattr(capabilities, "nvdec_library", capabilities.nvdec_library.__wrapped__)
+        patch.setattr(driver, "library", library)
         card = capabilities.query_card(torch.device("cuda", 0))
     monkeypatch.setattr(engine, "query_card", lambda *_: card)
-    assert all_ids(manager.add("data", dl.VideoSource(videos, frames=2, batch_size=8))) == list(
-        range(26)
-    )
+    loader = manager.add("data", dl.VideoSource(videos, frames=2, batch_size=8))
+    assert all_ids(loader) == list(range(26))
     (line,) = caplog.messages
-    assert "26 of 26 videos on the CPU" in line and fix in line
+    assert "26 of 26 videos on the CPU" in line and "libnvidia-decode" in line
 
 
-@pytest.mark.gpu
-def test_gpu_and_cpu_agree_on_order_draws_and_nearly_on_pixels(videos):
-    settings = {"shuffle": True, "resize": range(48, 90), "crop": 40, "crop_mode": "random"}
-    runs = [samples(videos, device=d, frames=4, hflip=0.5, **settings) for d in ("cuda", "cpu")]
-    for gpu, cpu in zip(*runs, strict=True):
-        assert (gpu["index"], gpu["start"]) == (cpu["index"], cpu["start"])
-        assert (gpu["video"].float() - cpu["video"]).abs().mean() < 1
+@pytest.mark.parametrize(("cpu_threads", "helps"), [(0, False), (2, True), (None, True)])
+def test_the_cpu_helps_a_loop_that_waits(manager, videos, nvdec, monkeypatch, cpu_threads, helps):
+    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    nvdec.hooks["cuvidParseVideoData"] = lambda call: time.sleep(0.002) or call()
+    source = dl.VideoSource(videos, frames=4, batch_size=2, decoders=1, cpu_threads=cpu_threads)
+    with manager.session(manager.add("data", source).name) as loader:
+        assert all_ids(loader) == list(range(26))
+    report = manager.reports[-1]
+    assert {"planning", "reading", "GPU decoding"} <= report.busy_seconds.keys()
+    assert ("CPU decoding" in report.busy_seconds) == helps
+    assert 0 < report.busy_seconds["GPU decoding"] < report.seconds
+    assert re.search(r"busy: .*GPU decoding \d+%", str(report))
+
+
+def test_by_default_the_cpu_rests_while_batches_are_ready(manager, videos, nvdec, monkeypatch):
+    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    loader = manager.add("data", dl.VideoSource(videos * 2, frames=2, batch_size=1, decoders=1))
+    stream, on_the_cpu = None, []
+    for _ in itertools.islice(loader, 20):
+        stream = stream or manager._residency.session("data")._stream
+        while stream._prefetcher._ready.qsize() < stream._prefetcher._config.ahead:
+            time.sleep(0.001)
+        on_the_cpu.append(stream.busy_seconds()["CPU decoding"])
+    assert 0 < on_the_cpu[6] == on_the_cpu[-1]
 
 
 @pytest.mark.gpu

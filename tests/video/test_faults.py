@@ -186,7 +186,7 @@ def test_a_thread_that_the_system_refuses(manager, videos, monkeypatch):
     start = threading.Thread.start
 
     def refuse(thread):
-        if thread.name == "dali-lifecycle decode":
+        if thread.name == "dali-lifecycle read":
             raise RuntimeError("can't start new thread")
         start(thread)
 

@@ -18,7 +18,6 @@ from contextlib import closing
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding import files
 from dali_lifecycle.video.index import build, scanners, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
@@ -26,6 +25,7 @@ from dali_lifecycle.video.index.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.released import load_released
 from dali_lifecycle.video.index.scan import scan
+from dali_lifecycle.video.reading import files
 
 from .. import clips
 from ..support import ROOT, script

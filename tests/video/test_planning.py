@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 from dali_lifecycle.errors import BudgetError
 from dali_lifecycle.video.decoding.assignment import DecoderSpec, Routes
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, NvdecCapabilities
-from dali_lifecycle.video.decoding.config import Demand, choose_config
+from dali_lifecycle.video.decoding.config import BatchNeeds, choose_config
 from dali_lifecycle.video.index.info import VideoInfo
 from dali_lifecycle.video.planning.shuffle import Permutation
+from dali_lifecycle.video.sampling.pixels import LEVELS
+from dali_lifecycle.video.sampling.recipe import OutputOptions
 
 MIB = 2**20
-DEMAND = Demand(8, 19 * MIB, 16, 1280 * 720 * 3 // 2, 3 * MIB, MIB, 0, False, 0)
+NEEDS = BatchNeeds(8, 19 * MIB, 16, 0, False)
 
 
 def kind(height=720, width=1280, codec="h264"):
@@ -23,7 +25,8 @@ def kind(height=720, width=1280, codec="h264"):
 
 def config(kinds, engines=7, decoders=None, budget=None):
     routes = Routes.of(Counter(kinds), NvdecCapabilities(engines, ASSUMED_CARD.limits))
-    return choose_config("a", DEMAND, routes, 16, decoders, budget)
+    options = OutputOptions.of(LEVELS, None, False, decoders)
+    return choose_config("a", NEEDS, routes, options, 16, budget)
 
 
 @given(st.integers(1, 300), st.integers(0, 2**63))
@@ -43,9 +46,9 @@ def test_the_number_of_decoders_follows_the_card_unless_it_is_set():
 
 
 def test_few_decoders_are_made_for_a_rare_large_size_or_codec():
-    specs = config({kind(): 1000, kind(2160, 3840): 1, kind(codec="mpeg4"): 1}).decoders
+    specs = config({kind(): 1000, kind(2160, 3840): 1, kind(codec="vp8"): 1}).decoders
     found = Counter((spec.family.codec, spec.width) for (spec,) in specs)
-    assert found == {("h264", 3840): 3, ("h264", 1280): 11, ("mpeg4", 1280): 1}
+    assert found == {("h264", 3840): 3, ("h264", 1280): 11, ("vp8", 1280): 1}
 
 
 SIDES = st.integers(80, 1000).map(lambda half: 2 * half)
@@ -53,7 +56,7 @@ SIDES = st.integers(80, 1000).map(lambda half: 2 * half)
 
 @given(
     st.dictionaries(
-        st.builds(kind, SIDES, SIDES, st.sampled_from(["h264", "vp9", "mpeg4"])),
+        st.builds(kind, SIDES, SIDES, st.sampled_from(["h264", "vp9", "hevc"])),
         st.integers(1, 1000),
         min_size=1,
     ),
@@ -66,15 +69,14 @@ def test_any_number_of_decoders_can_take_every_video(kinds, count):
         assert any(spec.covers(DecoderSpec.of([info])) for specs in decoders for spec in specs)
 
 
-@pytest.mark.parametrize("mib", [0, 60, 90, 100, 110, 150, 300, 700, 1200, 3000])
+@pytest.mark.parametrize("mib", [0, 5, 6, 30, 60, 100, 150, 300, 700, 1200, 3000])
 def test_a_config_fits_its_budget_or_the_error_names_one_that_does(mib):
     try:
         chosen = config([kind()], budget=mib * MIB)
     except BudgetError as error:
         advised = int(str(error).split('"')[3].removesuffix("MiB"))
-        assert advised > mib and config([kind()], budget=advised * MIB).decoders
-        assert not config([kind()], budget=(advised - 1) * MIB).decoders
+        assert advised > mib and config([kind()], budget=advised * MIB).threads
         with pytest.raises(BudgetError):
-            config([kind(codec="mpeg4")], budget=(advised - 1) * MIB)
+            config([kind()], budget=(advised - 1) * MIB)
     else:
-        assert sum(chosen.parts(DEMAND).values()) <= chosen.ceiling(DEMAND) <= mib * MIB
+        assert sum(chosen.parts(NEEDS).values()) <= chosen.ceiling(NEEDS) <= mib * MIB

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding.files import VideoFiles
-from dali_lifecycle.video.decoding.software import SoftwareDecoder
+from dali_lifecycle.video.decoding.pyav import PyavDecoder
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.scan import scan
-from dali_lifecycle.video.planning.runs import lead_in, plan_runs, split_off
+from dali_lifecycle.video.planning.runs import plan_runs, split_at_keys
+from dali_lifecycle.video.reading.files import VideoFiles
 
 from .. import clips
 
@@ -66,7 +66,7 @@ def test_planned_decoding_equals_decoding_from_the_start(stream, frames):
     found = []
     with closing(VideoFiles()) as files, files.open(path, dl.VideoSet(path)[0].info) as reader:
         deliver = lambda number, frame: found.append((number, frame.to_ndarray()))  # noqa: E731
-        assert SoftwareDecoder().decode(reader, frames, deliver) == {}
+        assert PyavDecoder().decode(reader, frames, deliver) == {}
     assert [number for number, _ in found] == frames
     assert all(np.array_equal(planes, whole[number]) for number, planes in found)
 
@@ -88,7 +88,7 @@ def test_hardware_decoders_give_the_frames_of_a_whole_decode(stream, nvdec, mana
         for start, batch in zip(range(6), strided, strict=False):
             assert torch.equal(batch["video"][0], whole["video"][0][start::stride][:8])
     assert "could not decode" not in caplog.text and nvdec.made <= 1
-    assert nvdec.calls or video.info.cpu_reason in ("av1", "mpeg2video", "mpeg4", "interlaced")
+    assert bool(nvdec.packets) == (video.info.cpu_reason == "")
 
 
 @pytest.fixture(scope="module")
@@ -133,10 +133,7 @@ def test_a_run_does_not_go_on_through_other_parameters(table):
     assert len(plan_runs(replace(table, preambles=preambles), [13, 33], 19)) == 2
 
 
-@pytest.mark.parametrize(("frames", "count"), [([0], 0), ([9], 3), ([5, 9], 3), ([5, 6], 1)])
-def test_a_lead_in_stops_at_a_picture_that_comes_out_in_time(table, frames, count):
-    assert lead_in(plan_runs(table, frames)[0]) == count
-
-
 def test_long_reads_are_shared_out_at_key_frames(table):
-    assert [split_off(table, range(3, 40), least) for least in (1, 7, 8, 37)] == [7, 7, 17, 37]
+    parts = [split_at_keys(table, list(range(3, 40)), least) for least in (1, 7, 8, 37)]
+    lengths = [list(map(len, each)) for each in parts]
+    assert lengths == [[7, 10, 10, 10], [7, 10, 10, 10], [17, 10, 10], [37]]

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding.reader import PacketReader
 from dali_lifecycle.video.index.info import VideoInfo
+from dali_lifecycle.video.reading.packets import PacketReader
 
 from .. import clips
 from ..clips import ids, numbers, samples
@@ -110,9 +110,9 @@ def test_overlapping_clips_of_many_videos(videos, shuffle):
 
 
 def test_clips_share_what_is_decoded_for_them(long_video, monkeypatch):
-    read, bare_packets = [], PacketReader.bare_packets
-    spy = lambda reader, run: read.extend(run.packets) or bare_packets(reader, run)  # noqa: E731
-    monkeypatch.setattr(PacketReader, "bare_packets", spy)
+    read, read_run = [], PacketReader.read
+    spy = lambda reader, run: read.extend(run.packets) or read_run(reader, run)  # noqa: E731
+    monkeypatch.setattr(PacketReader, "read", spy)
     samples([long_video], frames=8, clip_step=4, batch_size=24, device="cpu")
     assert sorted(read) == list(range(100))
 

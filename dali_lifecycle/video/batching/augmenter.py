@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import fn
+from nvidia.dali import Pipeline, fn
 from nvidia.dali.data_node import DataNode
 
+from ..._core.cores import own_cores
 from ..._core.seeds import derive
 from ..._dali import private
 from ...errors import ConfigurationError
 from ..sampling.pixels import Pixels
-from .graphs import borrowed, dali_device, new_pipeline, normalised
 
 _STATE_WORDS = 7
+_MOST_THREADS = 8
 
 
 class Augmenter:
@@ -26,10 +27,16 @@ class Augmenter:
         self._device = device
         self._pixels = pixels
         self._states: dict[str, Any] = {}
-        self._pipeline = new_pipeline(batch_size, device)
+        on_gpu = device.type == "cuda"
+        threads = 1 if on_gpu else min(own_cores(), _MOST_THREADS)
+        # At a depth of one it runs only when asked, and frees each step's memory after its use.
+        self._pipeline = Pipeline(
+            batch_size, threads, device.index, prefetch_queue_depth=1, exec_dynamic=True
+        )
+        private.check_compatible(self._pipeline)
         with self._pipeline:
             clips = fn.external_source(
-                name="clips", device=dali_device(device), layout="FHWC", no_copy=True
+                name="clips", device="gpu" if on_gpu else "cpu", layout="FHWC", no_copy=True
             )
             with private.explicit_random_states(self._state_for):
                 result = augment(clips)
@@ -38,10 +45,10 @@ class Augmenter:
                     f"augment must return one DALI data node, not {type(result).__name__}. Write "
                     "it with fn.*, or pass code for tensors to add() as transform=."
                 )
-            result = result.gpu() if device.type == "cuda" else result
-            finished = normalised(fn.reshape(result, layout="FHWC"), pixels)
+            result = result.gpu() if on_gpu else result
+            result = fn.reshape(result, layout="FHWC")
             # As outputs, the inputs stay in the graph even where the result does not need them.
-            self._pipeline.set_outputs(finished, clips.shape(), *self._states.values())
+            self._pipeline.set_outputs(result, clips.shape(), *self._states.values())
 
     def build(self) -> None:
         self._pipeline.build()
@@ -68,12 +75,13 @@ class Augmenter:
                     f"augment gave clips of different shapes, {sorted(shapes)[:2]}, which cannot "
                     "share a batch. End it with a resize or a crop."
                 )
-            shape = shapes.pop()
-            _refuse_channels_first(dict(zip(self._pixels.layout, shape, strict=True)))
-            batch = torch.empty((len(clips), *shape), dtype=self._pixels.dtype, device=self._device)
-            for row in range(len(clips)):
-                batch[row] = borrowed(output[row], self._device)
-            return batch
+            _refuse_channels_first(dict(zip("THWC", shapes.pop(), strict=True)))
+            # A view of DALI's output pins nothing once it is dropped.
+            rows = (output[row] if on_gpu else np.asarray(output[row]) for row in range(len(clips)))
+            levels = torch.stack([torch.as_tensor(row, device=self._device) for row in rows])
+            layout = self._pixels.layout
+            levels = levels.permute(0, *(1 + "THWC".index(axis) for axis in layout))
+            return self._pixels.values_of(levels, 1 + layout.index("C"))
         finally:
             if stream is not None:
                 stream.synchronize()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ..._core.containers import like
-from ..sampling.clips import ClipStack
+from ..sampling.plans import ClipStack
 
 
 class FinishedBatch(NamedTuple):

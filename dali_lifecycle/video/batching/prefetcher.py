@@ -1,32 +1,26 @@
-"""The thread that plans batches, feeds the decoders, and runs DALI on what they deliver."""
+"""The thread that plans batches, hands their clips to the decoders, and passes them on in order."""
 
 import itertools
 import logging
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
-
-import torch
 
 from ..._core.interrupts import unpin
 from ..._dali.failures import GOES_ON, translated
-from ..decoding.config import DecoderConfig, Demand
-from ..decoding.driver import side_copier, use_device
-from ..decoding.pool import DecoderPool, Event
-from ..decoding.staging import DecodedFrames
-from ..planning.requests import DecodeRequest
-from ..sampling.clips import BatchPlan
+from ..decoding.config import DecoderConfig
+from ..decoding.driver import use_side_stream
+from ..decoding.pool import DecoderPool
+from ..sampling.plans import BatchPlan
 from .assembler import Assembler
 from .finished import FinishedBatch
 
-WATCH_SECONDS = 0.5
-"""How often the decoders are checked for one that hangs."""
 SAMPLE_WAIT_SECONDS = 1.0
 """A teardown waits no longer for a user's function."""
+HELPED_BATCHES = 4
+"""By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait."""
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -40,42 +34,44 @@ class BatchPrefetcher:
         plans: Iterator[tuple[BatchPlan, int]],
         pool: DecoderPool,
         assembler: Assembler,
-        demand: Demand,
+        batch_size: int,
         config: DecoderConfig,
     ) -> None:
         self._name = name
         self._plans: Iterator[tuple[BatchPlan, int]] | None = plans
         self._pool = pool
         self._assembler = assembler
-        self._demand = demand
+        self._batch_size = batch_size
         self._config = config
-        self._events: deque[Event] = deque()
-        self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._awaited: set[DecodeRequest] = set()
-        self._unconverted = 0
         self._ready: queue.SimpleQueue[FinishedBatch | BaseException] = queue.SimpleQueue()
-        self._asked = self._begun = 0
+        self._asked = self._begun = self._last_wait = 0
         self._planning_error: Exception | None = None
         self._stopping = self._in_recipe = False
-        self._closing = threading.Lock()
         self._thread = threading.Thread(
             target=self._run, name="dali-lifecycle batches", daemon=True
         )
+        self.busy_seconds = {"planning": 0.0, "augmenting": 0.0}
 
     def start(self) -> None:
+        self._pool.set_helpers(self._helpers())
         self._thread.start()
 
     def take(self) -> dict[str, Any]:
         self._asked += 1
-        self._wake.put(None)
+        if self._ready.empty():
+            self._last_wait = self._asked
+        self._pool.set_helpers(self._helpers())
+        if self._has_room():
+            self._pool.wake()
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
         return batch.delivered(self._pool.device)
 
     def close(self) -> None:
+        """Afterwards the thread uses neither the pool nor the assembler."""
         self._stopping = True
-        self._wake.put(None)
+        self._pool.stop()
         if self._thread.ident is not None:
             self._thread.join(SAMPLE_WAIT_SECONDS)
             while self._thread.is_alive() and not self._in_recipe:
@@ -85,95 +81,60 @@ class BatchPrefetcher:
                 'Loader "%s" is torn down while a call to its sample function has yet to return. '
                 "That thread ends when it does.", self._name,
             )  # fmt: skip
-            self._close_assembler()
+        self._assembler.close()
         while not self._ready.empty():
             self._ready.get()
 
-    def forget_frames(self) -> None:
-        """Once the decoders have ended: what they reported last holds the staging area."""
-        self._events.clear()
+    def _helpers(self) -> int:
+        if self._config.helpers is not None:
+            return self._config.helpers
+        return self._config.threads if self._asked - self._last_wait < HELPED_BATCHES else 0
 
     def _run(self) -> None:
         try:
             with translated(self._name, "could not make a batch", GOES_ON):
-                device = self._pool.device
-                use_device(device)
-                if device.type == "cuda":
-                    torch.cuda.set_stream(
-                        torch.cuda.ExternalStream(side_copier(device).handle, device)
-                    )
-                self._pool.start(self._report)
-                # The decoders are made while DALI builds.
-                self._plan()
+                use_side_stream(self._pool.device)
+                self._plan()  # The first clips are decoded while DALI builds an `augment`.
                 if not self._stopping:
-                    self._assembler.build(self._demand, self._config)
+                    self._assembler.build(self._batch_size)
                     self._work()
         except BaseException as error:
             unpin(error)
             self._ready.put(error)
         finally:
             self._planning_error = self._plans = None
-            self._close_assembler()
-
-    def _close_assembler(self) -> None:
-        with self._closing:
-            self._assembler.close()
 
     def _work(self) -> None:
-        assembler, pool = self._assembler, self._pool
-        decoded: list[DecodedFrames] = []
-        watch = time.monotonic() + WATCH_SECONDS
         while not self._stopping:
+            self._pass_on()
             self._plan()
-            if self._stopping:
+            if self._stopping or self._assembler.next_is_decoded:
+                continue
+            if not len(self._assembler) and self._plans is None:
+                if self._planning_error is not None:
+                    raise self._planning_error
                 return
-            if self._planning_error is not None and not len(assembler):
-                raise self._planning_error
-            for event in self._wait():
-                if isinstance(event, DecodedFrames):
-                    decoded.append(event)
-                else:
-                    assembler.note_decoded(event)
-            due = len(decoded) >= self._config.ready or assembler.next_is_decoded
-            if decoded and (due or pool.staging.is_full) and not self._stopping:
-                self._unconverted -= len(decoded)
-                assembler.fill(decoded)
-                pool.staging.give_back([frames.memory for frames in decoded])
-                decoded.clear()
-            if assembler.next_is_decoded and not self._stopping:
-                self._ready.put(assembler.finish_next())
-            if time.monotonic() > watch:
-                watch = time.monotonic() + WATCH_SECONDS
-                pool.replace_stalled()
+            self._wait()
 
-    def _report(self, event: Event) -> None:
-        """On a worker's thread. Waking this one costs the model time, so it is done sparingly."""
-        self._events.append(event)
-        if not isinstance(event, DecodedFrames):
-            self._awaited.discard(event)
-        self._unconverted += isinstance(event, DecodedFrames)
-        due = self._unconverted >= self._config.ready or self._pool.staging.is_full
-        if due or not self._awaited:
-            self._wake.put(None)
+    def _wait(self) -> None:
+        for request in self._pool.wait():
+            self._assembler.note_decoded(request)
 
-    def _wait(self) -> Iterator[Event]:
-        """What has happened. With no batch under way, only the consumer can wake it."""
-        self._awaited = self._assembler.awaited
-        if not self._events and not self._assembler.next_is_decoded:
-            with suppress(queue.Empty):
-                self._wake.get(timeout=WATCH_SECONDS if len(self._assembler) else None)
-        while not self._wake.empty():
-            self._wake.get()
-        while self._events:
-            yield self._events.popleft()
+    def _pass_on(self) -> None:
+        started = time.perf_counter()
+        while self._assembler.next_is_decoded and not self._stopping:
+            self._ready.put(self._assembler.finish_next())
+        if self._assembler.augments:
+            self.busy_seconds["augmenting"] += time.perf_counter() - started
+
+    def _has_room(self) -> bool:
+        room = self._asked + self._config.ahead - self._begun
+        return room >= self._config.together or self._begun < self._asked
 
     def _plan(self) -> None:
-        config = self._config
-        while self._plans is not None and not self._stopping:
-            room = self._asked + config.ahead - self._begun
-            if room < config.together and self._begun >= self._asked:
-                return
-            count, plans = min(room, config.together), []
+        while self._plans is not None and self._has_room() and not self._stopping:
+            started, plans = time.perf_counter(), []
+            count = min(self._asked + self._config.ahead - self._begun, self._config.together)
             self._in_recipe = True
             try:
                 for plan in itertools.islice(self._plans, count):
@@ -187,3 +148,4 @@ class BatchPrefetcher:
                 self._plans = None
             self._begun += len(plans)
             self._pool.submit(self._assembler.begin(plans))
+            self.busy_seconds["planning"] += time.perf_counter() - started

@@ -7,11 +7,11 @@ from ..._core.cursor import Bookmark, Cursor
 from ..._core.interrupts import uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement
-from ..decoding.config import DecoderConfig, Demand
+from ..decoding.config import BatchNeeds, DecoderConfig
 from ..decoding.pool import DecoderPool
 from ..planning.epoch import EpochOrder
-from ..sampling.clips import BatchPlan
-from ..sampling.recipe import Delivery, Recipe
+from ..sampling.plans import BatchPlan
+from ..sampling.recipe import OutputOptions, Recipe
 from .assembler import Assembler
 from .prefetcher import BatchPrefetcher
 
@@ -27,8 +27,8 @@ class VideoStream:
         cursor: Cursor,
         recipe: Recipe,
         order: EpochOrder,
-        delivery: Delivery,
-        demand: Demand,
+        options: OutputOptions,
+        needs: BatchNeeds,
         config: DecoderConfig,
         pool: DecoderPool,
     ) -> None:
@@ -42,9 +42,11 @@ class VideoStream:
         plans = _plans(
             placement, cursor, recipe, order, self.spans_epochs and self.size.batches > 0
         )
-        counted = demand.batch_bytes if placement.budget is not None and config.ahead else None
-        assembler = Assembler(placement.device, delivery, pool.health, counted)
-        self._prefetcher = BatchPrefetcher(placement.name, plans, pool, assembler, demand, config)
+        counted = needs.batch_bytes if placement.budget is not None and config.ahead else None
+        assembler = Assembler(placement.device, options, pool.health, counted)
+        self._prefetcher = BatchPrefetcher(
+            placement.name, plans, pool, assembler, needs.batch_size, config
+        )
 
     def start(self) -> None:
         with uninterrupted():
@@ -55,13 +57,14 @@ class VideoStream:
         self._left -= 1
         return batch, self._bookmark if self._left >= 0 else None
 
+    def busy_seconds(self) -> dict[str, float]:
+        return self._prefetcher.busy_seconds | self._pool.busy_seconds()
+
     def close(self, keep: dict[str, Any] | None = None) -> None:
         try:
-            self._pool.stop()
             self._prefetcher.close()
         finally:
             self._pool.close(keep)
-            self._prefetcher.forget_frames()
 
 
 def _plans(

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..index.info import VideoInfo
+from ..planning.runs import PIXELS_A_PICTURE
 from .capabilities import NvdecCapabilities
 
-PIXELS_A_PICTURE = 300_000
-"""Starting a picture takes an engine as long as decoding so many pixels."""
-_SIZE_STEP = 32
+_SIZE_STEP = 64
+"""Encoders pad pictures to whole blocks, of up to this size."""
 _SPARE_SHARE = 0.15
 """More decoders can take large frames than their share of the work alone would need."""
 
@@ -68,8 +68,7 @@ def work_of(info: VideoInfo, count: int) -> float:
 
 @dataclass(frozen=True)
 class Routes:
-    """Which videos go to the card. It never depends on a budget or on the number of decoders,
-    because MPEG-2 and MPEG-4 come out of the two decoders a level apart."""
+    """Which videos the card can take."""
 
     card: NvdecCapabilities
     families: Mapping[Family, Mapping[VideoInfo, float]]

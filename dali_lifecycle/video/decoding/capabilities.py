@@ -1,26 +1,23 @@
-"""What a card's video engines can do, and the library that drives them."""
+"""What a card's video engines can do."""
 
 import ctypes
 import functools
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import import_module
-from typing import Any
 
 import torch
 
 from ...errors import DeviceError
 from ..index.info import VideoInfo
-from .driver import use_device
+from . import driver, native
 
-CODECS = {"mpeg2video": 1, "mpeg4": 2, "h264": 4, "hevc": 8, "vp8": 9, "vp9": 10, "av1": 11}
-"""FFmpeg's names, with the numbers of the Video Codec SDK."""
+CODECS = {"h264": 4, "hevc": 8, "vp8": 9, "vp9": 10}
+"""What NVDEC decodes exactly as FFmpeg does, with the numbers of the Video Codec SDK."""
 ALL_FORMATS = tuple((codec, depth) for codec in CODECS for depth in (8, 10))
 _CHROMA_420 = 1
 _SMALLEST = {"hevc": (144, 144), "vp9": (128, 128)}
 _DRIVER_FIX = (
-    "install your distribution's libnvidia-decode and libnvidia-encode packages or, in a "
+    "install your distribution's libnvidia-decode package or, in a "
     "container, add video to NVIDIA_DRIVER_CAPABILITIES"
 )
 
@@ -83,30 +80,10 @@ ASSUMED_CARD = NvdecCapabilities(
     {
         (codec, depth): Limits(_SMALLEST.get(codec, (16, 48)), (8192, 8192), 2**18)
         for codec, depth in ALL_FORMATS
-        if codec != "av1" and (depth == 8 or codec in ("hevc", "vp9"))
+        if depth == 8 or codec in ("hevc", "vp9")
     },
 )
 """For estimates where there is no GPU: a card like the H100."""
-
-
-@functools.cache
-def nvdec_library() -> Any:
-    """PyNvVideoCodec. Raises `DeviceError` with the fix if it or the driver's part is missing."""
-    # It logs a page of advice when its import fails.
-    logger = logging.getLogger("PyNvVideoCodec")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        ctypes.CDLL("libnvcuvid.so.1")
-        return import_module("PyNvVideoCodec")
-    except ModuleNotFoundError as error:
-        raise DeviceError("PyNvVideoCodec is missing: pip install pynvvideocodec") from error
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise DeviceError(
-            f"the driver's video libraries cannot be used ({cause}): {_DRIVER_FIX}"
-        ) from error
-    finally:
-        logger.disabled = was_disabled
 
 
 def query_card(
@@ -116,9 +93,13 @@ def query_card(
     if device.type != "cuda":
         return NvdecCapabilities(0, {}, "the manager is not on a GPU")
     try:
-        nvdec_library()
-    except DeviceError as error:
-        return NvdecCapabilities(0, {}, str(error))
+        native.load()
+        driver.library("nvcuvid")
+    except native.CoreMissing:
+        return NvdecCapabilities(0, {}, "the compiled core is missing")
+    except OSError as error:
+        absent = f"the driver's video library cannot be used ({error}): {_DRIVER_FIX}"
+        return NvdecCapabilities(0, {}, absent)
     engines, limits = 1, {}
     for codec, depth in formats:
         if codec in CODECS and (found := _capabilities(device, codec, depth)).supported:
@@ -128,6 +109,12 @@ def query_card(
                 (found.max_height, found.max_width),
                 found.max_blocks,
             )
+    try:
+        if limits:
+            driver.kernel_of(device)
+    except (OSError, DeviceError) as error:
+        absent = f"the core's kernel cannot be compiled ({error}): install a CUDA build of torch"
+        return NvdecCapabilities(0, {}, absent)
     return NvdecCapabilities(engines, limits)
 
 
@@ -135,6 +122,6 @@ def query_card(
 def _capabilities(device: torch.device, codec: str, depth: int) -> _Capabilities:
     found = _Capabilities(CODECS[codec], _CHROMA_420, depth - 8)
     with torch.cuda.device(device):
-        use_device(device)
-        status = ctypes.CDLL("libnvcuvid.so.1").cuvidGetDecoderCaps(ctypes.byref(found))
+        driver.use_device(device)
+        status = driver.library("nvcuvid").cuvidGetDecoderCaps(ctypes.byref(found))
     return _Capabilities() if status else found

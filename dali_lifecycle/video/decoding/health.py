@@ -1,30 +1,27 @@
 """What a loader has learnt about its files. It outlives a teardown."""
 
 import logging
-import os
-from collections import Counter
 from contextlib import suppress
 
 from ..manifest.messages import printable
+from ..storage import Unreadable, Version, locate
 
 log = logging.getLogger("dali_lifecycle")
 
 
 class FileHealth:
     def __init__(self) -> None:
-        self.shortcuts: Counter[str] = Counter()
-        """By codec, how well the card's shortcuts have done. Below zero, they are not taken."""
-        self._refused: dict[str, int | None] = {}
+        self._refused: dict[str, Version | None] = {}
         self._said: set[str] = set()
 
     def refuse(self, path: str, cause: str) -> None:
         """Keep a file from the card's decoders, until it changes."""
-        self._refused[path] = _changed(path)
+        self._refused[path] = _version(path)
         message = f'The GPU could not decode "{printable(path)}" ({cause}), so the CPU will.'
         self.warn_once(f"refused {path}", message)
 
     def is_refused(self, path: str) -> bool:
-        return path in self._refused and self._refused[path] == _changed(path)
+        return path in self._refused and self._refused[path] == _version(path)
 
     def warn_once(self, topic: str, message: str) -> None:
         if topic not in self._said:
@@ -32,7 +29,7 @@ class FileHealth:
             log.warning("%s", message)
 
 
-def _changed(path: str) -> int | None:
-    with suppress(OSError):
-        return os.stat(path).st_ctime_ns
+def _version(path: str) -> Version | None:
+    with suppress(Unreadable):
+        return locate(path).version()
     return None

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from ..index.info import VideoInfo
 from ..index.video import Video
+from ..reading.files import VideoFiles
 from ..storage import Unreadable
-from .files import VideoFiles
-from .software import SoftwareDecoder
+from .pyav import PyavDecoder
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +22,7 @@ def find_damage(video: Video) -> str:
     """Decode every frame. Returns what is wrong, or nothing."""
     try:
         with closing(VideoFiles()) as files, files.open(video.path, video.info) as reader:
-            faults = SoftwareDecoder().decode(reader, video.segment, lambda number, frame: None)
+            faults = PyavDecoder().decode(reader, video.segment, lambda number, frame: None)
     except Unreadable as error:
         return str(error)
     return faults[min(faults)] if faults else ""

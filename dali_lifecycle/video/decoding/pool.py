@@ -1,208 +1,315 @@
-"""All the decoders of one stream. Which of them takes a task decides speed, and never a pixel."""
+"""Sees each request through reading and decoding. The route decides speed, and never a pixel.
 
+A job that a hardware decoder fails goes to the core's CPU threads, and one that those fail goes to
+the Python route, which says what is wrong with the file.
+"""
+
+import itertools
 import logging
+import statistics
 import threading
 import time
-from collections import Counter
+from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from ..._core.interrupts import unpin
+from ...errors import OutOfMemoryError
+from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
-from .assignment import DecoderSpec, Routes
+from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
+from ..reading.files import VideoFiles
+from ..reading.packets import Changed, PacketReader
+from ..sampling.pixels import Pixels
+from ..storage import Unreadable
+from . import native
+from .capabilities import NvdecCapabilities
+from .colour import is_approximate
 from .config import DecoderConfig
-from .files import VideoFiles
-from .hardware import HardwareDecoder
+from .core_pool import CorePool
+from .driver import use_side_stream
+from .formats import format_of
 from .health import FileHealth
-from .staging import Cancelled, DecodedFrames, Staging
-from .worker import DecodeWorker, HardwareWorker, SoftwareWorker, Task
+from .jobs import job_of
+from .python_route import decode_into
+from .workers import Workers
 
 STALL_SECONDS = 60.0
+WATCH_SECONDS = 0.5
+"""How often the hardware decoders are checked for one that hangs."""
+READERS = 16
+SLOW_READ_SECONDS = 0.002
+"""Where a clip takes longer to read, clips are read side by side. Else that only costs the GIL."""
 
 log = logging.getLogger("dali_lifecycle")
+T = TypeVar("T")
 
-Event = DecodedFrames | DecodeRequest
-"""Frames that are ready, or a request whose frames have all been reported."""
+
+class Cancelled(Exception):
+    """The stream is closing."""
+
+
+class _Task(NamedTuple):
+    """Those frames of a request that one decoder takes."""
+
+    request: DecodeRequest
+    frames: list[int]
+    job: native.JobRequest | None
+    """None for the Python route."""
 
 
 class DecoderPool:
-    """Hands out tasks, makes each decoder once it has work, and replaces one that hangs."""
-
-    staging: Staging
+    """One thread submits and waits. Any may call `wake`, `set_helpers` and `stop`."""
 
     def __init__(
-        self, device: torch.device, config: DecoderConfig, routes: Routes, health: FileHealth
+        self,
+        device: torch.device,
+        config: DecoderConfig,
+        card: NvdecCapabilities,
+        pixels: Pixels,
+        health: FileHealth,
     ) -> None:
         self.device = device
         self.health = health
-        self.files = VideoFiles()
-        self.call_bytes = config.call_bytes
-        self.least_frames = config.clip_frames
         self._config = config
-        self._routes = routes
-        self._report: Callable[[Event], None] = lambda event: None
+        self._card = card
+        self._pixels = pixels
+        self._files = VideoFiles()
+        self._core = CorePool(device, config, pixels) if native.load_if_there() else None
+        self._one_reader = Workers("read", 1)
+        self._many_readers = Workers("read", READERS)
+        self._python = Workers("decode", config.threads)
+        self._read_seconds: deque[float] = deque([0], maxlen=15)
+        self._tickets = itertools.count()
+        self._next_watch = 0.0
+        self._news = threading.Event()
+        self._stopped = False
         self._lock = threading.Lock()
-        self._hardware = [HardwareWorker(self, specs) for specs in config.decoders]
-        self._software = [SoftwareWorker(self) for _ in range(config.threads)]
-        self._waiting: dict[bool, list[Task]] = {True: [], False: []}
-        """By whether they are for the card."""
-        self._open_tasks: Counter[DecodeRequest] = Counter()
-        self._closing = False
+        self._in_core: dict[int, _Task] = {}
+        self._open_tasks: dict[DecodeRequest, int] = {}
+        self._finished: list[DecodeRequest] = []
 
     def adopt(self, spares: dict[str, Any], larger: bool) -> None:
-        """Take over the decoders that fit, and `larger` ones too if no budget counts them."""
-        for worker in self._hardware:
-            for key, spare in spares.items():
-                if isinstance(spare, HardwareDecoder) and any(
-                    spare.spec[:3] == spec[:3] or (larger and spare.spec.covers(spec))
-                    for spec in worker.specs
-                ):
-                    worker.decoder, worker.is_warm = spares.pop(key), True
-                    break
-
-    def start(self, report: Callable[[Event], None]) -> None:
-        """Allocate on the current stream. `report` is called on the workers' threads."""
-        self.staging = Staging(self.device, self._config.slots, self._config.slot_bytes)
-        self._report = report
+        if self._core is not None:
+            self._core.add_decoders(spares, larger)
 
     def submit(self, requests: Sequence[DecodeRequest]) -> None:
-        self.files.expect(request.video for request in requests)
-        tasks = [Task(request, request.frames, self._needs(request)) for request in requests]
+        self._files.expect(request.video for request in requests)
         with self._lock:
-            for task in tasks:
-                self._open_tasks[task.request] += 1
-                self._waiting[task.needs is not None].append(task)
-            self._dispatch()
+            self._open_tasks |= dict.fromkeys(requests, 1)
+            slow = statistics.median(self._read_seconds) > SLOW_READ_SECONDS
+        if slow:
+            for request in requests:
+                self._many_readers.submit(partial(self._read, [request]))
+        else:
+            for _, group in itertools.groupby(requests, lambda request: request.batch):
+                self._one_reader.submit(partial(self._read, list(group)))
 
-    def add_urgent(self, worker: DecodeWorker, task: Task) -> None:
+    def wait(self) -> list[DecodeRequest]:
+        """Sleep until there is news. Returns the requests whose frames are all in place."""
+        if self._core is None:
+            self._news.wait(WATCH_SECONDS)
+            self._news.clear()
+        else:
+            for result in self._core.wait(WATCH_SECONDS):
+                self._take_result(self._core, result)
+            if time.monotonic() > self._next_watch:
+                self._next_watch = time.monotonic() + WATCH_SECONDS
+                self._core.replace_stalled(round(STALL_SECONDS / WATCH_SECONDS))
         with self._lock:
-            if worker.stopped:
-                raise Cancelled
-            self._open_tasks[task.request] += 1
-            self._waiting[task.needs is not None].insert(0, task)
-            self._dispatch()
+            finished, self._finished = self._finished, []
+        return finished
 
-    def publish(self, worker: DecodeWorker) -> None:
-        """Take the slot that a worker has filled."""
+    def wake(self) -> None:
         with self._lock:
-            if worker.stopped or worker.filling is None:
-                raise Cancelled
-            frames, worker.filling = worker.filling, None
-            self._report(frames)
+            if self._core is None:
+                self._news.set()
+            else:
+                self._core.wake()
 
-    def finish(self, worker: DecodeWorker, task: Task) -> None:
+    def set_helpers(self, count: int) -> None:
+        """So many CPU threads may take clips that the GPU could decode too."""
         with self._lock:
-            if not worker.stopped:
-                worker.task = None
-                self._close_task(task)
-                self._dispatch()
+            if self._core is not None:
+                self._core.set_helpers(count)
 
-    def decoder_made(self, worker: DecodeWorker) -> None:
-        with self._lock:
-            self._dispatch()
-
-    def replace_stalled(self) -> None:
-        """Give up the decoders that hang, and have the CPU do their work."""
-        for place, worker in enumerate(self._hardware):
-            decoder, task = worker.decoder, worker.task
-            since = decoder.calling_since if decoder else None
-            if since is None or task is None or time.monotonic() - since < STALL_SECONDS:
-                continue
-            self.health.refuse(task.request.video.path, f"no frames came in {STALL_SECONDS:.0f} s")
-            with self._lock:
-                if worker.task is task:
-                    filling = worker.filling
-                    _abandon(worker)
-                    self.staging.give_back([filling.memory] if filling else [])
-                    self._hardware[place] = HardwareWorker(self, worker.specs)
-                    self._waiting[False].insert(0, replace(task, needs=None))
-                    self._dispatch()
+    def busy_seconds(self) -> dict[str, float]:
+        """By stage, how long one of its threads has worked, on average."""
+        on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
+        return {
+            "reading": self._one_reader.busy_seconds + self._many_readers.busy_seconds,
+            "GPU decoding": on_gpu / max(1, len(self._config.decoders)),
+            "CPU decoding": on_cpu / self._config.threads,
+            "Python decoding": self._python.busy_seconds,
+        }
 
     def stop(self) -> None:
-        """Tell all workers at once, so that they wind down side by side."""
+        """Tell all threads at once, so that they wind down side by side."""
         with self._lock:
-            self._closing = True
-            for worker in (*self._hardware, *self._software):
-                worker.stop()
-        self.files.stop_waiting()
-        if hasattr(self, "staging"):
-            self.staging.wake_all()
+            self._stopped = True
+            if self._core is not None:
+                self._core.stop()
+        for workers in (self._one_reader, self._many_readers, self._python):
+            workers.stop()
+        self._files.stop_waiting()
+        self.wake()
 
     def close(self, keep: dict[str, Any] | None = None) -> None:
-        """Free everything but the decoders, if there is a `keep` to put them in."""
+        """Once nobody waits. It frees the decoders too, unless there is a `keep` to put them in."""
         self.stop()
         deadline = time.monotonic() + STALL_SECONDS
-        with ExitStack() as steps:
-            steps.callback(self.files.close)
-            if hasattr(self, "staging"):
-                steps.callback(self.staging.close)
-            for worker in (*self._software, *self._hardware):
-                ended = worker.join(max(0, deadline - time.monotonic()))
-                if not isinstance(worker, HardwareWorker):
-                    continue
-                if not ended:
-                    _abandon(worker)
-                elif (decoder := worker.decoder) is not None:
-                    worker.decoder = None
-                    if keep is None:
-                        steps.callback(decoder.close)
-                    else:
-                        decoder.copier.synchronize()
-                        keep[f"decoder {id(decoder)}"] = decoder
-        self._hardware, self._software = [], []
-        self._report = lambda event: None
+        with self._lock:
+            core, self._core = self._core, None
+        if core is not None:
+            if core.join(STALL_SECONDS):
+                _warn_of_a_stuck_decoder()
+            core.close(keep)
+        for workers in (self._one_reader, self._many_readers, self._python):
+            workers.join(deadline)
+        self._files.close()
+        with self._lock:
+            self._in_core.clear()
+            self._open_tasks.clear()
+            self._finished.clear()
 
-    def _needs(self, request: DecodeRequest) -> DecoderSpec | None:
-        info = request.video.info
-        if self._routes.card.cpu_reason(info) or self.health.is_refused(request.video.path):
-            return None
-        needs = DecoderSpec.least(info)
-        fits = any(spec.covers(needs) for specs in self._config.decoders for spec in specs)
-        return needs if fits else None
+    def _read(self, requests: list[DecodeRequest]) -> None:
+        tasks: list[_Task] = []
+        seconds = []
+        for request in requests:
+            started = time.perf_counter()
+            tasks += self._attempt(request, request.frames, partial(self._tasks_of, request)) or ()
+            seconds.append(time.perf_counter() - started)
+        with self._lock:
+            if self._stopped:
+                return
+            self._read_seconds += seconds
+            for task in tasks:
+                self._open_tasks[task.request] += 1
+            ended = [self._end_task(request) for request in requests]
+        self._start(tasks)
+        if any(ended):
+            self.wake()
 
-    def _close_task(self, task: Task) -> None:
-        self._open_tasks[task.request] -= 1
-        if not self._open_tasks[task.request]:
-            del self._open_tasks[task.request]
-            self._report(task.request)
+    def _tasks_of(self, request: DecodeRequest, reader: PacketReader) -> list[_Task]:
+        table, info = reader.table, reader.table.info
+        if is_approximate(info.colorspace):
+            self.health.warn_once(
+                "colours",
+                f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
+                "Its colours, and those of others like it, may be approximate.",
+            )
+        parts = split_at_keys(table, request.frames, self._config.clip_frames)
+        form = format_of(table) if self._core and table.facts.standalone else None
+        if form is None:
+            return [_Task(request, frames, None) for frames in parts]
+        on_gpu = not (self._card.cpu_reason(info) or self.health.is_refused(reader.path))
+        tasks = []
+        for frames in parts:
+            for run in plan_runs(table, frames, packets_a_restart(info) if on_gpu else 0):
+                job = None
+                if (stored := reader.read(run)) is not None:
+                    job = job_of(
+                        table, form, run, stored, request.destinations, self._pixels, on_gpu
+                    )
+                    job.ticket, job.group = next(self._tickets), request.batch
+                tasks.append(_Task(request, list(run.wanted.values()), job))
+        return tasks
 
-    def _dispatch(self) -> None:
-        if self._closing:
-            return
-        fast, slow = self._waiting[True], self._waiting[False]
-        idle = [worker for worker in self._hardware if worker.task is None] if fast else []
-        for worker in reversed(idle):
-            if worker.is_warm and (task := next(filter(worker.can_take, fast), None)):
-                fast.remove(task)
-                self._give(worker, task)
-        # The driver makes one decoder at a time, so the others are better spent on waiting work.
-        if fast and idle and all(w.is_warm or w.task is None for w in self._hardware):
-            self._start_decoder(fast, [worker for worker in idle if not worker.is_warm])
-        for thread in self._software if slow else ():
-            if slow and thread.task is None:
-                self._give(thread, slow.pop(0))
-
-    def _give(self, worker: DecodeWorker, task: Task) -> None:
+    def _start(self, tasks: list[_Task], urgent: bool = False) -> None:
+        jobs = {task.job.ticket: task for task in tasks if task.job is not None}
         try:
-            worker.give(task)
-        except RuntimeError as error:
-            task.request.error = error
-            self._close_task(task)
+            with self._lock:
+                if jobs and self._core is not None:
+                    self._in_core |= jobs
+                    self._core.submit([task.job for task in tasks if task.job], urgent)
+            for task in tasks:
+                if task.job is None:
+                    self._python.submit(partial(self._decode_in_python, task))
+        except Exception as error:
+            # The error ends the stream, so it does not matter which of the tasks have started.
+            unpin(error)
+            with self._lock:
+                for task in tasks:
+                    task.request.error = error
+                    self._finished.append(task.request)
+            self.wake()
 
-    def _start_decoder(self, tasks: list[Task], cold: list[HardwareWorker]) -> None:
-        """Only for a task that no decoder can take, or for more than the present ones soon will."""
-        warm = [worker for worker in self._hardware if worker.is_warm]
-        for task in tasks:
-            worker = next((worker for worker in cold if worker.can_take(task)), None)
-            if worker and (len(tasks) > len(warm) / 2 or not any(w.can_take(task) for w in warm)):
-                tasks.remove(task)
-                return self._give(worker, task)
+    def _take_result(self, core: CorePool, result: native.Result) -> None:
+        with self._lock:
+            task = self._in_core.pop(result.ticket)
+            if result.status == native.DONE:
+                self._end_task(task.request)
+                return
+        cause = result.message.decode()
+        if not result.on_gpu:
+            log.debug('The core left "%s" to PyAV: %s.', printable(task.request.video.path), cause)
+            self._start([task._replace(job=None)])
+        elif result.status == native.OUT_OF_MEMORY:
+            task.request.error = OutOfMemoryError(
+                f"The GPU has no memory for a video decoder: {cause}. Free some, or set a "
+                "memory_budget; the loader will go on from the same batch."
+            )
+            with self._lock:
+                self._end_task(task.request)
+        else:
+            if result.status == native.STALLED:
+                _warn_of_a_stuck_decoder()
+            self.health.refuse(task.request.video.path, cause)
+            assert task.job is not None
+            task.job.nvdec_codec = -1
+            self._start([task], urgent=True)
+
+    def _decode_in_python(self, task: _Task) -> None:
+        def decode(reader: PacketReader) -> None:
+            use_side_stream(self.device)
+            destinations, pixels = request.destinations, self._pixels
+            faults = decode_into(reader, task.frames, destinations, pixels, self._check_stop)
+            request.faults.update(faults)
+
+        request = task.request
+        self._attempt(request, task.frames, decode)
+        with self._lock:
+            ended = not self._stopped and self._end_task(request)
+        if ended:
+            self.wake()
+
+    def _attempt(
+        self, request: DecodeRequest, frames: list[int], work: Callable[[PacketReader], T]
+    ) -> T | None:
+        """Do some work on a request's file. What goes wrong is noted in the request."""
+        video = request.video
+        try:
+            for last_try in (False, True):
+                try:
+                    self._check_stop()
+                    with self._files.open(video.path, video.info, self._check_stop) as reader:
+                        return work(reader)
+                except Changed:
+                    if last_try:
+                        raise
+        except Unreadable as error:
+            request.faults.update(dict.fromkeys(frames, str(error)))
+        except BaseException as error:
+            unpin(error)
+            request.error = None if self._stopped else error
+        return None
+
+    def _end_task(self, request: DecodeRequest) -> bool:
+        """Under the lock. Returns whether it was the request's last."""
+        self._open_tasks[request] -= 1
+        if self._open_tasks[request]:
+            return False
+        del self._open_tasks[request]
+        self._finished.append(request)
+        return True
+
+    def _check_stop(self) -> None:
+        if self._stopped:
+            raise Cancelled
 
 
-def _abandon(worker: HardwareWorker) -> None:
-    worker.abandoned = True
-    worker.stop()
+def _warn_of_a_stuck_decoder() -> None:
     log.warning("A GPU decoder is stuck. Its memory stays in use until its call returns.")

@@ -18,6 +18,8 @@ from ..storage import LocalFile, StoredFile, Unreadable, refuse_if_exhausted
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
+EXACT_PICTURES = {"flags": "+bitexact+unaligned"}
+"""With these, a decoder gives the same pictures on every processor, cropped as the stream says."""
 
 # Formats that name other files or hosts (HLS, DASH, concat, image sequences) are not among these.
 _FORMATS = (
@@ -137,9 +139,10 @@ def _size(stream: av.video.VideoStream) -> tuple[int, int]:
 def make_strict(context: av.VideoCodecContext) -> None:
     """Have the decoder report damage, in the same place on every run."""
     context.thread_count = 1
+    context.options = dict(EXACT_PICTURES)
     if context.name == "hevc":
         # The other decoders mark a frame that they patched up; this one would keep quiet.
-        context.options = {"err_detect": "explode"}
+        context.options["err_detect"] = "explode"
 
 
 def padded_packet(data: "bytes | av.Packet[Any]") -> "av.Packet[Any]":

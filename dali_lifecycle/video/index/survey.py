@@ -11,6 +11,7 @@ import av.video
 
 from ..storage import Unreadable
 from .bitstream import INSPECTORS, UNSURE, VOP, Inspector
+from .container import EXACT_PICTURES
 from .packets import DROPPABLE, KEY, UNEVEN_START
 from .units import Malformed
 
@@ -66,7 +67,7 @@ def survey_packets(
     check_stop: Callable[[], None],
 ) -> Survey:
     context = stream.codec_context
-    context.thread_count = 1
+    context.thread_count, context.options = 1, dict(EXACT_PICTURES)
     codec = context.codec.canonical_name
     survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""))
     cut_off, start = False, None

@@ -16,7 +16,7 @@ from ..._core.seeds import derive
 from ..._core.shards import EpochSize, epoch_size_of, places_in_batch
 from ..._core.source import Placement
 from ...errors import ConfigurationError
-from ..sampling.clips import Draw
+from ..sampling.plans import Draw
 from .shuffle import Permutation, uniform
 
 

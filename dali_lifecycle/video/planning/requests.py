@@ -2,18 +2,30 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 from ..index.video import Video
-from ..sampling.clips import ClipPlan
+from ..sampling.plans import ClipPlan
 
-Target = TypeVar("Target")
+
+class Destination(NamedTuple):
+    """A clip, and its place in a batch."""
+
+    clip: ClipPlan
+    batch: Any
+    """The tensor."""
+    row: int
+    address: int
+    """Of the row's first byte."""
 
 
 @dataclass(eq=False)
 class DecodeRequest:
     video: Video
-    frames: list[int]
+    batch: int
+    """The number of the first batch that waits for it."""
+    destinations: list[Destination] = field(default_factory=list)
+    frames: list[int] = field(default_factory=list)
     """Rising, each once."""
     faults: dict[int, str] = field(default_factory=dict)
     """What is wrong with the file, by the frames that it spoils."""
@@ -21,14 +33,14 @@ class DecodeRequest:
     """A failure for which the file is not to blame."""
 
 
-def plan_requests(
-    clips: Iterable[tuple[ClipPlan, Target]],
-) -> dict[DecodeRequest, list[tuple[ClipPlan, Target]]]:
-    """One request for each file, with the clips that it serves, in the order of their need."""
-    by_file: dict[str, list[tuple[ClipPlan, Target]]] = {}
-    for entry in clips:
-        by_file.setdefault(entry[0].video.path, []).append(entry)
-    return {
-        DecodeRequest(uses[0][0].video, sorted({n for clip, _ in uses for n in clip.frames})): uses
-        for uses in by_file.values()
-    }
+def plan_requests(destinations: Iterable[tuple[int, Destination]]) -> dict[str, DecodeRequest]:
+    """One request for each file, in the order of need. Each destination has its batch's number."""
+    requests: dict[str, DecodeRequest] = {}
+    for batch, destination in destinations:
+        video = destination.clip.video
+        if video.path not in requests:
+            requests[video.path] = DecodeRequest(video, batch)
+        requests[video.path].destinations.append(destination)
+    for request in requests.values():
+        request.frames = sorted(set().union(*(each.clip.frames for each in request.destinations)))
+    return requests

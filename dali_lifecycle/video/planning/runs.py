@@ -5,7 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..index.info import VideoInfo
 from ..index.packets import DROPPABLE, UNEVEN_START, PacketTable
+
+PIXELS_A_PICTURE = 300_000
+"""Starting a picture takes an engine as long as decoding so many pixels."""
+_PIXELS_A_RESTART = 4_000_000
 
 
 class Run(NamedTuple):
@@ -72,24 +77,23 @@ def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     return Run(packets, wanted, None if rough else outputs)
 
 
-def lead_in(run: Run) -> int:
-    """How many packets only lead up to the wanted ones, and are followed by a picture that comes
-    out no later than any of those."""
-    assert run.outputs is not None
-    first = run.outputs.index(next(iter(run.wanted)))
-    early = set(run.outputs[: first + 1])
-    count = run.packets.index(min(run.wanted))
-    while count and run.packets[count] not in early:
-        count -= 1
-    return count
+def packets_a_restart(info: VideoInfo) -> int:
+    """The packets that take a hardware decoder as long as ending one run and starting another."""
+    return _PIXELS_A_RESTART // (PIXELS_A_PICTURE + info.height * info.width)
 
 
-def split_off(table: PacketTable, frames: Sequence[int], least: int) -> int:
-    """How many of the frames one decoder should take, so that others can go on with the rest.
+def split_at_keys(table: PacketTable, frames: list[int], least: int) -> list[list[int]]:
+    """Share rising frames out among decoders, in parts of at least `least` but for the last.
 
-    It is at least `least`, and ends where a key frame starts, so nothing is decoded twice.
+    A part ends where a key frame starts, so nothing is decoded twice.
     """
     if len(frames) <= least:
-        return len(frames)
-    keys = key_packets(table, frames)
-    return next((n for n in range(least, len(keys)) if keys[n] != keys[n - 1]), len(keys))
+        return [frames]
+    parts: list[list[int]] = [[]]
+    last_key = None
+    for frame, key in zip(frames, key_packets(table, frames), strict=True):
+        if key != last_key and len(parts[-1]) >= least:
+            parts.append([])
+        parts[-1].append(frame)
+        last_key = key
+    return parts

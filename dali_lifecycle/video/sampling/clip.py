@@ -10,7 +10,7 @@ from ...errors import ConfigurationError
 from ..index.container import MAX_SIDE
 from ..index.info import TIME_TOLERANCE
 from ..index.video import Video
-from .clips import MAX_BATCH_FRAMES, ClipPlan, View
+from .plans import MAX_BATCH_FRAMES, ClipPlan, View
 
 _BOX_TOLERANCE = 0.001
 

@@ -23,8 +23,8 @@ from ..index.video import Video
 from ..index.videoset import VideoSet
 from ..manifest.messages import printable, warn
 from .clip import Clip, plan_clip
-from .clips import BatchPlan, ClipStack, Draw, View, check_batch_size, digest_of
-from .recipe import Outlook
+from .plans import BatchPlan, ClipStack, Draw, check_batch_size, digest_of
+from .recipe import Workload
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
 _NAMES: Any = Video | str | PurePath
@@ -55,7 +55,7 @@ class CustomRecipe:
         of_floats = isinstance(self._items, torch.Tensor) and self._items.is_floating_point()
         return names + _digest_of_values(list(self._items) if of_floats else self._listed)
 
-    def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
+    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
         samples = []
         for number, draw in enumerate(draws() if seed is not None else ()):
             # The error comes when the sample's batch is due.
@@ -67,16 +67,13 @@ class CustomRecipe:
         clips = [clip for sample in samples for clip in sample]
         tried = count_kinds(clip.video.info for clip in clips)
         kinds = self._kinds | tried
-        # Any kind of video may be asked for whole, at the largest size that was seen.
-        size = max((clip.view.size for clip in clips), key=math.prod, default=(1, 1))
-        views = [(kind, View(0, 0, *kind.upright_size, size, False)) for kind in kinds]
         pixels = [sum(len(c.frames) * math.prod(c.view.size) for c in sample) for sample in samples]
         frames = [
             len({n for clip in sample if clip.video.path == path for n in clip.frames})
             for sample in samples
             for path in {clip.video.path for clip in sample}
         ]
-        return Outlook(kinds, views, max([1, *pixels]), max(frames, default=1), self._in_order)
+        return Workload(kinds, max([1, *pixels]), max(frames, default=1), self._in_order)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         samples = [self._call(seed, epoch, draw) for draw in draws]

@@ -9,7 +9,7 @@ from typing import Any
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
 from ..index.container import MAX_SIDE
-from .clips import Size, View
+from .plans import Size, View
 from .timing import draw_below
 
 CROP_MODES = ("center", "random", "random_resized", "three")
@@ -55,14 +55,9 @@ class Framing:
         """The smallest and the largest size before the crop."""
         return {self._resized(upright, 0), self._resized(upright, -1)}
 
-    def largest_view(self, upright: Size) -> View:
-        """A bound on every sample of a video: the largest box, at the largest size."""
-        smallest = self._resized(upright, 0)
-        size = self.crop or max(self.resized_sizes(upright))
-        if self.crop is None or self.mode == "random_resized":
-            return View(0, 0, *upright, size, False)
-        height, width = (size[axis] * upright[axis] / smallest[axis] for axis in (0, 1))
-        return View(0, 0, height, width, size, False)
+    def largest_size(self, upright: Size) -> Size:
+        """Of any sample of a video."""
+        return self.crop or max(self.resized_sizes(upright))
 
     def view(self, upright: Size, number: int, random: Random) -> View:
         """Sample `number` of a clip. The draws do not depend on `number`."""

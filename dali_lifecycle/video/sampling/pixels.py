@@ -1,13 +1,16 @@
 """The type, scale and axis order of the `video` tensor."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ...errors import ConfigurationError
-from .clips import Size
+from .plans import Size
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
 DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -19,6 +22,10 @@ class Pixels:
     layout: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    full_scale: float = 255
+    """Floats are levels divided by this, before `mean` and `std`."""
+    ycbcr: bool = False
+    """The channels are the Y, Cb and Cr of BT.601, and not red, green and blue."""
 
     @classmethod
     def of(cls, dtype: Any, layout: Any, mean: Any, std: Any) -> "Pixels":
@@ -45,9 +52,41 @@ class Pixels:
         lengths = {"T": frames, "H": size[0], "W": size[1], "C": 3}
         return [clips, *(lengths[axis] for axis in self.layout)]
 
+    def steps(self, frames: int, size: Size) -> tuple[int, int, int, int]:
+        """In a clip, the bytes from one frame, channel, row and column to the next."""
+        item = self.dtype.itemsize
+        row, plane = size[1] * item, size[0] * size[1] * item
+        if self.layout == "THWC":
+            return 3 * plane, item, 3 * row, 3 * item
+        if self.layout == "TCHW":
+            return 3 * plane, plane, row, item
+        return plane, frames * plane, row, item
+
+    @functools.cached_property
+    def table(self) -> NDArray[Any]:
+        """For each channel and level, the bits of its value. Every route looks values up here."""
+        return self._values().view(torch.uint8).numpy().view(f"u{self.dtype.itemsize}")
+
     def blacken(self, clip: torch.Tensor) -> None:
-        for channel, (mean, std) in enumerate(zip(self.mean, self.std, strict=True)):
-            clip.select(self.layout.index("C"), channel).fill_(0 - mean / std)
+        levels = (16, 128, 128) if self.ycbcr else (0, 0, 0)
+        for channel, (values, level) in enumerate(zip(self._values(), levels, strict=True)):
+            clip.select(self.layout.index("C"), channel).fill_(values[level].item())
+
+    def values_of(self, levels: torch.Tensor, channel_axis: int) -> torch.Tensor:
+        """In a new, contiguous tensor. Its operations round alike on every device."""
+        exact = torch.float64 if self.dtype == torch.float64 else torch.float32
+        if self.dtype == torch.uint8:
+            levels = levels.round() if levels.is_floating_point() else levels
+            levels = levels if levels.dtype == torch.uint8 else levels.clamp(0, 255)
+            return levels.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
+        values = levels.to(exact, copy=True, memory_format=torch.contiguous_format)
+        terms = np.array([self.mean, self.std])[:, : values.shape[channel_axis]] * self.full_scale
+        mean, std = torch.tensor(terms, dtype=exact, device=levels.device)
+        values.movedim(channel_axis, -1).sub_(mean).div_(std)
+        return values.to(self.dtype)
+
+    def _values(self) -> torch.Tensor:
+        return self.values_of(torch.arange(256, device="cpu").expand(3, 256), 0)
 
 
 LEVELS = Pixels(torch.uint8, "THWC", (0, 0, 0), (1, 1, 1))

@@ -8,40 +8,50 @@ from typing import Any, NamedTuple, Protocol
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
 from ..index.info import VideoInfo
-from .clips import BatchPlan, Draw, View
-from .pixels import Pixels
+from .pixels import LEVELS, Pixels
+from .plans import BatchPlan, Draw
+
+MAX_DECODERS = 1024
 
 
 @dataclass(frozen=True)
-class Delivery:
+class OutputOptions:
     """The arguments that both kinds of source share."""
 
     pixels: Pixels
     augment: Callable[[Any], Any] | None
     skip_bad: bool
     decoders: int | None
+    cpu_threads: int | None
+
+    @property
+    def decoded_pixels(self) -> Pixels:
+        """What the decoders write: the finished pixels, or the levels that `augment` sees."""
+        return self.pixels if self.augment is None else LEVELS
 
     @classmethod
-    def of(cls, pixels: Pixels, augment: Any, skip_bad: Any, decoders: Any) -> "Delivery":
+    def of(
+        cls, pixels: Pixels, augment: Any, skip_bad: Any, decoders: Any, cpu_threads: Any = None
+    ) -> "OutputOptions":
         if augment is not None and not callable(augment):
             raise ConfigurationError(
                 f"augment must be a function from a DALI data node to another, not {augment!r}."
             )
-        count = None if decoders is None else whole_number("decoders", decoders, 1)
-        if count is not None and count > MAX_DECODERS:
-            raise ConfigurationError(f"decoders={count} is past the limit of {MAX_DECODERS}.")
-        return cls(pixels, augment, bool(skip_bad), count)
+        counts = _count("decoders", decoders, 1), _count("cpu_threads", cpu_threads, 0)
+        return cls(pixels, augment, bool(skip_bad), *counts)
 
 
-MAX_DECODERS = 1024
+def _count(name: str, value: Any, least: int) -> int | None:
+    count = None if value is None else whole_number(name, value, least)
+    if count is not None and count > MAX_DECODERS:
+        raise ConfigurationError(f"{name}={count} is past the limit of {MAX_DECODERS}.")
+    return count
 
 
-class Outlook(NamedTuple):
+class Workload(NamedTuple):
     """What an epoch will ask for, as far as buffers must be planned for it."""
 
     kinds: Counter[VideoInfo]
-    views: Sequence[tuple[VideoInfo, View]]
-    """The largest that each kind of video may be asked for."""
     sample_pixels: int
     clip_frames: int
     """The different frames that a sample takes from one video."""
@@ -53,7 +63,7 @@ class Recipe(Protocol):
     def fingerprint(self) -> str:
         """A digest of the samples in their order, which moving the files does not change."""
 
-    def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
+    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
         """`draws` gives some of epoch 0's, to try. `seed` is None until a manager has one."""
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:

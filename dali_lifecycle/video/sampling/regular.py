@@ -18,9 +18,9 @@ from ..index.info import count_kinds
 from ..index.video import Video
 from ..index.videoset import VideoSet
 from ..manifest.messages import printable
-from .clips import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
 from .framing import Framing
-from .recipe import Outlook
+from .plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
+from .recipe import Workload
 from .timing import Sampling, draw_below
 
 EXTRAS = ("frames", "times", "mask", "box", "flipped")
@@ -85,13 +85,13 @@ class RegularRecipe:
     def fingerprint(self) -> str:
         return digest_of(self._videos)
 
-    def outlook(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Outlook:
+    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
         sampling, framing = self._sampling, self._framing
-        views = [(kind, framing.largest_view(kind.upright_size)) for kind in self._kinds]
-        pixels = sampling.frames * max(math.prod(view.size) for _, view in views)
+        sizes = [framing.largest_size(kind.upright_size) for kind in self._kinds]
+        pixels = sampling.frames * max(map(math.prod, sizes))
         several = self.samples > len(self._videos)
         in_order = several and not self._shuffle and not self._weighted
-        return Outlook(self._kinds, views, pixels, sampling.frames, in_order)
+        return Workload(self._kinds, pixels, sampling.frames, in_order)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         seed, random = derive("draws", seed, epoch), Random.__new__(Random)

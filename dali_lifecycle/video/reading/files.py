@@ -12,7 +12,7 @@ from ..index.packets import PacketTable
 from ..index.scan import scan
 from ..index.video import Video
 from ..storage import StoredFile, Unreadable, Version, locate
-from .reader import PacketReader
+from .packets import PacketReader
 
 FRAMES_WORTH_FETCHING = 10_000
 TABLE_BYTES = 16 * 2**20

@@ -1,4 +1,4 @@
-"""Decoding runs with FFmpeg, which also tells exactly which frames are damaged."""
+"""Decoding runs with PyAV, which also tells exactly which frames are damaged."""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -9,27 +9,25 @@ import av
 from ..index.container import make_strict, padded_packet
 from ..index.packets import DROPPABLE, PacketTable
 from ..planning.runs import Run, key_packets, plan_runs
+from ..reading.packets import PacketReader
 from ..storage import refuse_if_exhausted
-from .reader import PacketReader
 
 Deliver = Callable[[int, av.VideoFrame], None]
 Faults = dict[int, str]
 """What is wrong with a file, by the frames that it spoils."""
 
-_DECODER_NAMES = {"av1": "libdav1d"}
 _LONGEST_RECOVERY = 600
-_MOST_JOINED = 12
-_REUSABLE = ("av1", "h264", "hevc", "vp8", "vp9")
-"""The MPEG decoders remember the quirks of an encoder from one file to the next."""
 
 
-class SoftwareDecoder:
+def decoder_name(codec: str) -> str:
+    return "libdav1d" if codec == "av1" else codec
+
+
+class PyavDecoder:
     """Belongs to one thread."""
 
     def __init__(self, check_stop: Callable[[], None] = lambda: None) -> None:
         self._check_stop = check_stop
-        self._context: av.VideoCodecContext | None = None
-        self._made_for: object = None
 
     def decode(self, reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:
         """Deliver rising frames in turn. One may turn out to be spoilt after it was delivered.
@@ -67,41 +65,14 @@ class SoftwareDecoder:
     def _decode_run(
         self, reader: PacketReader, run: Run, deliver: Deliver
     ) -> tuple[set[int], set[int]]:
-        if reader.table.info.codec == "av1" and self._decode_joined(reader, run, deliver):
-            return set(run.wanted.values()), set()
         if reader.table.facts.standalone:
-            packets = map(padded_packet, reader.bare_packets(run))
-            return self._feed(self._bare_context(reader.table), reader.table, run, packets, deliver)
+            packets = map(padded_packet, reader.standalone_packets(run))
+            return self._feed(_new_context(reader.table), reader.table, run, packets, deliver)
         with reader.demuxed(run) as (stream, demuxed):
             make_strict(stream.codec_context)
             # A copy lacks the flag that would have the decoder withhold the picture.
             shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
             return self._feed(stream.codec_context, reader.table, run, shown, deliver)
-
-    def _decode_joined(self, reader: PacketReader, run: Run, deliver: Deliver) -> bool:
-        """A short run of AV1 as one packet, which hands over the GIL half as often.
-
-        False if it does not give one sound frame for each packet.
-        """
-        table = reader.table
-        if (
-            not table.facts.standalone
-            or len(run.packets) > _MOST_JOINED
-            or run.outputs != run.packets
-        ):
-            return False
-        packet = padded_packet(b"".join(reader.bare_packets(run)))
-        try:
-            context = self._bare_context(table)
-            frames = context.decode(packet) + context.decode(None)
-        except av.FFmpegError:
-            return False
-        if len(frames) != len(run.packets) or any(frame.is_corrupt for frame in frames):
-            return False
-        for number, frame in zip(run.packets, frames, strict=True):
-            if number in run.wanted:
-                deliver(run.wanted[number], frame)
-        return True
 
     def _feed(
         self,
@@ -142,19 +113,14 @@ class SoftwareDecoder:
                 break
         return delivered, damaged
 
-    def _bare_context(self, table: PacketTable) -> av.VideoCodecContext:
-        codec, facts = table.info.codec, table.facts
-        # Where the format changes, a decoder would carry one part's colour tags into another.
-        reusable = codec in _REUSABLE and not table.info.cpu_reason
-        made_for = codec, facts.preambles, facts.reorder_depth
-        if self._context is not None and made_for == self._made_for and reusable:
-            self._context.flush_buffers()
-            return self._context
-        context = av.CodecContext.create(_DECODER_NAMES.get(codec, codec), "r")
-        assert isinstance(context, av.VideoCodecContext)
-        make_strict(context)
-        context.reorder_depth = facts.reorder_depth
-        if facts.codec_tag.strip("\0"):
-            context.codec_tag = facts.codec_tag
-        self._context, self._made_for = context, made_for if reusable else None
-        return context
+
+def _new_context(table: PacketTable) -> av.VideoCodecContext:
+    """core/ffmpeg.h sets its decoders up in the same way."""
+    facts = table.facts
+    context = av.CodecContext.create(decoder_name(table.info.codec), "r")
+    assert isinstance(context, av.VideoCodecContext)
+    make_strict(context)
+    context.reorder_depth = facts.reorder_depth
+    if facts.codec_tag.strip("\0"):
+        context.codec_tag = facts.codec_tag
+    return context

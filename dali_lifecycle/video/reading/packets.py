@@ -3,11 +3,13 @@
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import av.container
 import av.video
+import numpy as np
+from numpy.typing import NDArray
 
 from ..index.bitstream import without_packed_mark
 from ..index.container import open_container
@@ -17,6 +19,8 @@ from ..planning.runs import Run
 from ..storage import StoredFile, Unreadable, Version
 
 BLOCK_BYTES = 4 * 2**20
+MOST_RUN_BYTES = 256 * 2**20
+"""A longer run is read a block at a time, while PyAV decodes it."""
 _RUN_UPS = (8, 64, 512)
 """Frames by which to seek short of a packet, in turn, since some containers seek too far."""
 
@@ -24,6 +28,15 @@ _WITHOUT_INDEX = ("mpeg", "mpegts")
 """Their timestamps may also start again in mid-file."""
 
 Demuxed = Iterator["av.Packet[Any]"]
+
+
+class StoredRun(NamedTuple):
+    """A run's packets as the file stores them, and what a decoder needs before the first."""
+
+    preamble: bytes
+    data: bytes
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int32]
 
 
 class PacketReader:
@@ -42,10 +55,29 @@ class PacketReader:
         self._version = version
         self._check_stop = check_stop
 
-    def bare_packets(self, run: Run) -> Iterator[bytes]:
+    def read(self, run: Run) -> StoredRun | None:
+        """A run's packets in one piece; None if that would be too large."""
+        table, numbers = self.table, np.array(run.packets)
+        offsets, sizes = table.offsets[numbers], table.sizes[numbers]
+        if table.facts.contiguous:
+            start, end = int(offsets.min()), int((offsets + sizes).max())
+            if end - start > MOST_RUN_BYTES:
+                return None
+            data, version = self._file.read(start, end)
+            self._check_unchanged(version)
+            offsets -= start
+        else:
+            offsets = sizes.cumsum(dtype=np.int64) - sizes
+            if offsets[-1] > MOST_RUN_BYTES:
+                return None
+            data = b"".join(self._from_demuxer(run))
+        data = without_packed_mark(data) if table.info.codec == "mpeg4" else data
+        return StoredRun(self._preamble(run), data, offsets, sizes)
+
+    def standalone_packets(self, run: Run) -> Iterator[bytes]:
         """With start codes and a preamble, as a decoder that knows no container takes them."""
         table, facts = self.table, self.table.facts
-        preamble = bytes.fromhex(facts.preambles[table.preambles[run.packets[0]]])
+        preamble = self._preamble(run)
         packed, length = table.info.codec == "mpeg4", facts.length_bytes
         found = (self._from_offsets if facts.contiguous else self._from_demuxer)(run)
         for packet, stored in zip(run.packets, found, strict=True):
@@ -84,6 +116,9 @@ class PacketReader:
                     yield stream, self._select(first, packets, run)
                     return
         raise Unreadable("has changed since it was indexed")
+
+    def _preamble(self, run: Run) -> bytes:
+        return bytes.fromhex(self.table.facts.preambles[self.table.preambles[run.packets[0]]])
 
     def _from_offsets(self, run: Run) -> Iterator[bytes | memoryview]:
         starts = self.table.offsets[run.packets].tolist()

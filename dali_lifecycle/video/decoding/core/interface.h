@@ -1,0 +1,96 @@
+// The records that Python and the core exchange. native.py declares the same ones.
+#pragma once
+
+#include <cstdint>
+
+namespace core {
+
+// Gives the address of a function of FFmpeg or of the driver, or null.
+using Lookup = void* (*)(const char* name);
+
+// What one axis of the result takes from a plane: the stretch from `start` to `end`. The filter
+// reads no sample outside [low, high).
+struct Span {
+  double start, end;
+  int32_t low, high;
+};
+
+// How a decoded picture becomes a frame of one clip. Index 0 is for luma, and 1 for chroma.
+struct View {
+  Span rows[2], columns[2];
+  // Where a value goes, in bytes from the frame's address. These steps also rotate and mirror.
+  int64_t origin, row_step, column_step, channel_step;
+  int32_t height, width;  // Of the result, before any rotation.
+  int32_t matrix[3][4];
+};
+
+// One frame to write.
+struct Target {
+  int64_t packet;  // Its place among the job's packets.
+  int64_t view;
+  uint64_t address;
+};
+
+// How a planar format stores its samples.
+struct Format {
+  int32_t height, width, depth;
+  int32_t chroma_row_shift, chroma_column_shift;
+};
+
+// Packets from a key frame on, and the frames to make of them. The core copies all but `data`,
+// which Python keeps until the job is reported.
+struct JobRequest {
+  int64_t ticket;
+  int64_t group;  // Python is woken when a group's last job ends.
+  const char* decoder;
+  const char* pixel_format;
+  Format format;
+  int32_t nvdec_codec;  // -1 keeps the job on the CPU.
+  int32_t codec_tag, reorder_depth;
+  int32_t length_bytes;  // Of the length before each unit of H.264 or HEVC; 0 with start codes.
+  int32_t packet_count, output_count, view_count, target_count;
+  int32_t preamble_size;
+  int64_t data_size;
+  const uint8_t* preamble;
+  const uint8_t* data;
+  const int64_t* offsets;  // Of each packet in `data`.
+  const int32_t* sizes;
+  const int32_t* outputs;  // The packets whose pictures come out, in that order. For NVDEC.
+  const View* views;
+  const Target* targets;
+};
+
+enum Status : int32_t { DONE, FAILED, OUT_OF_MEMORY, STALLED };
+
+struct Result {
+  int64_t ticket;
+  Status status;
+  int32_t on_gpu;
+  char message[112];
+};
+
+// The largest pictures that a hardware decoder is made for.
+struct DecoderSpec {
+  int32_t codec, depth, height, width;
+};
+
+// The type of the result. `table` has its bits for each channel and level.
+struct Values {
+  uint64_t table[3][256];
+  int64_t itemsize;
+};
+
+struct PoolSettings {
+  Lookup lookup;
+  void* context;  // Of CUDA; null where batches lie in host memory.
+  void* kernel;   // Null without hardware decoders.
+  const Values* values;
+  int64_t threads;
+};
+
+// Index 0 is for the CPU, and 1 for the GPU.
+struct Totals {
+  int64_t busy_nanoseconds[2], jobs[2];
+};
+
+}  // namespace core

@@ -1,0 +1,87 @@
+// A job as the core keeps it, and its packets in the form that both decoders take.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "transform.h"
+
+namespace core {
+
+struct Job {
+  explicit Job(const JobRequest& request)
+      : ticket(request.ticket),
+        group(request.group),
+        decoder(request.decoder),
+        pixel_format(request.pixel_format),
+        format(request.format),
+        nvdec_codec(request.nvdec_codec),
+        codec_tag(request.codec_tag),
+        reorder_depth(request.reorder_depth),
+        length_bytes(request.length_bytes),
+        data(request.data),
+        data_size(request.data_size),
+        preamble(request.preamble, request.preamble + request.preamble_size),
+        offsets(request.offsets, request.offsets + request.packet_count),
+        sizes(request.sizes, request.sizes + request.packet_count),
+        outputs(request.outputs, request.outputs + request.output_count),
+        views(request.views, request.views + request.view_count),
+        targets(request.targets, request.targets + request.target_count) {
+    std::stable_sort(targets.begin(), targets.end(), by_packet);
+  }
+
+  int packets() const { return sizes.size(); }
+  int64_t pixels() const { return int64_t(format.height) * format.width * packets(); }
+
+  // The frames that are made of a packet's picture.
+  std::vector<Target> targets_of(int64_t packet) const {
+    auto found = std::equal_range(targets.begin(), targets.end(), Target{packet, 0, 0}, by_packet);
+    return {found.first, found.second};
+  }
+
+  std::vector<TransformBlock> transforms(const Values& values) const {
+    std::vector<TransformBlock> blocks;
+    for (const View& view : views) blocks.emplace_back(view, format, values);
+    return blocks;
+  }
+
+  // Puts a packet into `bytes`, with start codes for lengths, and the first after the preamble.
+  void read_packet(int packet, std::vector<uint8_t>& bytes) const {
+    int64_t offset = offsets[packet], size = sizes[packet];
+    require(offset >= 0 && size > 0 && size <= data_size - offset, "a packet is cut off");
+    const uint8_t *at = data + offset, *end = at + size;
+    bytes.assign(preamble.begin(), packet ? preamble.begin() : preamble.end());
+    if (!length_bytes) {
+      bytes.insert(bytes.end(), at, end);
+      return;
+    }
+    while (at < end) {
+      require(end - at > length_bytes, "a packet is malformed");
+      int64_t length = 0;
+      for (int byte = 0; byte < length_bytes; byte++) length = length << 8 | *at++;
+      require(0 < length && length <= end - at, "a packet is malformed");
+      for (uint8_t byte : {0, 0, 0, 1}) bytes.push_back(byte);
+      bytes.insert(bytes.end(), at, at + length);
+      at += length;
+    }
+  }
+
+  static bool by_packet(const Target& one, const Target& other) {
+    return one.packet < other.packet;
+  }
+
+  int64_t ticket, group;
+  std::string decoder, pixel_format;
+  Format format;
+  int nvdec_codec, codec_tag, reorder_depth, length_bytes;
+  const uint8_t* data;
+  int64_t data_size;
+  std::vector<uint8_t> preamble;
+  std::vector<int64_t> offsets;
+  std::vector<int32_t> sizes, outputs;
+  std::vector<View> views;
+  std::vector<Target> targets;
+};
+
+}  // namespace core

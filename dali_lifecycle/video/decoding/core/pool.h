@@ -1,0 +1,302 @@
+// The decoding threads of one stream. Which of them takes a job decides speed, and never a pixel.
+#pragma once
+
+#include <pthread.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdio>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "ffmpeg.h"
+#include "nvdec.h"
+
+namespace core {
+
+using Clock = std::chrono::steady_clock;
+
+struct Worker {
+  std::vector<DecoderSpec> specs;  // The hardware decoders that it may hold; none for the CPU.
+  std::unique_ptr<GpuDecoder> decoder;
+  std::shared_ptr<const Job> job;
+  bool warm = false;  // It has been through a job, so the driver has made its decoder.
+  bool ended = false;
+  Pulse pulse;
+  std::condition_variable wake;
+  std::thread thread;
+
+  const DecoderSpec* spec_for(const Job& wanted) const {
+    for (const DecoderSpec& spec : specs) {
+      if (covers(spec, wanted)) return &spec;
+    }
+    return nullptr;
+  }
+};
+
+// Threads share the ownership of the pool, because one that is stuck in the driver may outlive it.
+class Pool : public std::enable_shared_from_this<Pool> {
+ public:
+  explicit Pool(const PoolSettings& settings)
+      : av_{settings.lookup}, kernel_(settings.kernel), values_(*settings.values) {
+    if (settings.context) cuda_.emplace(Cuda{settings.lookup, settings.context});
+    if (settings.kernel) library_.emplace(cuvid::Library{settings.lookup});
+    for (int n = 0; n < settings.threads; n++) cpu_.push_back(std::make_shared<Worker>());
+  }
+
+  void add_decoder(std::vector<DecoderSpec> specs, std::unique_ptr<GpuDecoder> spare) {
+    std::lock_guard lock(mutex_);
+    Worker& worker = *gpu_.emplace_back(std::make_shared<Worker>());
+    worker.specs = std::move(specs);
+    worker.warm = spare != nullptr;
+    worker.decoder = std::move(spare);
+  }
+
+  // An `urgent` job is a second try, and goes ahead of the others.
+  void submit(const JobRequest* requests, int count, bool urgent) {
+    std::lock_guard lock(mutex_);
+    start_threads();
+    for (int n = 0; n < count; n++) {
+      auto job = std::make_shared<const Job>(requests[n]);
+      auto fits = [&](const auto& worker) { return worker->spec_for(*job); };
+      auto& queue = std::any_of(gpu_.begin(), gpu_.end(), fits) ? for_any_ : for_cpu_;
+      queue.insert(urgent ? queue.begin() : queue.end(), job);
+      open_jobs_[job->group]++;
+    }
+    dispatch();
+  }
+
+  // So many CPU threads may take jobs that the GPU could decode too.
+  void set_helpers(int count) {
+    std::lock_guard lock(mutex_);
+    helpers_ = count;
+    dispatch();
+  }
+
+  void wake() {
+    std::lock_guard lock(mutex_);
+    has_news_ = true;
+    news_.notify_all();
+  }
+
+  // Waits for a group's end, a failure or `wake`. Returns how many results it has written.
+  int wait(double seconds, Result* results, int capacity) {
+    std::unique_lock lock(mutex_);
+    news_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return has_news_; });
+    int count = std::min<size_t>(capacity, results_.size());
+    std::copy_n(results_.begin(), count, results);
+    results_.erase(results_.begin(), results_.begin() + count);
+    has_news_ = !results_.empty();
+    return count;
+  }
+
+  // Gives up each hardware decoder that has shown no sign of life in so many calls of this. Calls
+  // are counted, and not seconds, so that a suspended process does not seem to have stalled.
+  void replace_stalled(int ticks) {
+    std::lock_guard lock(mutex_);
+    for (auto& worker : gpu_) {
+      if (stopping_ || !worker->job || ++worker->pulse.silent_ticks <= ticks) continue;
+      auto fresh = std::make_shared<Worker>();
+      fresh->specs = worker->specs;
+      worker->pulse.stopped = true;
+      worker->thread.detach();
+      report(*worker, STALLED, "it gave no sign of life");
+      worker = fresh;
+      start_threads();
+    }
+    dispatch();
+  }
+
+  Totals totals() {
+    std::lock_guard lock(mutex_);
+    return totals_;
+  }
+
+  void stop() {
+    std::lock_guard lock(mutex_);
+    stopping_ = true;
+    for (auto& worker : everyone()) {
+      worker->pulse.stopped = true;
+      worker->wake.notify_one();
+    }
+  }
+
+  // Returns how many threads were still stuck after `seconds`. Those free their own decoders.
+  int close(double seconds) {
+    stop();
+    auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
+    std::unique_lock lock(mutex_);
+    int stuck = 0;
+    for (auto& worker : everyone()) {
+      if (!worker->thread.joinable()) continue;
+      if (news_.wait_until(lock, deadline, [&] { return worker->ended; })) {
+        worker->thread.join();
+      } else {
+        worker->thread.detach();
+        std::replace(gpu_.begin(), gpu_.end(), worker, std::make_shared<Worker>());
+        stuck++;
+      }
+    }
+    return stuck;
+  }
+
+  // After `close`: a worker's decoder, if it has one.
+  std::unique_ptr<GpuDecoder> release_decoder(int number) {
+    std::lock_guard lock(mutex_);
+    return std::move(gpu_.at(number)->decoder);
+  }
+
+ private:
+  using Queue = std::deque<std::shared_ptr<const Job>>;
+  static constexpr size_t CHOICES = 8;
+  static constexpr int NICENESS = 10;
+
+  std::vector<std::shared_ptr<Worker>> everyone() const {
+    auto workers = cpu_;
+    workers.insert(workers.end(), gpu_.begin(), gpu_.end());
+    return workers;
+  }
+
+  void dispatch() {
+    if (stopping_) return;
+    // The last decoders are the smallest. They choose first, to leave the others the large frames.
+    for (auto worker = gpu_.rbegin(); worker != gpu_.rend(); ++worker) {
+      if ((*worker)->job || !(*worker)->warm) continue;
+      auto fits = [&](const auto& job) { return (*worker)->spec_for(*job); };
+      give(*worker, for_any_, std::find_if(for_any_.begin(), for_any_.end(), fits));
+    }
+    start_a_decoder();
+    auto is_helping = [](const auto& worker) {
+      return worker->job && worker->job->nvdec_codec >= 0;
+    };
+    int helping = std::count_if(cpu_.begin(), cpu_.end(), is_helping);
+    for (auto& worker : cpu_) {
+      if (worker->job) continue;
+      if (!for_cpu_.empty()) {
+        give(worker, for_cpu_, for_cpu_.begin());
+      } else if (helping++ < helpers_) {
+        // The CPU is slower, and an engine loses most on small frames, so a helper takes those.
+        auto end = for_any_.begin() + std::min<size_t>(CHOICES, for_any_.size());
+        auto smaller = [](auto& one, auto& other) { return one->pixels() < other->pixels(); };
+        give(worker, for_any_, std::min_element(for_any_.begin(), end, smaller));
+      }
+    }
+  }
+
+  // The driver makes one decoder at a time, and slowly, so a new one gets the least urgent job.
+  void start_a_decoder() {
+    auto is_starting = [](const auto& worker) { return worker->job && !worker->warm; };
+    if (std::any_of(gpu_.begin(), gpu_.end(), is_starting)) return;
+    for (auto& worker : gpu_) {
+      if (worker->warm) continue;
+      auto fits = [&](const auto& job) { return worker->spec_for(*job); };
+      auto last = std::find_if(for_any_.rbegin(), for_any_.rend(), fits);
+      if (last != for_any_.rend()) return give(worker, for_any_, std::prev(last.base()));
+    }
+  }
+
+  void give(const std::shared_ptr<Worker>& worker, Queue& queue, Queue::iterator job) {
+    if (job == queue.end()) return;
+    worker->job = *job;
+    worker->pulse.silent_ticks = 0;
+    queue.erase(job);
+    worker->wake.notify_one();
+  }
+
+  // Only Python's threads call this, since a thread would inherit a decoding thread's low priority.
+  void start_threads() {
+    for (auto& worker : everyone()) {
+      if (stopping_ || worker->thread.joinable()) continue;
+      worker->thread = std::thread([pool = shared_from_this(), worker] { pool->work(*worker); });
+    }
+  }
+
+  void report(const Worker& worker, Status status, const char* message) {
+    Result result{worker.job->ticket, status, !worker.specs.empty(), {}};
+    std::snprintf(result.message, sizeof result.message, "%s", message);
+    results_.push_back(result);
+    bool last = --open_jobs_[worker.job->group] == 0;
+    if (last) open_jobs_.erase(worker.job->group);
+    // Each waking of Python takes the GIL from the training loop.
+    if (last || status != DONE) {
+      has_news_ = true;
+      news_.notify_all();
+    }
+  }
+
+  void work(Worker& worker) {
+    sigset_t signals;
+    sigfillset(&signals);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    pthread_setname_np(pthread_self(), worker.specs.empty() ? "decode on cpu" : "decode on gpu");
+    // Beside a GPU, the training loop and the engines' threads need a core sooner than these do.
+    if (cuda_ && worker.specs.empty()) std::ignore = nice(NICENESS);
+    {
+      std::optional<ContextScope> scope;
+      if (cuda_) scope.emplace(*cuda_);
+      std::optional<CpuDecoder> software;
+      while (auto job = next_job(worker)) serve(worker, *job, software);
+    }
+    std::lock_guard lock(mutex_);
+    worker.ended = true;
+    news_.notify_all();
+  }
+
+  std::shared_ptr<const Job> next_job(Worker& worker) {
+    std::unique_lock lock(mutex_);
+    worker.wake.wait(lock, [&] { return worker.job || worker.pulse.stopped; });
+    return worker.pulse.stopped ? nullptr : worker.job;
+  }
+
+  void serve(Worker& worker, const Job& job, std::optional<CpuDecoder>& software) {
+    auto started = Clock::now();
+    bool on_gpu = !worker.specs.empty();
+    Failure outcome("", DONE);
+    try {
+      if (on_gpu) {
+        if (!worker.decoder)
+          worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
+        worker.decoder->decode(job, *worker.spec_for(job), values_, worker.pulse);
+      } else {
+        if (!software) software.emplace(av_, cuda_);
+        software->decode(job, values_, worker.pulse);
+      }
+    } catch (const Cancelled&) {
+      return;
+    } catch (const Failure& failure) {
+      outcome = failure;
+    } catch (const std::exception& error) {
+      outcome = Failure(error.what());
+    }
+    std::lock_guard lock(mutex_);
+    if (worker.pulse.stopped) return;
+    totals_.busy_nanoseconds[on_gpu] += std::chrono::nanoseconds(Clock::now() - started).count();
+    totals_.jobs[on_gpu]++;
+    report(worker, outcome.status, outcome.what());
+    worker.job.reset();
+    worker.warm = true;
+    dispatch();
+  }
+
+  const Ffmpeg av_;
+  std::optional<Cuda> cuda_;
+  std::optional<cuvid::Library> library_;
+  void* const kernel_;
+  const Values values_;
+
+  std::mutex mutex_;  // Guards all that follows, and the workers but for their decoders.
+  std::condition_variable news_;
+  std::vector<std::shared_ptr<Worker>> cpu_, gpu_;
+  Queue for_any_, for_cpu_;
+  std::map<int64_t, int> open_jobs_;  // By group.
+  std::deque<Result> results_;
+  Totals totals_{};
+  int helpers_ = 0;
+  bool has_news_ = false, stopping_ = false;
+};
+
+}  // namespace core

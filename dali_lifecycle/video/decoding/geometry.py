@@ -1,0 +1,90 @@
+"""From a view of the upright picture to what is taken from the stored planes. These are pure
+functions.
+
+Resize, crop, mirror and rotation come down to one resampling of each plane, and to the order in
+which its results are written.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..index.info import FLIP_X, FLIP_Y, VideoInfo
+from ..sampling.pixels import Pixels
+from ..sampling.plans import Size, View
+from .colour import level_matrix
+from .formats import PictureFormat
+
+
+class Span(NamedTuple):
+    """The stretch of a plane's rows or columns that fills one axis of the result."""
+
+    start: float
+    end: float
+    low: int
+    high: int
+    """The filter reads no sample outside `range(low, high)`."""
+
+
+class Transform(NamedTuple):
+    """All that turns a decoded picture into one frame of a clip."""
+
+    rows: tuple[Span, Span]
+    """For luma, and for chroma."""
+    columns: tuple[Span, Span]
+    size: Size
+    """As stored. The result is then transposed, and after that mirrored, as the flags say."""
+    transposed: bool
+    upside_down: bool
+    mirrored: bool
+    matrix: tuple[int, ...]
+
+
+def transform_of(view: View, info: VideoInfo, form: PictureFormat, pixels: Pixels) -> Transform:
+    height, width = info.upright_size
+    rows, columns, size = (view.top, view.bottom), (view.left, view.right), view.size
+    upside_down, flipped = bool(info.orientation & FLIP_Y), bool(info.orientation & FLIP_X)
+    if upside_down:
+        rows = height - rows[1], height - rows[0]
+    if flipped:
+        columns = width - columns[1], width - columns[0]
+    if transposed := info.transposed:
+        rows, columns, size = columns, rows, size[::-1]
+    # A chroma sample sits on the left one of its columns of luma, except in JPEG.
+    on_the_left = info.codec != "mjpeg"
+    return Transform(
+        _spans(rows, info.height, form.height, form.chroma_row_shift, False, view.cut_first),
+        _spans(
+            columns, info.width, form.width, form.chroma_column_shift, on_the_left, view.cut_first
+        ),
+        size,
+        transposed,
+        upside_down,
+        flipped != view.mirrored,
+        level_matrix(form.colorspace, form.full_range, form.depth, pixels.ycbcr),
+    )
+
+
+def _spans(
+    edges: tuple[float, float],
+    planned: int,
+    length: int,
+    shift: int,
+    on_the_left: bool,
+    cut_first: bool,
+) -> tuple[Span, Span]:
+    """A picture whose `length` is not the `planned` one shows the same scene at another scale."""
+    start, end = edges
+    if length != planned:
+        start, end = start * length / planned, end * length / planned
+    step = 1 << shift
+    offset = (1 - 1 / step) / 2 if on_the_left else 0
+    near, far, samples = start / step + offset, end / step + offset, -(-length // step)
+    if not cut_first:
+        return Span(start, end, 0, length), Span(near, far, 0, samples)
+    # A pixel at the box's edge takes some of its colour from the chroma sample outside.
+    return _cut(start, end, 0, length), _cut(near, far, (1 - 1 / step) / 2, samples)
+
+
+def _cut(start: float, end: float, margin: float, samples: int) -> Span:
+    low = min(max(0, math.floor(start - margin)), samples - 1)
+    return Span(start, end, low, max(low + 1, min(samples, math.ceil(end + margin))))

@@ -1,0 +1,64 @@
+"""From a run of packets, and the clips that want its frames, to a job for the core."""
+
+from array import array
+from collections.abc import Sequence
+
+from ..index.packets import PacketTable
+from ..planning.requests import Destination
+from ..planning.runs import Run
+from ..reading.packets import StoredRun
+from ..sampling.pixels import Pixels
+from .capabilities import CODECS
+from .formats import PictureFormat
+from .geometry import transform_of
+from .native import JobRequest, packed_view
+from .pyav import decoder_name
+
+
+def job_of(
+    table: PacketTable,
+    form: PictureFormat,
+    run: Run,
+    stored: StoredRun,
+    destinations: Sequence[Destination],
+    pixels: Pixels,
+    on_gpu: bool,
+) -> JobRequest:
+    """The caller sets its ticket and its group."""
+    info, facts = table.info, table.facts
+    places = dict(zip(run.packets, range(len(run.packets)), strict=True))
+    of_frame = {frame: places[packet] for packet, frame in run.wanted.items()}
+    views: list[bytes] = []
+    targets: list[int] = []
+    for clip, _, _, address in destinations:
+        before, step = len(targets), pixels.steps(len(clip.frames), clip.view.size)[0]
+        for number, frame in enumerate(clip.frames):
+            if frame in of_frame:
+                targets += of_frame[frame], len(views), address + number * step
+        if len(targets) > before:
+            transform = transform_of(clip.view, info, form, pixels)
+            views.append(packed_view(transform, pixels, len(clip.frames)))
+    # A hardware decoder's pictures are known by counting them.
+    outputs = list(map(places.__getitem__, run.outputs)) if on_gpu and run.outputs else []
+    return JobRequest(
+        decoder=decoder_name(info.codec).encode(),
+        pixel_format=facts.pixel_format.encode(),
+        format=form[:5],
+        nvdec_codec=CODECS[info.codec] if outputs else -1,
+        codec_tag=int.from_bytes(facts.codec_tag.encode()[:4], "little", signed=True),
+        reorder_depth=facts.reorder_depth,
+        length_bytes=facts.length_bytes,
+        packet_count=len(run.packets),
+        output_count=len(outputs),
+        view_count=len(views),
+        target_count=len(targets) // 3,
+        preamble_size=len(stored.preamble),
+        data_size=len(stored.data),
+        preamble=stored.preamble,
+        data=stored.data,
+        offsets=stored.offsets.tobytes(),
+        sizes=stored.sizes.tobytes(),
+        outputs=array("i", outputs).tobytes(),
+        views=b"".join(views),
+        targets=array("q", targets).tobytes(),
+    )

@@ -1,0 +1,199 @@
+"""Loading the compiled core, and the records of core/interface.h."""
+
+import ctypes
+import functools
+import os
+import struct
+import zlib
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_void_p
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import PipelineError
+from ..sampling.pixels import Pixels
+from .formats import PictureFormat
+from .geometry import Transform
+
+SOURCES = Path(__file__).with_name("core")
+VARIABLE = "DALI_LIFECYCLE_CORE"
+"""Names another build of the core, or is "off"."""
+BUILD_FIX = "Install g++, and then install dali-lifecycle again with pip's --force-reinstall."
+
+DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
+
+Lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)
+Format = c_int32 * 5
+_VIEW = struct.Struct("ddii" * 4 + "4q14i")
+
+
+class JobRequest(ctypes.Structure):
+    _fields_ = (
+        ("ticket", c_int64),
+        ("group", c_int64),
+        ("decoder", c_char_p),
+        ("pixel_format", c_char_p),
+        ("format", Format),
+        ("nvdec_codec", c_int32),
+        ("codec_tag", c_int32),
+        ("reorder_depth", c_int32),
+        ("length_bytes", c_int32),
+        ("packet_count", c_int32),
+        ("output_count", c_int32),
+        ("view_count", c_int32),
+        ("target_count", c_int32),
+        ("preamble_size", c_int32),
+        ("data_size", c_int64),
+        ("preamble", c_char_p),
+        ("data", c_char_p),
+        ("offsets", c_char_p),
+        ("sizes", c_char_p),
+        ("outputs", c_char_p),
+        ("views", c_char_p),
+        ("targets", c_char_p),
+    )
+
+
+class Result(ctypes.Structure):
+    _fields_ = (
+        ("ticket", c_int64),
+        ("status", c_int32),
+        ("on_gpu", c_int32),
+        ("message", ctypes.c_char * 112),
+    )
+
+
+class PoolSettings(ctypes.Structure):
+    _fields_ = (
+        ("lookup", Lookup),
+        ("context", c_void_p),
+        ("kernel", c_void_p),
+        ("values", c_char_p),
+        ("threads", c_int64),
+    )
+
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "source_checksum": (ctypes.c_uint32,),
+    "check_ffmpeg": (c_char_p, Lookup),
+    "finish_frame": (c_char_p, c_void_p, c_void_p, c_void_p, c_char_p, c_char_p, c_void_p),
+    "pool_create": (c_char_p, POINTER(PoolSettings), POINTER(c_void_p)),
+    "pool_add_decoder": (c_char_p, c_void_p, c_char_p, c_int32, c_void_p),
+    "pool_submit": (c_char_p, c_void_p, POINTER(JobRequest), c_int32, c_int32),
+    "pool_set_helpers": (c_char_p, c_void_p, c_int32),
+    "pool_replace_stalled": (c_char_p, c_void_p, c_int32),
+    "pool_wait": (c_int32, c_void_p, c_double, POINTER(Result), c_int32),
+    "pool_wake": (None, c_void_p),
+    "pool_totals": (None, c_void_p, c_void_p),
+    "pool_stop": (None, c_void_p),
+    "pool_close": (c_int32, c_void_p, c_double),
+    "pool_release_decoder": (c_void_p, c_void_p, c_int32),
+    "pool_free": (None, c_void_p),
+    "decoder_free": (None, c_void_p),
+}
+"""Each function's result, and then its arguments."""
+
+
+class Core(NamedTuple):
+    library: ctypes.CDLL
+    quick: ctypes.CDLL
+    """The same, for calls that return at once. These keep the GIL, which costs the model less."""
+
+
+class CoreMissing(Exception):
+    """Its text says why the core cannot be used, and what to do."""
+
+
+def source_checksum() -> int:
+    """setup.py compiles the same figure into the core."""
+    files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cpp")])
+    return zlib.crc32(b"".join(file.read_bytes() for file in files))
+
+
+@functools.cache
+def load() -> Core:
+    """Raises `CoreMissing`."""
+    path = os.environ.get(VARIABLE) or str(SOURCES.with_name("_native.so"))
+    if path == "off":
+        raise CoreMissing(f"{VARIABLE} is off. Unset it.")
+    if not os.path.exists(path):
+        raise CoreMissing(f"it was not built. {BUILD_FIX}")
+    try:
+        core = Core(ctypes.CDLL(path), ctypes.PyDLL(path))
+        for library in core:
+            for name, (result, *arguments) in _SIGNATURES.items():
+                function = getattr(library, name)
+                function.restype, function.argtypes = result, arguments
+    except (OSError, AttributeError) as error:
+        raise CoreMissing(f"it cannot be loaded ({error}). {BUILD_FIX}") from error
+    if core.library.source_checksum() != source_checksum():
+        raise CoreMissing(f"it was built from other sources. {BUILD_FIX}")
+    if problem := core.library.check_ffmpeg(lookup(lambda name: None)):
+        raise CoreMissing(
+            f"{problem.decode()}. Use a PyAV that it knows: pip install 'av>=17,<20'."
+        )
+    return core
+
+
+def load_if_there() -> Core | None:
+    try:
+        return load()
+    except CoreMissing:
+        return None
+
+
+def lookup(driver: Callable[[str], int | None]) -> Any:
+    """By which the core finds FFmpeg's functions, and those of the `driver`."""
+    # Through one of PyAV's modules, the system finds the very libraries that it has loaded.
+    ffmpeg = ctypes.CDLL(import_module("av.codec.context").__file__)
+
+    def find(name: bytes) -> int | None:
+        if not name.startswith(b"av"):
+            return driver(name.decode())
+        return ctypes.cast(getattr(ffmpeg, name.decode(), None), c_void_p).value  # type: ignore[arg-type]
+
+    return Lookup(find)
+
+
+def checked(problem: bytes | None) -> None:
+    if problem:
+        raise PipelineError(f"The decoding core failed: {problem.decode()}.")
+
+
+@functools.lru_cache(16)
+def packed_values(pixels: Pixels) -> bytes:
+    """The core's `Values`."""
+    return pixels.table.astype(np.uint64).tobytes() + struct.pack("q", pixels.table.itemsize)
+
+
+def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
+    """The core's `View`, for a clip of so many frames."""
+    height, width = transform.size[::-1] if transform.transposed else transform.size
+    _, channel, down, across = pixels.steps(frames, (height, width))
+    origin = transform.upside_down * (height - 1) * down + transform.mirrored * (width - 1) * across
+    down, across = (
+        -down if transform.upside_down else down,
+        -across if transform.mirrored else across,
+    )
+    steps = (across, down) if transform.transposed else (down, across)
+    rows, columns = transform.rows, transform.columns
+    spans = *rows[0], *rows[1], *columns[0], *columns[1]
+    return _VIEW.pack(*spans, origin, *steps, channel, *transform.size, *transform.matrix)
+
+
+def finish_frame(
+    planes: Sequence[NDArray[Any]], form: PictureFormat, transform: Transform, pixels: Pixels
+) -> NDArray[Any]:
+    """As `pixels.finish_frame`, by the core."""
+    size = transform.size[::-1] if transform.transposed else transform.size
+    frame = np.empty((*size, 3) if pixels.layout == "THWC" else (3, *size), pixels.table.dtype)
+    addresses = (c_void_p * 3)(*(plane.ctypes.data for plane in planes))
+    pitches = (c_int32 * 3)(*(plane.strides[0] for plane in planes))
+    view, values = packed_view(transform, pixels, 1), packed_values(pixels)
+    function = load().library.finish_frame
+    checked(function(addresses, pitches, Format(*form[:5]), view, values, frame.ctypes.data))
+    return frame
