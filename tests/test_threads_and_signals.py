@@ -1,6 +1,5 @@
 """Calls from other threads and from signal handlers, and code that never returns."""
 
-import os
 import signal
 import sys
 import threading
@@ -91,12 +90,16 @@ def test_teardowns_by_signals_at_any_moment(manager, arrays, videos, on_signal, 
         return manager.add(name, shuffled(arrays))
 
     calm, rough = make("calm"), make("rough")
-    on_signal(manager.teardown)
+    handled, main = [], threading.get_ident()
+    on_signal(lambda: (manager.teardown(), handled.append(True)))
     for expected, delay in zip([plain(list(calm)) for _ in range(12)], range(12), strict=True):
-        timer = threading.Timer(delay / 1000, os.kill, (os.getpid(), signal.SIGUSR1))
+        timer = threading.Timer(delay / 1000, signal.pthread_kill, (main, signal.SIGUSR1))
         timer.start()
         found = plain(list(rough))
         timer.join()
+        # A signal that came after the fixture had removed the handler would end the process.
+        while len(handled) <= delay:
+            time.sleep(0.001)
         assert found == expected
 
 

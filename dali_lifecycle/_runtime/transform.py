@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._core.arguments import call_with, required_parameters
-from .._core.snapshots import drawn_from, read_generators
+from .._core.generators import drawn_from, read_generators
 from ..errors import ConfigurationError, LifecycleWarning, PipelineError
 
 WATCHED_BATCHES = 4

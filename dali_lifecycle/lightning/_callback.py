@@ -20,7 +20,7 @@ VERSION = 2
 """Of the callback's part of a checkpoint. The loaders' states in it have their own."""
 
 
-class _Inbox(Callback):
+class _ReportQueue(Callback):
     """Keeps reports until a trainer's hook can log them."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class LifecycleCallback(CallbackBase):
 
     def __init__(self, manager: PipelineManager) -> None:
         self.manager = manager
-        self._inbox = _Inbox()
+        self._queue = _ReportQueue()
         self._loaded: dict[str, Any] | None = None
         self._fit: Fit | None = None
         self._will_fit = True
@@ -62,26 +62,26 @@ class LifecycleCallback(CallbackBase):
         if self._fit is not None and self._fit.trainer is not trainer:
             self._fit = None
         self._will_fit = stage == "fit"
-        # Another callback may save in any hook, and this one must have seen that hook by then.
+        # This callback goes first, because another one may save a checkpoint in any hook.
         others = [callback for callback in trainer.callbacks if callback is not self]  # type: ignore[attr-defined]
         trainer.callbacks = [self, *others]  # type: ignore[attr-defined]
-        if self._inbox not in self.manager.callbacks:
-            self.manager.callbacks.append(self._inbox)
+        if self._queue not in self.manager.callbacks:
+            self.manager.callbacks.append(self._queue)
 
     def teardown(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         """Free the loaders, and stop collecting reports."""
         if self._fit is not None:
             self._fit.close()
         self._release(trainer)
-        if self._inbox in self.manager.callbacks:
-            self.manager.callbacks.remove(self._inbox)
+        if self._queue in self.manager.callbacks:
+            self.manager.callbacks.remove(self._queue)
 
     def on_exception(
         self, trainer: "Trainer", pl_module: "LightningModule", exception: BaseException
     ) -> None:
         """Free the loaders, since Lightning skips `teardown` after an exception."""
         explain_out_of_memory(exception)
-        # Lightning raises this one on all ranks. Any other may have struck this rank alone.
+        # Lightning raises SIGTERMException on all ranks. Any other may be this rank's alone.
         self._interrupted = type(exception).__name__ != "SIGTERMException"
         if (fit := self._running_fit()) and trainer.world_size == 1:
             fit.requeue.handle_if_received()
@@ -215,8 +215,8 @@ class LifecycleCallback(CallbackBase):
         self._log(trainer)
 
     def _log(self, trainer: "Trainer") -> None:
-        while self._inbox.reports:
-            figures = asdict(self._inbox.reports.pop(0))
+        while self._queue.reports:
+            figures = asdict(self._queue.reports.pop(0))
             prefix = f"dali/{figures.pop('name')}/"
             metrics = {prefix + key: value for key, value in figures.items() if value is not None}
             for logger in trainer.loggers:

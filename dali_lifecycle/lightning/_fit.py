@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._core.buffers import changed_buffers, swap_buffers, unstacked
+from .._core.generators import set_generators
 from .._core.patching import patched
-from .._core.snapshots import changed_buffers, set_generators, swap_buffers
 from ..manager import PipelineManager
 from ._loaders import TrainingLoaders
 from ._points import ResumePoint, in_epoch
@@ -40,7 +41,7 @@ class Fit:
         )
 
     def close(self) -> None:
-        """Take the hooks out. Repeatable."""
+        """Remove the hooks from Lightning's loop. Calling it again does nothing."""
         self.running = False
         self._cleanup.close()
 
@@ -48,7 +49,7 @@ class Fit:
         """What `resume` needs beyond Lightning's own checkpoint, as plain data."""
         metrics = {k: v.detach().cpu() for k, v in self._metrics.items() if torch.is_tensor(v)}
         return {
-            "buffers": changed_buffers(self.trainer.lightning_module, point.buffers),
+            "buffers": changed_buffers(self.trainer.lightning_module, unstacked(point.buffers)),
             "updates_due": list(point.updates_due),
             "validation_due": point.validation_due,
             "leads": dict(self.loaders.leads),
@@ -56,7 +57,7 @@ class Fit:
         }
 
     def resume(self, saved: dict[str, Any]) -> None:
-        """Go to a checkpoint's point. Without one, Lightning's own rules apply."""
+        """Restore a checkpoint's `ResumePoint`. If it has none, Lightning's own rules apply."""
         self.loaders.resume(self._manager, saved["ranks"])
         trainer, device = self.trainer, self.trainer.strategy.root_device
         epochs = trainer.fit_loop.epoch_progress.current

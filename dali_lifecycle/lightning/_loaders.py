@@ -25,7 +25,7 @@ class TrainingLoaders:
         self._resumed: list[dict[str, Any]] = []
 
     def resume(self, manager: PipelineManager, saved: list[dict[str, Any]]) -> None:
-        """Lightning has by now given rank 0's state to the training loaders of every rank."""
+        """Give each loader its own rank's state. Lightning has given rank 0's to all ranks."""
         rank, ranks = manager.data_rank
         own = [loader for loader in self._loaders() if _is_of(manager, loader)]
         for loader in own:
@@ -40,7 +40,7 @@ class TrainingLoaders:
                     self._count_from(longest.position)
 
     def epoch_starts(self) -> None:
-        """Lightning has just set every loader to its own epoch, which some have left behind."""
+        """Lightning has just set every loader to its epoch. Correct those that are ahead of it."""
         resumed, self._resumed = self._resumed, []
         # Lightning says that it turns shuffling off to overfit, but can only for a DataLoader.
         overfits = self._trainer.overfit_batches > 0  # type: ignore[attr-defined]
@@ -54,12 +54,12 @@ class TrainingLoaders:
                 loader.set_epoch(epoch_of(self._trainer) + lead)
 
     def note_cycles(self) -> None:
-        """After each batch."""
+        """After each batch, record how many epochs each loader is ahead of Lightning."""
         for place, loader in enumerate(self._loaders()):
             self.leads[place] = max(0, loader.epoch - epoch_of(self._trainer))
 
     def _count_from(self, position: int) -> None:
-        """Lightning counts steps of the old number of ranks, and would end the epoch wrongly."""
+        """Set Lightning's batch counter to `position`, after the number of ranks has changed."""
         batches = self._trainer.fit_loop.epoch_loop.batch_progress
         if batches.current.ready:
             shift = position - batches.current.ready

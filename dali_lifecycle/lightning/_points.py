@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._core.snapshots import Buffers, Generators
+from .._core.buffers import StackedBuffers
+from .._core.generators import Generators
 
 BATCHES = "epoch_loop.batch_progress"
 LOGGED_STEPS = "_batches_that_stepped"
@@ -22,7 +23,7 @@ class ResumePoint:
     positions: dict[str, Any]
     """The manager's state."""
     generators: Generators
-    buffers: Buffers = field(default_factory=dict)
+    buffers: StackedBuffers = field(default_factory=dict)
     """The model's buffers at this point, if they may have changed since."""
     updates_due: tuple[SchedulerUpdate, ...] = ()
     validation_due: bool = False

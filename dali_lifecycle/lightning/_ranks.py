@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .._core.devices import process_group
+from .._core.generators import Generators
 from .._core.mesh import follow_trainer
-from .._core.snapshots import Generators
 from ..manager import PipelineManager
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class RequeueSignal:
-    """Stands in for Lightning's handler during one fit. Without that handler it does nothing."""
+    """Replaces Lightning's handler during one fit. Without that handler it does nothing."""
 
     def __init__(self, trainer: "Trainer", cleanup: ExitStack) -> None:
         self.step_can_be_redone = False
@@ -40,7 +40,7 @@ class RequeueSignal:
             self._handler(self._number, None)
 
     def validation_starts(self) -> None:
-        """Ranks may have different numbers of batches, and can meet only in those that all have."""
+        """Count the batches that every rank has. Only in those can all answer the signal."""
         if self._number is not None:
             strategy = self._trainer.strategy
             batches = torch.tensor(float(sum(self._trainer.num_val_batches)))
@@ -48,7 +48,7 @@ class RequeueSignal:
             self._common_batches = of_all_ranks.min().item()
 
     def validation_batch_starts(self) -> None:
-        """A long validation must not use up the time that SLURM gives."""
+        """Answer the signal here too, since a long validation could outlast SLURM's notice."""
         if self._common_batches > 0:
             self._common_batches -= 1
             self.handle_if_received()

@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._core.snapshots import Generators, copy_buffers, read_generators
+from .._core.buffers import BufferCopier
+from .._core.generators import Generators, read_generators
 from ..errors import LifecycleWarning
 from ..manager import PipelineManager
 from ._points import (
@@ -44,7 +45,7 @@ class _Phase(Enum):
 
 
 class FitTracker:
-    """Is told of each step of one fit, and answers with a `ResumePoint`."""
+    """The callback calls these methods as a fit goes on, and `point` tells where to resume."""
 
     def __init__(self, trainer: "Trainer", manager: PipelineManager, cleanup: ExitStack) -> None:
         self._trainer = trainer
@@ -53,6 +54,7 @@ class FitTracker:
         self._phase: _Phase | None = None
         self._redo_from: ResumePoint | None = None
         """Where the work began that has not reached the weights yet, if there is any."""
+        self._buffers = BufferCopier()
         self._accumulating = False
         self._stepped: set[int] = set()
         """The optimisers that have stepped in this batch."""
@@ -69,12 +71,12 @@ class FitTracker:
         """Before any other `on_train_epoch_start` hook."""
         self._accumulating = False
         epoch = epoch_of(self._trainer)
-        self._redo_from = self._here(before_epoch, epoch)
+        self._redo_from = self._current_point(before_epoch, epoch)
 
     def resumed_in_epoch(self, validation_due: bool) -> None:
         """A checkpoint from the middle of an epoch has been loaded."""
         self._read_counters()
-        point = self._here(between_batches, self._epoch)
+        point = self._current_point(between_batches, self._epoch)
         self._redo_from = replace(point, validation_due=validation_due)
 
     def batch_starts(self) -> None:
@@ -82,8 +84,9 @@ class FitTracker:
         self._read_counters()
         self._stepped.clear()
         if not self._accumulating:
-            point = self._here(between_batches, self._epoch)
-            self._redo_from = replace(point, buffers=copy_buffers(self._trainer.lightning_module))
+            point = self._current_point(between_batches, self._epoch)
+            buffers = self._buffers.copy(self._trainer.lightning_module)
+            self._redo_from = replace(point, buffers=buffers)
         self._phase = _Phase.IN_BATCH
 
     def batch_trained(self) -> None:
@@ -120,9 +123,9 @@ class FitTracker:
             return self._redo_from
         scheduled = self._loop.scheduler_progress.total.ready != self._scheduler_steps
         if self._phase is _Phase.EPOCH_END:
-            point = self._here(before_epoch, self._epoch + 1)
+            point = self._current_point(before_epoch, self._epoch + 1)
             return replace(point, updates_due=() if scheduled else (("epoch", True),))
-        point = self._here(between_batches, self._epoch)
+        point = self._current_point(between_batches, self._epoch)
         # Lightning counts the step for loggers after validation, as a resumed run will too.
         validation_due = self._phase is _Phase.AFTER_BATCH and not scheduled
         logged_steps = self._logged_steps + (0 if validation_due else 1)
@@ -151,10 +154,10 @@ class FitTracker:
                 LifecycleWarning,
                 stacklevel=2,
             )
-        point = self._here(between_batches, self._epoch)
+        point = self._current_point(between_batches, self._epoch)
         return replace(point, updates_due=updates, validation_due=True)
 
-    def _here(
+    def _current_point(
         self, count: Callable[[dict[str, Any], int], dict[str, Any]], epoch: int
     ) -> ResumePoint:
         return ResumePoint(

@@ -14,10 +14,11 @@ from accelerate.utils import extract_model_from_parallel
 from transformers import DataCollatorWithPadding, DefaultDataCollator, Trainer
 from transformers import default_data_collator as default_collator
 
+from .._core.buffers import BufferCopier, StackedBuffers, buffers_set_to
 from .._core.devices import process_group
+from .._core.generators import Generators, generators_set_to, read_generators
 from .._core.mesh import follow_trainer
 from .._core.patching import patched
-from .._core.snapshots import Buffers, Generators, copy_buffers, read_generators, turned_back
 from .._core.source import SourceRecipe
 from ..errors import ConfigurationError, LifecycleWarning, UsageError
 from ..loader import Loader
@@ -44,7 +45,7 @@ class _StepStart:
     global_step: int
     loader_state: dict[str, Any]
     generators: Generators
-    buffers: Buffers
+    buffers: StackedBuffers
 
 
 class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
@@ -65,6 +66,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     _resumed_state: dict[str, Any] | None = None
     _step_start: _StepStart | None = None
+    _buffer_copier: BufferCopier | None = None
     _evaluation: Evaluation | None = None
     _columns: dict[str, Any] | None = None
 
@@ -89,7 +91,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         data = self._data_sets()
         for entry in data:
             _is_loader(entry)  # A source is refused now, not after the first epoch.
-        self._resumed_state = None
+        self._resumed_state = self._buffer_copier = None
         with _releasing(data), ExitStack() as stack:
             stack.callback(setattr, self, "_step_start", None)
             if not hasattr(super(), "get_resumed_dataloader"):
@@ -163,7 +165,9 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             return super().get_batch_samples(*args, **kwargs)
         self._step_start, state = None, self.train_dataset.state_dict()
         samples = super().get_batch_samples(*args, **kwargs)
-        generators, buffers = read_generators(self.args.device), copy_buffers(self.model)
+        self._buffer_copier = self._buffer_copier or BufferCopier()
+        generators = read_generators(self.args.device)
+        buffers = self._buffer_copier.copy(self.model)
         self._step_start = _StepStart(self.state.global_step, state, generators, buffers)
         return samples
 
@@ -309,7 +313,10 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         """`enable_jit_checkpoint` also saves in mid-step. A resumed run does that step again."""
         if (start := self._unfinished_step()) is None:
             return super()._save_checkpoint(*args, **kwargs)
-        with turned_back(self.model, self.args.device, start.generators, start.buffers):
+        with (
+            buffers_set_to(self.model, start.buffers),
+            generators_set_to(start.generators, self.args.device),
+        ):
             return super()._save_checkpoint(*args, **kwargs)
 
     def _save_rng_state(self, output_dir: str) -> None:
