@@ -27,48 +27,104 @@ SHARED void filter_down(const Picture& picture, int plane, const Filter& rows, c
     const unsigned char* start = picture.planes[plane] + row * picture.pitches[plane];
     return reinterpret_cast<const Sample*>(start) + first_column;
   };
-  auto weight = [&](int tap) { return uint16_t(words[rows.weights + tap * rows.length + y]); };
+  auto weight = [&](int tap) { return int16_t(words[rows.weights + tap * rows.length + y]); };
   const int shift = picture.shift;
   if (rows.taps == 1) {
     const Sample* only = samples(0);
     for (int x = 0; x < count; x++) line[x] = only[x] << shift;
     return;
   }
-  for (int tap = 0; tap < rows.taps; tap += 2) {
-    bool pair = tap + 1 < rows.taps;
-    const Sample *upper = samples(tap), *lower = samples(tap + pair);
-    const uint16_t above = weight(tap), below = pair ? weight(tap + 1) : 0;
-    const int keep = tap ? -1 : 0;
-    for (int x = 0; x < count; x++) {
-      line[x] = (line[x] & keep) + above * upper[x] + below * lower[x];
-    }
+  if (rows.taps == 2) {
+    const Sample *upper = samples(0), *lower = samples(1);
+    const int above = weight(0) * (1 << shift), below = weight(1) * (1 << shift);
+    for (int x = 0; x < count; x++) line[x] = rounded(above * upper[x] + below * lower[x], 0);
+    return;
+  }
+  std::fill_n(line, count, 0);
+  for (int tap = 0; tap < rows.taps; tap++) {
+    const Sample* row = samples(tap);
+    const int factor = weight(tap);
+    for (int x = 0; x < count; x++) line[x] += factor * row[x];
   }
   for (int x = 0; x < count; x++) line[x] = rounded(line[x], shift);
 }
 
-// Filters a line along its length. Outputs whose samples lie close together share their loads.
-SHARED void filter_across(const Filter& columns, const int* words, const int* line,
-                          int* __restrict values) {
-  const int *firsts = words + columns.firsts, taps = columns.taps, length = columns.length;
+// Filters `LINES` lines along their length. Outputs whose samples lie close share their loads.
+template <int LINES, int KNOWN_TAPS = 0>
+SHARED void filter_across(const Filter& columns, const int* words, const int* lines,
+                          int64_t line_step, int* __restrict values) {
+  const int* firsts = words + columns.firsts;
+  const int64_t taps = KNOWN_TAPS ? KNOWN_TAPS : columns.taps, length = columns.length;
   auto at = [](const int* address) { return reinterpret_cast<const Lanes*>(address); };
-  for (int x = 0; x < length; x += LANES) {
-    const int *start = line + (firsts[x] - firsts[0]), *weights = words + columns.weights + x;
+  for (int64_t x = 0; x < length; x += LANES) {
+    const int* weights = words + columns.weights + x;
     const Lanes places = *at(firsts + x) - firsts[x];
     const int spread = firsts[x + LANES - 1] - firsts[x];
-    Lanes sum = Lanes{} + HALF_WEIGHT;
-    for (int tap = 0; tap < taps; tap++, start++, weights += length) {
-      Lanes picked;
+    for (int line = 0; line < LINES; line++) {
+      const int* start = lines + line * line_step + (firsts[x] - firsts[0]);
+      Lanes sum = Lanes{} + HALF_WEIGHT;
       if (spread < LANES) {
-        picked = __builtin_shuffle(*at(start), places);
+        for (int64_t tap = 0; tap < taps; tap++) {
+          sum += __builtin_shuffle(*at(start + tap), places) * *at(weights + tap * length);
+        }
       } else if (spread < 2 * LANES) {
-        picked = __builtin_shuffle(*at(start), *at(start + LANES), places);
+        for (int64_t tap = 0; tap < taps; tap++) {
+          Lanes picked = __builtin_shuffle(*at(start + tap), *at(start + tap + LANES), places);
+          sum += picked * *at(weights + tap * length);
+        }
       } else {
-        picked = Lanes{start[places[0]], start[places[1]], start[places[2]], start[places[3]],
-                       start[places[4]], start[places[5]], start[places[6]], start[places[7]]};
+        for (int64_t tap = 0; tap < taps; tap++) {
+          Lanes picked;
+          for (int lane = 0; lane < LANES; lane++) picked[lane] = start[tap + places[lane]];
+          sum += picked * *at(weights + tap * length);
+        }
       }
-      sum += picked * *at(weights);
+      *reinterpret_cast<Lanes*>(values + line * length + x) = sum >> WEIGHT_BITS;
     }
-    *reinterpret_cast<Lanes*>(values + x) = sum >> WEIGHT_BITS;
+  }
+}
+
+// The columns that a filter reads.
+struct Stretch {
+  Stretch(const Filter& columns, const int* words)
+      : first(words[columns.firsts]),
+        count(words[columns.firsts + columns.length - 1] + columns.taps - first) {}
+  int first, count;
+};
+
+// Resamples the row `y` of `PLANES` planes from `plane` on, by way of `lines`.
+template <int PLANES>
+SHARED void filter_row(const Picture& picture, const Transform& transform, int plane, int y,
+                       std::vector<int>& lines, int* values) {
+  const Filter &rows = transform.rows[plane > 0], &columns = transform.columns[plane > 0];
+  const int* words = words_of(transform);
+  const Stretch stretch(columns, words);
+  const int64_t step = columns.copies ? columns.length : stretch.count + 2 * LANES;
+  if (!columns.copies && int64_t(lines.size()) < PLANES * step) lines.resize(PLANES * step);
+  for (int n = 0; n < PLANES; n++) {
+    int* line = (columns.copies ? values : lines.data()) + n * step;
+    if (picture.wide) {
+      filter_down<uint16_t>(picture, plane + n, rows, words, y, stretch.first, stretch.count, line);
+    } else {
+      filter_down<uint8_t>(picture, plane + n, rows, words, y, stretch.first, stretch.count, line);
+    }
+  }
+  if (columns.copies) return;
+  if (columns.taps == 2) {
+    filter_across<PLANES, 2>(columns, words, lines.data(), step, values);
+  } else {
+    filter_across<PLANES>(columns, words, lines.data(), step, values);
+  }
+}
+
+SHARED void colour_row(const Transform& transform, const int* __restrict values, int64_t length,
+                       uint8_t* __restrict levels) {
+  for (int channel = 0; channel < 3; channel++, levels += length) {
+    const int* source = transform.matrix[channel];
+    const int row[4] = {source[0], source[1], source[2], source[3]};
+    for (int64_t x = 0; x < length; x++) {
+      levels[x] = level_of(row, values[x], values[length + x], values[2 * length + x]);
+    }
   }
 }
 
@@ -109,35 +165,13 @@ inline Picture planar_picture(const unsigned char* const* planes, const int* pit
 FOR_EACH_PROCESSOR inline void finish_picture(const Picture& picture, const Transform& transform,
                                               int64_t channel_step, unsigned char* frame) {
   using namespace finishing;
-  const int *words = words_of(transform), length = transform.columns[0].length;
-  int first[2], count[2];
-  for (int chroma : {0, 1}) {
-    const Filter& columns = transform.columns[chroma];
-    first[chroma] = words[columns.firsts];
-    count[chroma] = words[columns.firsts + length - 1] + columns.taps - first[chroma];
-  }
-  std::vector<int> line(std::max(count[0], count[1]) + 2 * LANES), planes(3 * length);
+  const int length = transform.columns[0].length;
+  std::vector<int> lines, planes(3 * length);
   std::vector<uint8_t> levels(3 * length);
-
   for (int y = 0; y < transform.height; y++) {
-    for (int plane = 0; plane < 3; plane++) {
-      const int kind = plane > 0;
-      const Filter& rows = transform.rows[kind];
-      if (picture.wide) {
-        filter_down<uint16_t>(picture, plane, rows, words, y, first[kind], count[kind], &line[0]);
-      } else {
-        filter_down<uint8_t>(picture, plane, rows, words, y, first[kind], count[kind], &line[0]);
-      }
-      filter_across(transform.columns[kind], words, line.data(), &planes[plane * length]);
-    }
-    for (int channel = 0; channel < 3; channel++) {
-      const int *values = planes.data(), *source = transform.matrix[channel];
-      const int row[4] = {source[0], source[1], source[2], source[3]};
-      uint8_t* out = &levels[channel * length];
-      for (int x = 0; x < length; x++) {
-        out[x] = level_of(row, values[x], values[length + x], values[2 * length + x]);
-      }
-    }
+    filter_row<1>(picture, transform, 0, y, lines, &planes[0]);
+    filter_row<2>(picture, transform, 1, y, lines, &planes[length]);
+    colour_row(transform, planes.data(), length, levels.data());
     unsigned char* row = frame + transform.origin + y * transform.row_step;
     switch (transform.itemsize) {
       case 1:

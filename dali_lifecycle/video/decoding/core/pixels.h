@@ -31,6 +31,7 @@ struct Filter {
   int length;   // The outputs, rounded up for vector instructions.
   int firsts;   // For each output, the first sample that it reads.
   int weights;  // For each tap, the weight of each output.
+  int copies;   // Each output is just the sample after the last one's.
 };
 
 struct Transform {

@@ -57,7 +57,7 @@ class TransformBlock {
     auto last = [&](double at) { return int(std::ceil(at + reach - 0.5)) - 1; };
     auto inside = [&](int sample) { return std::clamp(sample, span.low, span.high - 1); };
 
-    Filter filter{1, (outputs + LANES - 1) / LANES * LANES, int(words.size()), 0};
+    Filter filter{1, (outputs + LANES - 1) / LANES * LANES, int(words.size()), 0, false};
     for (int output = 0; output < outputs; output++) {
       double at = centre(output);
       filter.taps = std::max(filter.taps, inside(last(at)) - inside(first(at)) + 1);
@@ -81,6 +81,10 @@ class TransformBlock {
         words[filter.weights + (inside(sample) - start) * filter.length + output] += due - given;
         given = due;
       }
+    }
+    filter.copies = filter.taps == 1;
+    for (int output = 1; output < outputs; output++) {
+      filter.copies &= words[filter.firsts + output] == words[filter.firsts] + output;
     }
     return filter;
   }
