@@ -85,7 +85,11 @@ class VideoEngine:
         order: EpochOrder,
         options: OutputOptions,
         budget: int | None,
+        *,
+        on_request: bool = False,
     ) -> None:
+        """With `on_request`, no batch is begun before a stream's `request` or `read` asks."""
+        self._on_request = on_request
         self.kind = kind
         self._name = name
         self._recipe = recipe
@@ -181,6 +185,7 @@ class VideoEngine:
             clip_frames=workload.clip_frames,
             augment_bytes=0 if self._options.augment is None else levels * copies,
             in_order=workload.in_order,
+            on_request=self._on_request,
         )
 
     def _log_routes(self, fit: _Fit, device: torch.device) -> None:

@@ -103,8 +103,10 @@ class Assembler:
             batch.error = batch.error or request.error
             for clip, tensor, row, _ in request.destinations if request.faults else ():
                 spoilt = request.faults.keys() & clip.frames
-                if spoilt and any(tensor is own for own in batch.tensors.values()):
-                    batch.faults[row] = clip.video.path, request.faults[min(spoilt)]
+                for stack, own in batch.tensors.items():
+                    if spoilt and tensor is own:
+                        fault = request.faults[min(spoilt)]
+                        batch.faults[stack.first_row + row] = clip.video.path, fault
 
     def finish_next(self) -> FinishedBatch:
         """The oldest batch, which must be decoded."""
@@ -118,7 +120,8 @@ class Assembler:
         videos = {}
         for number, (stack, video) in enumerate(batch.tensors.items()):
             for row in batch.faults:
-                self._pixels.blacken(video[row])
+                if 0 <= row - stack.first_row < len(video):
+                    self._pixels.blacken(video[row - stack.first_row])
             if self._augmenter is not None:
                 video = self._augmenter.apply(video, derive(batch.seed, number))
             videos[stack] = video

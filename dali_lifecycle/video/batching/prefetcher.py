@@ -44,7 +44,7 @@ class BatchPrefetcher:
         self._batch_size = batch_size
         self._config = config
         self._ready: queue.SimpleQueue[FinishedBatch | BaseException] = queue.SimpleQueue()
-        self._asked = self._begun = self._last_wait = 0
+        self._asked = self._requested = self._begun = self._last_wait = 0
         self._planning_error: Exception | None = None
         self._stopping = self._in_recipe = False
         self._thread = threading.Thread(
@@ -55,6 +55,10 @@ class BatchPrefetcher:
     def start(self) -> None:
         self._pool.set_helpers(self._helpers())
         self._thread.start()
+
+    def request(self) -> None:
+        self._requested = self._asked + 1
+        self._pool.wake()
 
     def take(self) -> dict[str, Any]:
         self._asked += 1
@@ -128,13 +132,15 @@ class BatchPrefetcher:
             self.busy_seconds["augmenting"] += time.perf_counter() - started
 
     def _has_room(self) -> bool:
-        room = self._asked + self._config.ahead - self._begun
-        return room >= self._config.together or self._begun < self._asked
+        return self._room() >= self._config.together or self._begun < self._asked
+
+    def _room(self) -> int:
+        return max(self._asked + self._config.ahead, self._requested) - self._begun
 
     def _plan(self) -> None:
         while self._plans is not None and self._has_room() and not self._stopping:
             started, plans = time.perf_counter(), []
-            count = min(self._asked + self._config.ahead - self._begun, self._config.together)
+            count = min(self._room(), self._config.together)
             self._in_recipe = True
             try:
                 for plan in itertools.islice(self._plans, count):

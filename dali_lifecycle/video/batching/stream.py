@@ -52,6 +52,10 @@ class VideoStream:
         with uninterrupted():
             self._prefetcher.start()
 
+    def request(self) -> None:
+        """Begin the batch that the next `read` gives. Any thread may ask, even in a finaliser."""
+        self._prefetcher.request()
+
     def read(self) -> tuple[dict[str, Any], Bookmark | None]:
         batch = self._prefetcher.take()
         self._left -= 1

@@ -41,6 +41,7 @@ class BatchNeeds:
     augment_bytes: int
     in_order: bool
     """Neighbouring samples come from the same video."""
+    on_request: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def choose_config(
     if needs.in_order:
         clips = max(clips, workers * FRAMES_A_WORKER // needs.clip_frames)
     wanted = min(math.ceil(clips / needs.batch_size), MOST_AHEAD)
-    most = max(1, min(max(2, wanted), AHEAD_BYTES // needs.batch_bytes))
+    most = 0 if needs.on_request else max(1, min(max(2, wanted), AHEAD_BYTES // needs.batch_bytes))
 
     def config(specs: tuple[tuple[DecoderSpec, ...], ...], ahead: int) -> DecoderConfig:
         together = max(1, ahead // 4) if needs.in_order else 1

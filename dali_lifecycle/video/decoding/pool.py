@@ -87,7 +87,7 @@ class DecoderPool:
         self._next_watch = 0.0
         self._news = threading.Event()
         self._stopped = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finaliser may call `wake` on a thread that holds it.
         self._in_core: dict[int, _Task] = {}
         self._open_tasks: dict[DecodeRequest, int] = {}
         self._finished: list[DecodeRequest] = []

@@ -41,6 +41,8 @@ class ClipStack:
     """Clips of one shape, one for each sample, that become one tensor."""
 
     clips: list[ClipPlan]
+    first_row: int = 0
+    """Where samples differ in shape, each has a stack of its own, and this says which."""
 
 
 class Draw(NamedTuple):
