@@ -104,6 +104,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("fn", "ops"):
+        return import_module(f".{name}", __name__)
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:

@@ -9,6 +9,8 @@ import pytest
 
 MODULES = {
     "dali_lifecycle": [],
+    "dali_lifecycle.fn.readers": [],
+    "dali_lifecycle.ops.readers": [],
     "dali_lifecycle.plugin.pytorch": [],
     "dali_lifecycle.video.synthetic": [],
     "dali_lifecycle.lightning": ["lightning"],

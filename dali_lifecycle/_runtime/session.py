@@ -86,6 +86,8 @@ class Session:
         """Give everything back. With `hand_over`, parts that the next stream can use are kept."""
         started = time.perf_counter()
         device = self._placement.device
+        # A pipeline's own memory is in DALI's pool, but our video reader keeps batches in torch's.
+        in_torch = getattr(self._stream, "torch_bytes", 0)
         self.meter.begin_teardown()
         try:
             self._close_stream(hand_over=hand_over)
@@ -100,6 +102,7 @@ class Session:
                 if self._empty_torch_cache:
                     torch.cuda.empty_cache()
         self.meter.end_teardown()
+        self.meter.freed_outside_torch += in_torch
         return SessionReport(
             self._placement.name,
             self.batches,

@@ -45,6 +45,8 @@ class BatchFormat:
         }
 
     def _stack(self, name: str, output: Any, count: int) -> torch.Tensor:
+        if isinstance(output, torch.Tensor):  # Our video reader made it for this batch alone.
+            return output if count == len(output) else output[:count]
         shapes = output.shape()[:count]
         if other := next((i for i, shape in enumerate(shapes) if shape != shapes[0]), None):
             raise PipelineError(
@@ -61,6 +63,8 @@ class BatchFormat:
         return batch
 
     def _listed(self, name: str, output: Any, count: int) -> list[torch.Tensor]:
+        if isinstance(output, torch.Tensor):
+            return list(output[:count])
         samples = [self._empty(name, output, shape) for shape in output.shape()[:count]]
         for index, sample in enumerate(samples):
             copy_to_torch(output[index], sample)

@@ -22,7 +22,7 @@ from .batch_format import BatchFormat
 from .calling import BuildContext, call_factory, factory_of, require_settings, takes_context
 from .external_sources import bound
 from .fingerprints import DIFFERENT_DATA, DIFFERENT_FILES, Fingerprints, fingerprint_of_files
-from .readers import choose_reader
+from .readers import BuildWatch, choose_reader
 from .stream import FactoryStream, checkpoint_in, other_release_in, seeds_in
 
 log = logging.getLogger("dali_lifecycle")
@@ -32,7 +32,6 @@ class FactorySource:
     """Meets the `Source` protocol for a pipeline, or a callable that returns unbuilt ones."""
 
     kind = "factory"
-    takes_spares = False
 
     def __init__(
         self,
@@ -51,6 +50,9 @@ class FactorySource:
         if epoch_size is not None and reader_name is not None:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
         self.identity: Identity = {}
+        self.takes_spares = False
+        """True once a build has shown that the pipeline has our video reader."""
+        self._watch = BuildWatch()
         self._name = name
         self._format = BatchFormat.of(name, outputs, ragged)
         self._reader_name = reader_name
@@ -79,7 +81,15 @@ class FactorySource:
     def open(
         self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
     ) -> FactoryStream:
-        return self._open_with_retries(placement, cursor, shards=0)
+        stream = self._open_with_retries(placement, cursor, shards=0)
+        self.takes_spares = stream.hands_over
+        try:
+            stream.open_readers(spares)
+        except BaseException:
+            with uninterrupted():
+                stream.close()
+            raise
+        return stream
 
     def _open_with_retries(
         self, placement: Placement, cursor: Cursor, shards: int
@@ -87,7 +97,7 @@ class FactorySource:
         """`shards=0` is one shard for each rank, or as many as the data allows."""
         try:
             return self._open(placement, cursor, shards)
-        except PipelineError as error:
+        except (PipelineError, ConfigurationError) as error:
             if self._checkpoints and lacks_checkpoint(error):
                 self._checkpoints = False
                 return self._open_with_retries(placement, cursor, shards)
@@ -167,7 +177,7 @@ class FactorySource:
         fed = Fingerprints()
         graph.watch_inputs(fed.record)
         private.avoid_fork_after_cuda(pipeline)
-        pipeline.build()
+        self._watch.build(self._name, pipeline, graph)
         if size is None:
             size = self._size_from_reader(pipeline, placement, context)
         elif placement.ranks > 1 and not self._takes_context:

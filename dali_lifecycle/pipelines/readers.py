@@ -1,10 +1,19 @@
-"""Finding the reader that defines an epoch."""
+"""Finding the reader that defines an epoch, and noticing one that is slow to build."""
 
+import logging
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from nvidia.dali import Pipeline
+
+from .._dali.private import Graph
 from ..errors import ConfigurationError
+
+SLOW_BUILD_SECONDS = 2.0
+
+log = logging.getLogger("dali_lifecycle")
 
 
 @dataclass(frozen=True)
@@ -39,3 +48,22 @@ def choose_reader(loader: str, meta: Mapping[str, Mapping[str, Any]], wanted: st
             "Pass reader_name= to add() to say which one defines an epoch."
         )
     return next(iter(readers.values()))
+
+
+class BuildWatch:
+    """Builds one loader's pipelines, and says once if DALI's video reader makes that slow."""
+
+    def __init__(self) -> None:
+        self._said = False
+
+    def build(self, loader: str, pipeline: Pipeline, graph: Graph) -> None:
+        started = time.perf_counter()
+        pipeline.build()
+        seconds = time.perf_counter() - started
+        if seconds > SLOW_BUILD_SECONDS and not self._said and graph.has_dali_video_reader:
+            self._said = True
+            log.warning(
+                '"%s" took %.1f s to build, and DALI\'s video reader opens every file again at '
+                "each turn. `from dali_lifecycle import fn, ops` has one that does not.",
+                loader, seconds,
+            )  # fmt: skip

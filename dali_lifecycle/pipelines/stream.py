@@ -46,7 +46,6 @@ class FactoryStream:
     """Runs a built pipeline, and cuts its endless stream of samples at the epoch's end."""
 
     spans_epochs = False
-    hands_over = False
 
     def __init__(
         self,
@@ -65,6 +64,8 @@ class FactoryStream:
     ) -> None:
         self.size = size
         self._pipeline = pipeline
+        self._readers = private.fed_half(pipeline)
+        self.hands_over = self._readers is not None
         self._placement = placement
         self._format = batch_format
         self._first = cursor.position
@@ -79,6 +80,19 @@ class FactoryStream:
         self._scheduled = False
         self._deferred: Exception | None = None
         self._copied: torch.cuda.Event | None = None
+
+    @property
+    def torch_bytes(self) -> int:
+        return self._readers.torch_bytes if self._readers else 0
+
+    def busy_seconds(self) -> dict[str, float]:
+        return self._readers.busy_seconds() if self._readers else {}
+
+    def open_readers(self, spares: SpareParts | None) -> None:
+        """Give our video readers, if there are any, the budget and the last stream's decoders."""
+        if self._readers:
+            self._readers.gives_torch = True
+            self._readers.open(self._placement.budget, spares)
 
     def start(self) -> None:
         with self._translated():
@@ -104,7 +118,10 @@ class FactoryStream:
 
     def close(self, keep: SpareParts | None = None) -> None:
         self._deferred = None
+        readers, self._readers = self._readers, None
         try:
+            if readers:
+                readers.close(keep)
             if self._copied is not None:
                 # The last copy may still be reading DALI's buffers.
                 self._copied.synchronize()

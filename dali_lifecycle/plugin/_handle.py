@@ -74,11 +74,11 @@ class _Pipelines:
     """Meets the `Source` protocol. The pipelines know their own places, so cursors are unused."""
 
     kind = "iterator"
-    takes_spares = False
 
     def __init__(self, pipelines: Sequence[RestartablePipeline]) -> None:
         self._pipelines = pipelines
         self.identity: Identity = {}
+        self.takes_spares = any(pipeline.has_readers for pipeline in pipelines)
         self.batches = 0
         """In an epoch, or 0 where only the pipeline knows."""
 
@@ -94,23 +94,34 @@ class _Pipelines:
     def open(
         self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
     ) -> "_Stream":
-        return _Stream(self._pipelines, self.batches or TRIAL_BATCHES)
+        for pipeline in self._pipelines:
+            pipeline.budget = placement.budget and placement.budget // len(self._pipelines)
+        return _Stream(self._pipelines, self.batches or TRIAL_BATCHES, spares or {})
 
 
 class _Stream:
     """The iterator takes its batches from the pipelines directly. Only a trial calls `read`."""
 
     spans_epochs = True
-    hands_over = False
 
-    def __init__(self, pipelines: Sequence[RestartablePipeline], batches: int) -> None:
+    def __init__(
+        self, pipelines: Sequence[RestartablePipeline], batches: int, spares: SpareParts
+    ) -> None:
+        self.hands_over = pipelines[0].has_readers
+        self._spares = {key: spares.pop(key) for key in list(spares)}
+        """Kept until `start`, which is when the pipelines are built."""
         self.size = EpochSize(batches, 1, batches)
         self._pipelines = pipelines
         self._before_trial: dict[RestartablePipeline, Place] = {}
 
+    @property
+    def torch_bytes(self) -> int:
+        return sum(pipeline.torch_bytes for pipeline in self._pipelines)
+
     def start(self) -> None:
         for pipeline in self._pipelines:
-            pipeline.resume()
+            pipeline.resume(self._spares)
+        self._close_spares()
 
     def read(self) -> tuple[None, None]:
         for pipeline in self._pipelines:
@@ -123,8 +134,13 @@ class _Stream:
 
     def close(self, keep: SpareParts | None = None) -> None:
         with ExitStack() as steps:
+            steps.callback(self._close_spares)
             while self._before_trial:
                 pipeline, place = self._before_trial.popitem()
                 steps.callback(pipeline.rewind, place)
             for pipeline in self._pipelines:
-                steps.callback(pipeline.park)
+                steps.callback(pipeline.park, keep if pipeline is self._pipelines[0] else None)
+
+    def _close_spares(self) -> None:
+        while self._spares:
+            self._spares.popitem()[1].close()

@@ -13,6 +13,7 @@ from nvidia.dali import Pipeline
 
 from .._core.interrupts import uninterrupted
 from .._core.seeds import KeptSeeds
+from .._core.source import SpareParts
 from .._dali import private
 from .._dali.failures import GOES_ON, lacks_checkpoint, translated
 from .._dali.private import iterator as internals
@@ -24,6 +25,7 @@ from ..pipelines.fingerprints import (
     Fingerprints,
     fingerprint_of_files,
 )
+from ..pipelines.readers import BuildWatch
 
 SAVE_SECONDS = 2.0
 """A teardown takes a checkpoint. Those in between limit what is read again after an error."""
@@ -57,6 +59,8 @@ class RestartablePipeline(internals.PipelineProxy):
         peeking: While set, a batch that the iterator releases is kept, and shared again.
         resets: How often the iterator has begun a new epoch.
         wants_checkpoints: The user made the pipeline with `enable_checkpointing=True`.
+        has_readers: The pipeline has our video reader, which hands its decoders on.
+        budget: The manager's, which that reader fits itself to.
     """
 
     def __init__(
@@ -68,6 +72,9 @@ class RestartablePipeline(internals.PipelineProxy):
         self.wake: Callable[[], None] = self.resume
         self.peeking = False
         self.resets = 0
+        self.has_readers = private.fed_half(original) is not None
+        self.budget: int | None = None
+        self._watch = BuildWatch()
         self._make = make
         self._endless = endless
         self._seed = secrets.randbits(31) if original.seed is None else original.seed
@@ -91,7 +98,12 @@ class RestartablePipeline(internals.PipelineProxy):
         """Whether `checkpoint_with` would build nothing."""
         return self._run is not None or not self.place.steps
 
-    def resume(self) -> None:
+    @property
+    def torch_bytes(self) -> int:
+        readers = private.fed_half(self._run.pipeline) if self._run else None
+        return readers.torch_bytes if readers else 0
+
+    def resume(self, spares: SpareParts | None = None) -> None:
         """Build a copy, and bring it to `place`."""
         if self._run is not None:
             return
@@ -99,6 +111,8 @@ class RestartablePipeline(internals.PipelineProxy):
             run = self._run = self._build()
         started = time.perf_counter()
         with self._failures():
+            if readers := private.fed_half(run.pipeline):
+                readers.open(self.budget, spares)
             run.pipeline.schedule_run()
             for step, count in self.place.steps:
                 for _ in range(count):
@@ -116,7 +130,7 @@ class RestartablePipeline(internals.PipelineProxy):
         if checkpoint is self.place.checkpoint and run.fed.contradict(0, count, fingerprint):
             self._warn(DIFFERENT_DATA, topic="data")
 
-    def park(self) -> None:
+    def park(self, keep: SpareParts | None = None) -> None:
         """Free the running copy, and remember where it stood."""
         run = self._run
         if run is None or self.stays:
@@ -125,6 +139,8 @@ class RestartablePipeline(internals.PipelineProxy):
             # An error in a prefetched batch can prevent this. The last checkpoint then serves.
             with suppress(RuntimeError):
                 self._save(run)
+            if readers := private.fed_half(run.pipeline):
+                readers.close(keep)
         finally:
             start, stop = run.taken_at_checkpoint, len(run.fed)
             self._fed_before = self.place.checkpoint, stop - start, run.fed.of(start, stop)
@@ -221,7 +237,7 @@ class RestartablePipeline(internals.PipelineProxy):
             run = _Run(pipeline)
             graph.watch_inputs(run.fed.record)
             private.avoid_fork_after_cuda(pipeline)
-            pipeline.build()
+            self._watch.build(self.name, pipeline, graph)
             return run
         except BaseException as error:
             if pipeline is not None:

@@ -10,6 +10,7 @@ from nvidia.dali import Pipeline
 from ...errors import UsageError
 from .. import serialized
 from .checks import check_compatible
+from .feeding import Wiring, is_fed, watch_builds, wirings_of
 from .running import calls_python, destroy
 
 _PUBLIC_SETTINGS = (
@@ -27,21 +28,27 @@ def python_part(pipeline: Pipeline) -> str | None:
         pipeline._build_graph()
     if calls_python(pipeline):
         return "a python_function"
-    if pipeline._ops is None:  # It was made by Pipeline.deserialize.
-        names = serialized.outline(pipeline._pipe.SerializeToProtobuf()).schemas
-    else:
-        names = tuple(getattr(op._op, "schema_name", type(op._op).__name__) for op in pipeline._ops)
+    names = operator_names(pipeline)
     if any("ExternalSource" in name or "inputs__" in name for name in names):
         return "an external_source"
     return "a Numba function" if any("Numba" in name for name in names) else None
 
 
+def operator_names(pipeline: Pipeline) -> tuple[str, ...]:
+    """The kinds of a pipeline's operators, without the sources that our own readers feed."""
+    if pipeline._ops is None:  # It was made by Pipeline.deserialize.
+        return serialized.outline(pipeline._pipe.SerializeToProtobuf()).schemas
+    kinds = (operator._op for operator in pipeline._ops if not is_fed(operator))
+    return tuple(getattr(kind, "schema_name", type(kind).__name__) for kind in kinds)
+
+
 @dataclass(frozen=True)
 class Blueprint:
-    """A serialised pipeline, and the arguments of its constructor."""
+    """A serialised pipeline, the arguments of its constructor, and our readers in it."""
 
     graph: bytes
     settings: dict[str, Any]
+    wirings: list[Wiring]
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Blueprint":
@@ -54,12 +61,12 @@ class Blueprint:
         if pipeline.exec_separated:
             settings["exec_dynamic"] = False
         if pipeline._backend_prepared:
-            return cls(pipeline._pipe.SerializeToProtobuf(), settings)
+            return cls(pipeline._pipe.SerializeToProtobuf(), settings, wirings_of(pipeline))
         twin = copy.copy(pipeline)
         if not graph_uses_gpu(pipeline):
             twin._device_id = None
         try:
-            return cls(twin.serialize(), settings)
+            return cls(twin.serialize(), settings, wirings_of(pipeline))
         finally:
             twin._pipe = None
 
@@ -78,6 +85,9 @@ class RestoredPipeline(Pipeline):  # type: ignore[misc]
         super().__init__(**blueprint.settings)
         self._serialized = blueprint.graph
         self.outline = serialized.outline(blueprint.graph)
+        self._wirings = blueprint.wirings
+        if self._wirings:
+            watch_builds()
 
     def _build_graph(self) -> None:
         self._ops: list[Any] = []

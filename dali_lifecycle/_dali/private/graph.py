@@ -7,8 +7,9 @@ from typing import Any
 
 from nvidia.dali import Pipeline, backend, pickling
 
-from .blueprint import RestoredPipeline, graph_uses_gpu
+from .blueprint import RestoredPipeline, graph_uses_gpu, operator_names
 from .checks import require
+from .feeding import wirings_of
 from .seeds import is_seed
 
 _FILE_LISTS = ("files", "filenames", "paths", "path")
@@ -97,12 +98,21 @@ class Graph:
     def listed_files(self) -> list[Sequence[Any]]:
         """The lists of files that readers were given as arguments."""
         given = (_arguments(op).get(name) for op in self._pipeline._ops for name in _FILE_LISTS)
-        return [files for files in given if isinstance(files, list | tuple)]
+        ours = [wiring.reader.files for wiring in wirings_of(self._pipeline)]
+        return [*(files for files in given if isinstance(files, list | tuple)), *ours]
+
+    @property
+    def has_dali_video_reader(self) -> bool:
+        pipeline = self._pipeline
+        restored = isinstance(pipeline, RestoredPipeline)
+        names = pipeline.outline.schemas if restored else operator_names(pipeline)
+        return any(name.startswith(("readers__Video", "VideoReader")) for name in names)
 
     def set_epoch(self, epoch: int, seed: int, shuffle_seed: int) -> None:
         """Make the pipeline's first epoch behave as epoch `epoch`."""
         pipeline = self._pipeline
         pipeline._seed = seed
+        pipeline._split_seed = shuffle_seed  # For our own readers.
         pipeline._epoch_idx = pipeline._consumer_epoch_idx = epoch
         for operator in pipeline._ops:
             given = _arguments(operator)

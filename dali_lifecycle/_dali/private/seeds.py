@@ -6,6 +6,7 @@ An operator's arguments can be neither read nor replaced afterwards.
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from nvidia.dali import ops
@@ -14,6 +15,7 @@ from ..serialized import SEED_ARGUMENTS
 from .checks import require
 
 _patching = threading.RLock()
+_rewrite: ContextVar[Callable[[str, int], int] | None] = ContextVar("rewrite", default=None)
 
 Arguments = dict[str, Any]
 
@@ -37,8 +39,18 @@ def rewritten_seeds(rewrite: Callable[[str, int], int]) -> Iterator[list[Any]]:
             changed.append(spec)
         return arguments | {name: rewrite(name, int(arguments[name])) for name in names}
 
-    with _intercepted("_process_arguments", reseed):
-        yield changed
+    token = _rewrite.set(rewrite)
+    try:
+        with _intercepted("_process_arguments", reseed):
+            yield changed
+    finally:
+        _rewrite.reset(token)
+
+
+def rewritten_seed(seed: int) -> int:
+    """For an operator that is written in Python: what `rewritten_seeds` makes of its seed."""
+    rewrite = _rewrite.get()
+    return seed if rewrite is None else rewrite("seed", seed)
 
 
 @contextmanager

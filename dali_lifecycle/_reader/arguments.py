@@ -1,0 +1,164 @@
+"""The arguments of DALI's video readers, checked."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from nvidia.dali import types
+from nvidia.dali.data_node import DataNode
+
+from .._core.arguments import whole_number
+from ..errors import ConfigurationError
+from .collection import Listing
+from .order import Sharding
+
+RESIZE = set(
+    """antialias interp_type mag_filter max_size min_filter minibatch_size mode resize_longer
+    resize_shorter resize_x resize_y resize_z roi_end roi_relative roi_start size subpixel_scale
+    temp_buffer_hint""".split()
+)
+_SUPPORTED = set(
+    """device dtype enable_frame_num enable_timestamps file_list file_list_frame_num
+    file_list_include_preceding_frame file_root filenames image_type labels name normalized
+    num_shards pad_last_batch pad_sequences random_shuffle seed sequence_length shard_id skip_bad
+    step stick_to_shard stride""".split()
+)
+_WITHOUT_EFFECT = set(
+    """additional_decode_surfaces bytes_per_sample_hint channels dont_use_mmap initial_fill
+    lazy_init prefetch_queue_depth preserve read_ahead skip_cached_images skip_vfr_check
+    tensor_init_bytes""".split()
+)
+_FRAME_NUMBERS = {"none": None, "False": None, "scalar": "scalar", "True": "scalar"}
+_FRAME_NUMBERS["sequence"] = "sequence"
+_INT32_LIMIT = 2**31
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """All but those of the resize."""
+
+    device: str
+    name: str | None
+    seed: int | None
+    listing: Listing
+    sharding: Sharding
+    length: int
+    stride: int
+    step: int
+    pad_sequences: bool
+    labelled: bool
+    frame_numbers: str | None
+    timestamps: bool
+    floats: bool
+    normalized: bool
+    """As in DALI, it applies to floats alone."""
+    ycbcr: bool
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Arguments":
+        """`given` holds no None, which DALI takes for an argument that was left out."""
+        for name, value in given.items():
+            if name not in _SUPPORTED | _WITHOUT_EFFECT:
+                advice = "Call video_resize for it" if name in RESIZE else "Check its spelling"
+                raise ConfigurationError(
+                    f"The video reader does not support the argument {name}. {advice}, or take "
+                    "the reader from nvidia.dali."
+                )
+            if isinstance(value, DataNode):
+                raise ConfigurationError(f"{name} must be a constant, not an operator's output.")
+        length = _count(given, "sequence_length", None, 1)
+        stride, step = _count(given, "stride", 1, 1), _count(given, "step", -1, -_INT32_LIMIT)
+        if step == 0:
+            raise ConfigurationError("step=0 would never move on. Pass 1 or more, or leave it out.")
+        seed = whole_number("seed", given.get("seed", -1))
+        listing = _listing(given)
+        form = _one_of(
+            "enable_frame_num", str(given.get("enable_frame_num", False)), _FRAME_NUMBERS
+        )
+        timestamps = bool(given.get("enable_timestamps"))
+        if (_FRAME_NUMBERS[form] or timestamps) and not (listing.file_list or "labels" in given):
+            raise ConfigurationError(
+                "enable_frame_num and enable_timestamps need file_list, or filenames with labels. "
+                "Pass one of those; labels=[] numbers the files."
+            )
+        dtype = _one_of("dtype", given.get("dtype", types.UINT8), [types.UINT8, types.FLOAT])
+        colours = _one_of(
+            "image_type", given.get("image_type", types.RGB), [types.RGB, types.YCbCr]
+        )
+        return cls(
+            device=_one_of("device", given.get("device", "cpu"), ["gpu", "cpu"]),
+            name=given.get("name"),
+            seed=seed if seed >= 0 else None,
+            listing=listing,
+            sharding=_sharding(given),
+            length=length,
+            stride=stride,
+            step=step if step > 0 else length * stride,
+            pad_sequences=bool(given.get("pad_sequences")),
+            labelled="labels" in given or not listing.filenames,
+            frame_numbers=_FRAME_NUMBERS[form],
+            timestamps=timestamps,
+            floats=dtype == types.FLOAT,
+            normalized=bool(given.get("normalized")),
+            ycbcr=colours == types.YCbCr,
+        )
+
+
+def _listing(given: dict[str, Any]) -> Listing:
+    filenames = _paths("filenames", _several(given.get("filenames", ())))
+    (file_list,), (file_root,) = (
+        _paths(name, [given.get(name, "")]) for name in ("file_list", "file_root")
+    )
+    if (count := sum(map(bool, (filenames, file_list, file_root)))) != 1:
+        raise ConfigurationError(
+            f"The video reader needs one of filenames, file_list and file_root, and has {count} "
+            "that are not empty. Pass exactly one."
+        )
+    labels = tuple(whole_number("A label", label) for label in _several(given.get("labels", ())))
+    if "labels" in given and not (filenames and len(labels) in (0, len(filenames))):
+        raise ConfigurationError(
+            f"There are {len(labels):,} labels for {len(filenames):,} filenames. Pass filenames "
+            "with one label each, or with labels=[] to number them."
+        )
+    if (largest := max(labels, key=abs, default=0)) not in range(-_INT32_LIMIT, _INT32_LIMIT):
+        raise ConfigurationError(f"The label {largest} does not fit 32 bits. Number the classes.")
+    return Listing(
+        filenames, labels, file_list, file_root,
+        in_frames=bool(given.get("file_list_frame_num")),
+        round_outwards=bool(given.get("file_list_include_preceding_frame")),
+        skip_bad=bool(given.get("skip_bad")),
+    )  # fmt: skip
+
+
+def _sharding(given: dict[str, Any]) -> Sharding:
+    shard, shards = _count(given, "shard_id", 0, 0), _count(given, "num_shards", 1, 1)
+    if shard >= shards:
+        raise ConfigurationError(f"shard_id={shard} must be below num_shards={shards}.")
+    flags = ("stick_to_shard", "pad_last_batch", "random_shuffle")
+    return Sharding(shard, shards, *(bool(given.get(name)) for name in flags))
+
+
+def _count(given: dict[str, Any], name: str, default: int | None, minimum: int) -> int:
+    if (number := whole_number(name, given.get(name, default), minimum)) >= _INT32_LIMIT:
+        raise ConfigurationError(f"{name}={number} is past the limit of {_INT32_LIMIT - 1:,}.")
+    return number
+
+
+def _one_of(name: str, value: Any, allowed: Iterable[Any]) -> Any:
+    if value not in allowed:
+        listed = ", ".join(map(str, allowed))
+        raise ConfigurationError(f"{name} must be one of {listed}, not {value!r}.")
+    return value
+
+
+def _several(value: Any) -> Iterable[Any]:
+    """DALI takes a single value for a list of one."""
+    return [value] if isinstance(value, str | bytes) or not isinstance(value, Iterable) else value
+
+
+def _paths(name: str, values: Iterable[Any]) -> tuple[str, ...]:
+    try:
+        return tuple(map(os.fsdecode, values))
+    except TypeError as error:
+        raise ConfigurationError(f"{name} takes paths: {error}.") from None

@@ -1,0 +1,81 @@
+"""A reader's outputs in the user's graph."""
+
+from typing import Any
+
+from nvidia.dali import fn, types
+from nvidia.dali.pipeline import do_not_convert
+
+from .._dali.private import feeding
+from .._dali.private.seeds import rewritten_seed
+from ..errors import ConfigurationError
+from ..video.sampling.plans import View
+from .arguments import RESIZE, Arguments
+from .collection import collection_of
+from .feed import VideoReader
+from .resize import view_of
+from .sequences import Sequences
+
+
+@do_not_convert  # type: ignore[untyped-decorator]
+def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
+    """The frames and whichever of labels, frame numbers and timestamps the arguments ask for."""
+    given = {
+        name: value.value if isinstance(value, types.ScalarConstant) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    resize = {name: given.pop(name) for name in RESIZE & given.keys()} if resizes else {}
+    arguments = Arguments.of(given)
+    collection = collection_of(arguments.listing)
+    pictures = {kind.upright_size for kind in collection.kinds}
+    resized = {picture: view for picture in pictures if (view := view_of(resize, picture))}
+    in_engine = len(resized) == len(pictures)
+    views = resized if in_engine else {size: View(0, 0, *size, size, False) for size in pictures}
+    sequences = Sequences(arguments, collection, views)
+    seed = None if arguments.seed is None else rewritten_seed(arguments.seed)
+    reader = VideoReader(arguments, sequences, seed)
+
+    frames, *others = feeding.input_nodes(reader, _sources(arguments, len(sequences.sizes) == 1))
+    if arguments.floats:
+        frames = frames * (1 / 255) if arguments.normalized else fn.cast(frames, dtype=types.FLOAT)
+    feeding.mark_finished(reader, frames)
+    if resizes and not in_engine:
+        frames = fn.resize(frames, **resize)
+    others = [node.gpu() if arguments.device == "gpu" else node for node in others]
+    return [frames, *others] if others else frames
+
+
+def _sources(arguments: Arguments, one_size: bool) -> dict[str, dict[str, Any]]:
+    """The arguments of each output's external source. DALI must gather clips of mixed sizes."""
+    frames = {"name": arguments.name, "device": arguments.device, "no_copy": one_size}
+    sources = {feeding.FRAMES: {"dtype": types.UINT8, "layout": "FHWC", **frames}}
+    if arguments.labelled:
+        sources["labels"] = {"dtype": types.INT32, "ndim": 1}
+    if arguments.frame_numbers:
+        sources[arguments.frame_numbers] = {"dtype": types.INT32, "ndim": 1}
+    if arguments.timestamps:
+        sources["timestamps"] = {"dtype": types.FLOAT64, "ndim": 1}
+    return sources
+
+
+class ReaderOperator:
+    """The base of the readers in the class style."""
+
+    _resizes = False
+
+    def __init__(self, **arguments: Any) -> None:
+        self._arguments = {name: value for name, value in arguments.items() if value is not None}
+
+    @property
+    def device(self) -> str:
+        """Where its outputs are: "gpu" or "cpu"."""
+        return str(self._arguments.get("device", "cpu"))
+
+    @do_not_convert  # type: ignore[untyped-decorator]
+    def __call__(self, **arguments: Any) -> Any:
+        more = {name: value for name, value in arguments.items() if value is not None}
+        if twice := sorted(more.keys() & self._arguments.keys()):
+            raise ConfigurationError(
+                f"{twice[0]} was given to {type(self).__name__}() and to its call. Pass it once."
+            )
+        return reader_nodes(self._arguments | more, resizes=self._resizes)

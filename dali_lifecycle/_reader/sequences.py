@@ -1,0 +1,106 @@
+"""A reader's sequences, as the engine's workload."""
+
+import logging
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import ConfigurationError
+from ..video.manifest.messages import printable
+from ..video.sampling.plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
+from ..video.sampling.recipe import Workload
+from .arguments import Arguments
+from .collection import Collection
+
+TICKS_A_SECOND = 10**7
+"""DALI rounds timestamps to the decoder's clock."""
+
+log = logging.getLogger("dali_lifecycle")
+_reported: "weakref.WeakKeyDictionary[Collection, set[int]]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class BatchFacts:
+    """What a batch holds beside its pixels. The engine passes it on untouched."""
+
+    outputs: dict[str, NDArray[Any]]
+    lengths: list[int]
+    """Each sequence's frames before its padding."""
+
+
+class Sequences:
+    """Meets the `Recipe` protocol. `views` has the view for each size of picture."""
+
+    def __init__(
+        self, arguments: Arguments, collection: Collection, views: dict[Size, View]
+    ) -> None:
+        self.collection = collection
+        self._arguments = arguments
+        self._views = views
+        self.sizes = {view.size for view in views.values()}
+        self.largest_size = max(self.sizes, key=math.prod)
+        span = 1 if arguments.pad_sequences else 1 + (arguments.length - 1) * arguments.stride
+        counts = np.maximum(0, (collection.lengths - span) // arguments.step + 1)
+        self._before = np.concatenate([[0], counts.cumsum()])
+        self.count = int(self._before[-1])
+        if not self.count:
+            raise ConfigurationError(
+                f"No video gives a sequence: one spans {span} frames, and the longest video or "
+                f"range has {collection.lengths.max()}. Lower sequence_length or stride, or pass "
+                "pad_sequences=True."
+            )
+        if self.count < (shards := arguments.sharding.shards):
+            raise ConfigurationError(
+                f"The videos give {self.count} sequences, fewer than the requested number of "
+                f"shards, {shards}. Lower num_shards or step."
+            )
+        short = np.flatnonzero(counts == 0)
+        if len(short) and span not in _reported.setdefault(collection, set()):
+            _reported[collection].add(span)
+            log.warning(
+                '%d of %d videos have fewer than %d frames, and give no sequence. One is "%s".',
+                len(short), len(counts), span, printable(collection.paths[short[0]]),
+            )  # fmt: skip
+
+    def fingerprint(self) -> str:
+        return digest_of(self.collection.videos)
+
+    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
+        length, kinds = self._arguments.length, self.collection.kinds
+        in_order = self.count > len(self.collection.videos) and not self._arguments.sharding.shuffle
+        pixels = length * math.prod(self.largest_size)
+        return Workload(kinds, pixels, length, in_order)
+
+    def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
+        arguments, items = self._arguments, [draw.item for draw in draws]
+        clips, lengths = [], []
+        numbers = np.full((len(draws), arguments.length), -1, np.int32)
+        times = np.full(numbers.shape, -1.0)
+        for row, at in enumerate((self._before.searchsorted(items, "right") - 1).tolist()):
+            video = self.collection.videos[at]
+            start = video.first + (items[row] - int(self._before[at])) * arguments.step
+            frames = range(start, video.end, arguments.stride)[: arguments.length]
+            lengths.append(len(frames))
+            numbers[row, : len(frames)] = frames
+            if arguments.timestamps:
+                ticks = np.floor(video.info.times_of(frames) * TICKS_A_SECOND + 0.5)
+                times[row, : len(frames)] = ticks * (1 / TICKS_A_SECOND)
+            # The last frame stands in for the padding, which is zeroed afterwards.
+            padded = (*frames, *[frames[-1]] * (arguments.length - len(frames)))
+            clips.append(ClipPlan(video, padded, self._views[video.info.upright_size]))
+        outputs: dict[str, NDArray[Any]] = {
+            "labels": np.array([[clip.video.label] for clip in clips], np.int32),
+            "scalar": numbers[:, :1].copy(),
+            "sequence": numbers,
+            "timestamps": times,
+        }
+        stacks = [ClipStack(clips)]
+        if len(self.sizes) > 1:
+            stacks = [ClipStack([clip], row) for row, clip in enumerate(clips)]
+        content = {"stacks": stacks, "facts": BatchFacts(outputs, lengths)}
+        return BatchPlan(content, stacks, [True] * len(clips))

@@ -1,0 +1,24 @@
+"""`nvidia.dali.ops`, with video readers that run on dali-lifecycle's engine.
+
+Every name is DALI's own, except `readers.Video`, `readers.VideoResize`, and their old spellings
+`VideoReader` and `VideoReaderResize`.
+"""
+
+from typing import Any
+
+from nvidia.dali import ops as _dali
+
+from . import readers
+from .readers import Video as VideoReader
+from .readers import VideoResize as VideoReaderResize
+
+__all__ = ["VideoReader", "VideoReaderResize", "readers"]
+__all__ += [name for name in dir(_dali) if not name.startswith("_") and name not in __all__]
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_dali, name)
+
+
+def __dir__() -> list[str]:
+    return __all__
