@@ -3,6 +3,7 @@
 import gc
 import importlib
 import itertools
+import json
 import os
 import threading
 import weakref
@@ -20,7 +21,7 @@ from dali_lifecycle._reader import feed
 from dali_lifecycle._reader.sequences import Sequences
 
 from .. import clips
-from ..support import resources, script, settles_to
+from ..support import ROOT, resources, script, settles_to
 from .graphs import (
     DEVICE,
     DEVICE_ID,
@@ -232,6 +233,16 @@ def test_checkpoints(videos, either_size, executor, pad):
         run(first, batches)
         restored = pipeline(first.checkpoint())
         assert run(restored, 3) == run(first, 3)
+
+
+def test_a_checkpoint_of_version_1_means_the_same_sequences(videos):
+    sample = json.loads((ROOT / "tests/samples/reader-checkpoint-v1.json").read_text())
+    settings = {"enable_checkpointing": True, "seed": 7}
+    pipeline = reading(videos[:3], 2, settings, random_shuffle=True, num_shards=2)
+    run(pipeline, 3)
+    # The rest of a checkpoint is DALI's, and holds for one of its releases.
+    assert json.dumps(sample["state"]).encode() in pipeline.checkpoint()
+    assert list(map(list, run(pipeline, 4))) == sample["next"]
 
 
 def test_the_checkpoint_of_another_reader(videos):
