@@ -37,7 +37,7 @@ def costs_of_a_video():
         times = [time.perf_counter()]
         tables = cache.load_tables(files)
         times.append(time.perf_counter())
-    packets = sum(len(PacketTable.unpack(packed).sizes) for _, packed in tables.values())
+    packets = sum(len(PacketTable.unpack(packed).sizes) for packed in tables.values())
     times.append(time.perf_counter())
     for path in files:
         scan(path)

@@ -1,12 +1,25 @@
 """The errors and the warning that the package raises."""
 
+import re
+
+_LOGIN = re.compile(r"(?<=://)[^\s/]*@")
+_QUERY = re.compile(r"""\?(?:[\w.%~-]+=|[\w.%~-]{16})[^\s"']*""")
+
+
+def without_secrets(text: str) -> str:
+    """Internal: `text` without the passwords and the queries of its URLs."""
+    return _QUERY.sub("?...", _LOGIN.sub("", text))
+
 
 def shortened(text: str, limit: int = 1000) -> str:
-    """Internal: `text` with the middle of each line that is longer than `limit` left out."""
+    """Internal: `text` with the middle of each line that is longer than `limit` left out.
+
+    Every message comes through here, so this also leaves out the secrets of URLs.
+    """
     keep = limit // 2 - 3
     return "\n".join(
         line if len(line) <= limit else f"{line[:keep]} ... {line[-keep:]}"
-        for line in text.split("\n")
+        for line in without_secrets(text).split("\n")
     )
 
 
@@ -64,6 +77,10 @@ class ListError(LifecycleError, ValueError):
 
 class VideoError(LifecycleError, RuntimeError):
     """A video is missing, unreadable or damaged."""
+
+
+class StorageError(LifecycleError, OSError):
+    """A disk or a server has failed, or refuses access. No video is at fault."""
 
 
 class LifecycleWarning(_ShortMessage, UserWarning):

@@ -39,7 +39,7 @@ def probed(tmp_path, monkeypatch):
     paths = []
     for module in (scanners, files):
         monkeypatch.setattr(
-            module, "scan", lambda path, stop: paths.append(path) or scan(path, stop)
+            module, "scan", lambda file, stop: paths.append(file.name) or scan(file, stop)
         )
     return paths
 
@@ -290,7 +290,7 @@ def test_the_sample_of_version_3_opens_whole(tmp_path):
     install("index-v3.sqlite", tmp_path)
     with closing(IndexCache()) as cache:
         check_the_sample(cache, SAMPLE_STAMPS)
-        table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"][1])
+        table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"])
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
     assert (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
     assert table.facts.contiguous and table.facts.pixel_format == "yuv420p"

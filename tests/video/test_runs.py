@@ -64,9 +64,10 @@ def stream(request, tmp_path_factory):
 def test_planned_decoding_equals_decoding_from_the_start(stream, frames):
     path, whole = stream
     found = []
-    with closing(VideoFiles()) as files, files.open(path, dl.VideoSet(path)[0].info) as reader:
-        deliver = lambda number, frame: found.append((number, frame.to_ndarray()))  # noqa: E731
-        assert PyavDecoder().decode(reader, frames, deliver) == {}
+    deliver = lambda number, frame: found.append((number, frame.to_ndarray()))  # noqa: E731
+    with closing(VideoFiles()) as files:
+        decode = lambda reader: PyavDecoder().decode(reader, frames, deliver)  # noqa: E731
+        assert files.use(dl.VideoSet(path)[0], decode) == {}
     assert [number for number, _ in found] == frames
     assert all(np.array_equal(planes, whole[number]) for number, planes in found)
 

@@ -45,7 +45,7 @@ class VideoStream:
         counted = needs.batch_bytes if placement.budget is not None and config.ahead else None
         assembler = Assembler(placement.device, options, pool.health, counted)
         self._prefetcher = BatchPrefetcher(
-            placement.name, plans, pool, assembler, needs.batch_size, config
+            placement.name, pool.fetching_ahead(plans), pool, assembler, needs.batch_size, config
         )
 
     def start(self) -> None:

@@ -21,8 +21,10 @@ def cpu_only_reason(info: VideoInfo) -> str:
 def find_damage(video: Video) -> str:
     """Decode every frame. Returns what is wrong, or nothing."""
     try:
-        with closing(VideoFiles()) as files, files.open(video.path, video.info) as reader:
-            faults = PyavDecoder().decode(reader, video.segment, lambda number, frame: None)
+        with closing(VideoFiles()) as files:
+            faults = files.use(
+                video, lambda reader: PyavDecoder().decode(reader, video.segment, lambda *_: None)
+            )
     except Unreadable as error:
         return str(error)
     return faults[min(faults)] if faults else ""

@@ -10,7 +10,7 @@ import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,10 +21,11 @@ from ...errors import OutOfMemoryError
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
+from ..reading.ahead import Fetch, Planned, ReadAhead
 from ..reading.files import VideoFiles
-from ..reading.packets import Changed, PacketReader
+from ..reading.packets import Block, PacketReader
 from ..sampling.pixels import Pixels
-from ..storage import Unreadable
+from ..storage import Unreadable, is_url
 from . import native
 from .capabilities import NvdecCapabilities
 from .colour import is_approximate
@@ -40,7 +41,9 @@ from .workers import Workers
 STALL_SECONDS = 60.0
 WATCH_SECONDS = 0.5
 """How often the hardware decoders are checked for one that hangs."""
-READERS = 16
+READERS = 32
+FETCHERS = 64
+"""The requests to servers that run ahead of the batches."""
 SLOW_READ_SECONDS = 0.002
 """Where a clip takes longer to read, clips are read side by side. Else that only costs the GIL."""
 
@@ -59,6 +62,7 @@ class _Task(NamedTuple):
     frames: list[int]
     job: native.JobRequest | None
     """None for the Python route."""
+    blocks: Sequence[Block] = ()
 
 
 class DecoderPool:
@@ -77,11 +81,14 @@ class DecoderPool:
         self._config = config
         self._card = card
         self._pixels = pixels
-        self._files = VideoFiles()
+        self._files = VideoFiles(self._check_stop)
         self._core = CorePool(device, config, pixels) if native.load_if_there() else None
         self._one_reader = Workers("read", 1)
         self._many_readers = Workers("read", READERS)
+        self._fetchers = Workers("fetch", FETCHERS)
+        self._ahead = ReadAhead(self._files, self._fetchers.submit)
         self._python = Workers("decode", config.threads)
+        self._all_workers = self._one_reader, self._many_readers, self._fetchers, self._python
         self._read_seconds: deque[float] = deque([0], maxlen=15)
         self._tickets = itertools.count()
         self._next_watch = 0.0
@@ -96,17 +103,27 @@ class DecoderPool:
         if self._core is not None:
             self._core.add_decoders(spares, larger)
 
+    def fetching_ahead(self, plans: Iterator[Planned]) -> Iterator[Planned]:
+        """The same plans. The clips of later ones are fetched from servers meanwhile."""
+        return self._ahead.over(plans, self._config.ahead + 1)
+
     def submit(self, requests: Sequence[DecodeRequest]) -> None:
         self._files.expect(request.video for request in requests)
         with self._lock:
             self._open_tasks |= dict.fromkeys(requests, 1)
             slow = statistics.median(self._read_seconds) > SLOW_READ_SECONDS
-        if slow:
-            for request in requests:
-                self._many_readers.submit(partial(self._read, [request]))
-        else:
-            for _, group in itertools.groupby(requests, lambda request: request.batch):
-                self._one_reader.submit(partial(self._read, list(group)))
+        at_hand = []
+        for request in requests:
+            fetches = self._ahead.take(request)
+            waits = slow
+            if is_url(request.video.path):
+                waits = not fetches or not all(fetch.blocks for fetch in fetches)
+            if waits:
+                self._many_readers.submit(partial(self._read, [(request, fetches)]))
+            else:
+                at_hand.append((request, fetches))
+        for _, group in itertools.groupby(at_hand, lambda pair: pair[0].batch):
+            self._one_reader.submit(partial(self._read, list(group)))
 
     def wait(self) -> list[DecodeRequest]:
         """Sleep until there is news. Returns the requests whose frames are all in place."""
@@ -140,7 +157,9 @@ class DecoderPool:
         """By stage, how long one of its threads has worked, on average."""
         on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
         return {
-            "reading": self._one_reader.busy_seconds + self._many_readers.busy_seconds,
+            "reading": self._one_reader.busy_seconds
+            + self._many_readers.busy_seconds
+            + self._fetchers.busy_seconds,
             "GPU decoding": on_gpu / max(1, len(self._config.decoders)),
             "CPU decoding": on_cpu / self._config.threads,
             "Python decoding": self._python.busy_seconds,
@@ -152,8 +171,9 @@ class DecoderPool:
             self._stopped = True
             if self._core is not None:
                 self._core.stop()
-        for workers in (self._one_reader, self._many_readers, self._python):
+        for workers in self._all_workers:
             workers.stop()
+        self._ahead.stop()
         self._files.stop_waiting()
         self.wake()
 
@@ -167,7 +187,7 @@ class DecoderPool:
             if core.join(STALL_SECONDS):
                 _warn_of_a_stuck_decoder()
             core.close(keep)
-        for workers in (self._one_reader, self._many_readers, self._python):
+        for workers in self._all_workers:
             workers.join(deadline)
         self._files.close()
         with self._lock:
@@ -175,12 +195,13 @@ class DecoderPool:
             self._open_tasks.clear()
             self._finished.clear()
 
-    def _read(self, requests: list[DecodeRequest]) -> None:
+    def _read(self, requests: list[tuple[DecodeRequest, list[Fetch]]]) -> None:
         tasks: list[_Task] = []
         seconds = []
-        for request in requests:
-            started = time.perf_counter()
-            tasks += self._attempt(request, request.frames, partial(self._tasks_of, request)) or ()
+        for request, fetches in requests:
+            started, blocks = time.perf_counter(), self._ahead.blocks_of(fetches)
+            work = partial(self._tasks_of, request)
+            tasks += self._attempt(request, request.frames, work, blocks) or ()
             seconds.append(time.perf_counter() - started)
         with self._lock:
             if self._stopped:
@@ -188,7 +209,7 @@ class DecoderPool:
             self._read_seconds += seconds
             for task in tasks:
                 self._open_tasks[task.request] += 1
-            ended = [self._end_task(request) for request in requests]
+            ended = [self._end_task(request) for request, _ in requests]
         self._start(tasks)
         if any(ended):
             self.wake()
@@ -201,10 +222,12 @@ class DecoderPool:
                 f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
                 "Its colours, and those of others like it, may be approximate.",
             )
+        if is_url(reader.path) and not reader.blocks:
+            reader.fetch(reader.spans(request.frames))
         parts = split_at_keys(table, request.frames, self._config.clip_frames)
         form = format_of(table) if self._core and table.facts.standalone else None
         if form is None:
-            return [_Task(request, frames, None) for frames in parts]
+            return [_Task(request, frames, None, reader.blocks) for frames in parts]
         on_gpu = not (self._card.cpu_reason(info) or self.health.is_refused(reader.path))
         tasks = []
         for frames in parts:
@@ -270,26 +293,23 @@ class DecoderPool:
             request.faults.update(faults)
 
         request = task.request
-        self._attempt(request, task.frames, decode)
+        self._attempt(request, task.frames, decode, task.blocks)
         with self._lock:
             ended = not self._stopped and self._end_task(request)
         if ended:
             self.wake()
 
     def _attempt(
-        self, request: DecodeRequest, frames: list[int], work: Callable[[PacketReader], T]
+        self,
+        request: DecodeRequest,
+        frames: list[int],
+        work: Callable[[PacketReader], T],
+        blocks: Sequence[Block],
     ) -> T | None:
         """Do some work on a request's file. What goes wrong is noted in the request."""
-        video = request.video
         try:
-            for last_try in (False, True):
-                try:
-                    self._check_stop()
-                    with self._files.open(video.path, video.info, self._check_stop) as reader:
-                        return work(reader)
-                except Changed:
-                    if last_try:
-                        raise
+            self._check_stop()
+            return self._files.use(request.video, work, blocks)
         except Unreadable as error:
             request.faults.update(dict.fromkeys(frames, str(error)))
         except BaseException as error:

@@ -4,15 +4,16 @@ import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 
 from tqdm import TqdmWarning
 
-from ..storage import Unreadable, locate
-from .cache import IndexCache, cache_file
+from ..storage import Version, is_url
+from .access import LOCAL, Access
+from .cache import IndexCache
 from .info import Stamp, VideoInfo
 from .locks import Claims
 from .released import load_released
@@ -33,6 +34,7 @@ PATIENCE_SECONDS = 20
 class Index:
     """Each path is in `infos` and `stamps`, or in `causes`."""
 
+    access: Access = field(compare=False)
     infos: dict[str, VideoInfo] = field(default_factory=dict)
     stamps: dict[str, Stamp] = field(default_factory=dict)
     causes: dict[str, str] = field(default_factory=dict)
@@ -42,7 +44,7 @@ class Index:
 
     def add(self, path: str, info: VideoInfo, packed_times: bytes = b"") -> None:
         if info.variable_rate:
-            times = StoredTimes(path, self.stamps[path], info.timing, packed_times)
+            times = StoredTimes(path, self.stamps[path], info.timing, self.access, packed_times)
             info = info._replace(load_times=times.load)
         self.infos[path] = info
 
@@ -51,18 +53,38 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def build_index(paths: Iterable[str]) -> Index:
-    index = Index()
-    for path in dict.fromkeys(paths):
-        try:
-            index.stamps[path] = Stamp(*locate(path).version()[:2])
-        except Unreadable as error:
-            index.causes[path] = str(error)
+def build_index(paths: Iterable[str], access: Access = LOCAL) -> Index:
+    index = stamp_all(paths, access)
     with closing(IndexCache()) as cache:
-        _load(index, cache, index.stamps)
-        if missing := index.missing(index.stamps):
-            _scan_all(index, cache, deque(missing))
+        complete(index, cache)
     return index
+
+
+def stamp_all(paths: Iterable[str], access: Access) -> Index:
+    """An index that knows which files there are, and nothing of their content."""
+    index = Index(access)
+    for path, version in access.storage.versions(dict.fromkeys(paths)):
+        if isinstance(version, str):
+            index.causes[path] = version
+        else:
+            index.stamps[path] = Stamp(version.size, version.changed_ns)
+    return index
+
+
+def local_scanners(paths: list[str]) -> Scanners:
+    # Workers for a server spend part of their time waiting.
+    count = min(usable_cores() * (2 if is_url(paths[0]) else 1), MOST_WORKERS)
+    return Scanners(count, len(paths) > FILES_WORTH_PROCESSES)
+
+
+def complete(
+    index: Index, cache: IndexCache, scanners: Callable[[list[str]], Scanners] = local_scanners
+) -> int:
+    """Add the facts that are missing. Returns how many of them the cache did not have."""
+    _load(index, cache, index.stamps)
+    if missing := list(index.missing(index.stamps)):
+        _scan_all(index, cache, deque(missing), scanners(missing))
+    return len(missing)
 
 
 def _load(index: Index, cache: IndexCache, paths: Iterable[str]) -> None:
@@ -83,18 +105,17 @@ def _keep(index: Index, cache: IndexCache, results: Iterable[tuple[str, Scan | s
         index.add(path, scan.info, b"" if cache.writable else scan.packed_times)
 
 
-def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
+def _scan_all(index: Index, cache: IndexCache, todo: deque[str], scanners: Scanners) -> None:
     """Processes that share the cache claim files in turn, and take over each other's results."""
     with warnings.catch_warnings():
         # In a notebook without widgets it says so, and falls back to text.
         warnings.simplefilter("ignore", TqdmWarning)
         from tqdm.auto import tqdm
 
-    workers, total = min(usable_cores(), MOST_WORKERS), len(todo)
+    workers, total = scanners.count, len(todo)
     progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
-    scanners = Scanners(workers, total > FILES_WORTH_PROCESSES)
     running: dict[Future[Scan | str], str] = {}
-    claims, progressed = Claims(cache_file().with_suffix(".claims")), time.monotonic()
+    claims, progressed = Claims(cache.file.with_suffix(".claims")), time.monotonic()
     try:
         while todo or running:
             room = min(len(todo), workers * FILES_A_WORKER - len(running))
@@ -106,7 +127,11 @@ def _scan_all(index: Index, cache: IndexCache, todo: deque[str]) -> None:
             claims.release(path for path in claimed if path in index.infos)
             mine = index.missing(claimed)
             released = load_released(mine)
-            running |= {scanners.submit(path, released.get(path)): path for path in mine}
+            for path, (size, changed_ns) in mine.items():
+                # Only a URL takes the version, whose two times are the same.
+                file = index.access.storage.locate(path, Version(size, changed_ns, changed_ns))
+                running[scanners.submit(file, released.get(path))] = path
+            scanners.flush()
             held_by_others = [path for path in index.missing(offered) if path not in mine]
             todo += held_by_others
 

@@ -33,6 +33,7 @@ _SCHEMA = """
     ) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS details (
         path BLOB PRIMARY KEY, size INTEGER, changed_ns INTEGER, times BLOB, packets BLOB);
+    CREATE TABLE IF NOT EXISTS archives (path BLOB PRIMARY KEY, listing BLOB);
 """
 
 log = logging.getLogger("dali_lifecycle")
@@ -51,8 +52,8 @@ class IndexCache:
     Threads may share it. It keeps the file open until `close`.
     """
 
-    def __init__(self) -> None:
-        self._file = cache_file()
+    def __init__(self, file: Path | None = None) -> None:
+        self.file = file or cache_file()
         self._database: sqlite3.Connection | None = None
         self._inode: int | None = None
         """Of the file that was opened last. Another process may since have replaced it."""
@@ -90,16 +91,46 @@ class IndexCache:
                 return zlib.decompress(packed) if stored == stamp else None
         return None
 
-    def load_tables(self, paths: list[str]) -> dict[str, tuple[Stamp, bytes]]:
-        """The packed tables of packets, each with the stamp of the file that it was made from."""
-        found = {}
+    def load_tables(self, paths: list[str]) -> dict[str, bytes]:
+        """The packed tables of packets. Each tells which version of its file it describes."""
+        found: dict[str, bytes] = {}
         for some in _in_queries(paths):
-            wanted = {os.fsencode(path).hex().upper(): path for path in some}
-            for row in self._attempt(functools.partial(_select_tables, paths=some)) or ():
-                key, size, changed_ns, packed = row.split(" ")
-                if key in wanted:  # Damage can make a query return another path.
-                    found[wanted[key]] = Stamp(int(size), int(changed_ns)), bytes.fromhex(packed)
+            cells = self._attempt(functools.partial(_select_tables, paths=some)) or ()
+            pairs = zip(some, cells, strict=False)
+            found |= {path: cell for path, cell in pairs if isinstance(cell, bytes)}
         return found
+
+    def load_details(self, paths: list[str]) -> dict[str, tuple[Any, ...]]:
+        """The packed times and the packed table of each."""
+        return {path: cells for path, _, cells in self._rows("details", "times, packets", paths)}
+
+    def load_listing(self, archive: str) -> bytes | None:
+        query, key = "SELECT listing FROM archives WHERE path = ?", [os.fsencode(archive)]
+        row = self._attempt(lambda database: database.execute(query, key).fetchone())
+        return row[0] if row else None
+
+    def store_listing(self, archive: str, packed: bytes) -> None:
+        query, row = "INSERT OR REPLACE INTO archives VALUES (?, ?)", [os.fsencode(archive), packed]
+        self._attempt(lambda database: database.execute(query, row), writes=True)
+
+    def paths(self) -> list[str]:
+        """Of all videos and archives."""
+        query = "SELECT path FROM videos UNION SELECT path FROM archives"
+        rows = self._attempt(lambda database: database.execute(query).fetchall()) or []
+        return [os.fsdecode(path) for (path,) in rows if isinstance(path, bytes)]
+
+    def remove(self, paths: list[str]) -> bool:
+        """Also gives their room on the disk back. Returns whether it worked."""
+
+        def delete(database: sqlite3.Connection) -> bool:
+            keys = [[os.fsencode(path)] for path in paths]
+            for table in ("videos", "details", "archives"):
+                database.executemany(f"DELETE FROM {table} WHERE path = ?", keys)
+            database.commit()
+            database.execute("VACUUM")
+            return True
+
+        return not paths or bool(self._attempt(delete, writes=True))
 
     def store(self, scans: Iterable[tuple[str, Scan]]) -> None:
         videos, details = [], []
@@ -137,7 +168,7 @@ class IndexCache:
                     self.writable &= not writes
                     if not self._warned:
                         self._warned = True
-                        log.warning("The video index is not cached in %s: %s", self._file, error)
+                        log.warning("The video index is not cached in %s: %s", self.file, error)
                     break
         return None
 
@@ -146,23 +177,21 @@ class IndexCache:
         with suppress(OSError):
             # Only damage raises this very class. A full disk or a limit raises another.
             if type(error) is sqlite3.DatabaseError:
-                with one_at_a_time(self._file.with_suffix(".lock")):
+                with one_at_a_time(self.file.with_suffix(".lock")):
                     # Others find the same damage, and the file that one of them made must stay.
-                    if _inode(self._file) == self._inode:
-                        self._file.unlink()
-            return self._database is not None and _inode(self._file) != self._inode
+                    if _inode(self.file) == self._inode:
+                        self.file.unlink()
+            return self._database is not None and _inode(self.file) != self._inode
         return False
 
     def _connection(self) -> sqlite3.Connection:
         # Noted before it is opened, so that a newer file is never blamed for this one's damage.
-        inode = _inode(self._file)
+        inode = _inode(self.file)
         if self._database is None or inode != self._inode:
             self._disconnect()
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(
-                self._file, _LOCK_POLL_SECONDS, check_same_thread=False
-            )
-            self._inode, self._has_tables = inode or _inode(self._file), False
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self.file, _LOCK_POLL_SECONDS, check_same_thread=False)
+            self._inode, self._has_tables = inode or _inode(self.file), False
         if not self._has_tables:
             self._database.executescript(_SCHEMA)
             self._has_tables = True
@@ -198,12 +227,10 @@ def _inode(file: Path) -> int | None:
         return None
 
 
-def _select_tables(database: sqlite3.Connection, paths: list[str]) -> list[str]:
-    """Fetch all rows as one text, because Python's sqlite3 hands over the GIL for each row."""
-    row = "printf('%s %d %d %s', hex(path), size, changed_ns, hex(packets))"
-    query = f"SELECT group_concat({row}) FROM details WHERE path IN ({','.join('?' * len(paths))})"
-    ((text,),) = database.execute(query, list(map(os.fsencode, paths)))
-    return text.split(",") if text else []
+def _select_tables(database: sqlite3.Connection, paths: list[str]) -> tuple[Any, ...]:
+    """As the columns of one row, because Python's sqlite3 hands over the GIL for each row."""
+    query = "SELECT " + ",".join(["(SELECT packets FROM details WHERE path = ?)"] * len(paths))
+    return database.execute(query, list(map(os.fsencode, paths))).fetchall()[0]  # type: ignore[no-any-return]
 
 
 def is_whole(checksum: int, *blobs: Any) -> bool:

@@ -2,11 +2,12 @@
 
 import itertools
 import math
+import os
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, BinaryIO
+from contextlib import contextmanager
+from typing import Any
 
 import av
 import av.container
@@ -14,7 +15,8 @@ import av.stream
 import av.video
 
 from ...errors import LifecycleError
-from ..storage import LocalFile, StoredFile, Unreadable, refuse_if_exhausted
+from ..storage import BufferedFile, StoredFile, Unreadable, refuse_if_exhausted
+from ..storage.archives import looks_like_archive
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -60,21 +62,57 @@ def fingerprint(file: StoredFile, size: int) -> int:
 
 @contextmanager
 def open_container(file: StoredFile) -> Iterator[av.container.InputContainer]:
+    file = file if isinstance(file, BufferedFile) else BufferedFile(file)
     head, version = file.read(0, 512)
     if version.size == 0:
         raise Unreadable("is empty")
+    if looks_like_archive(head):
+        raise Unreadable(
+            'is an archive, not a video. Pass it as `videos`, or name a member: "shard.tar/a.mp4"'
+        )
     if _promised_size(head) > version.size:
         raise Unreadable("is cut off: its header promises more data than the file holds")
-    # FFmpeg reads a local file itself, which takes no turns at the GIL.
-    source = nullcontext(f"file:{file.name}") if isinstance(file, LocalFile) else file.open()
-    with source as opened, _open(opened, head) as container:
-        yield container
+    source = _Source(file)
+    try:
+        with _open(source, head) as container:
+            yield container
+    finally:
+        if source.failure is not None:
+            raise source.failure from None
 
 
-def _open(source: str | BinaryIO, head: bytes) -> av.container.InputContainer:
+class _Source:
+    """What FFmpeg reads from. It would take a failure of the storage for damage or for the end of
+    the file, so that is kept and raised afterwards."""
+
+    def __init__(self, file: StoredFile) -> None:
+        self.name = f"video{os.path.splitext(file.name)[1].encode('ascii', 'ignore').decode()}"
+        self.failure: BaseException | None = None
+        self._raw = file.open()
+
+    def read(self, size: int) -> bytes:
+        try:
+            return self._raw.read(size) if self.failure is None else b""
+        except BaseException as error:
+            self.failure = error
+            return b""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        try:
+            return self._raw.seek(offset, whence)
+        except OSError:
+            return -1
+
+    def tell(self) -> int:
+        return self._raw.tell()
+
+
+def _open(source: Any, head: bytes) -> av.container.InputContainer:
     try:
         return av.open(  # type: ignore[no-any-return]
             source,
+            "r",
+            buffer_size=2**17,
             container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
             **_LENIENT_TAGS,
         )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..storage import Version
 from .info import VideoInfo
 
 KEY = 1
@@ -54,6 +55,13 @@ class StreamFacts(NamedTuple):
     """Tells a mere copy of that file, whose `status_ns` differs, from a changed one."""
     pixel_format: str
     """PyAV's name for it; empty if the format, the size or the colour tags change in mid-stream."""
+    size: int = 0
+    changed_ns: int = 0
+    """With `status_ns`, these are the `version`."""
+
+    @property
+    def version(self) -> Version:
+        return Version(self.size, self.changed_ns, self.status_ns)
 
 
 @dataclass
@@ -68,7 +76,7 @@ class PacketTable:
     ranks: NDArray[np.int32]
     """The picture's place in the decoder's output; -1 if the packet gives none."""
     checksums: NDArray[np.uint32]
-    """They identify a demuxed packet after a seek. They are 0 if the packets are contiguous."""
+    """They identify a packet after a seek, and where a file's version proves nothing."""
     preambles: NDArray[np.int32]
     """Of a key frame: which preamble it needs. A decoder must start anew where this changes."""
     flags: NDArray[np.uint8]

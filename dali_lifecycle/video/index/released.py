@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..storage import Unreadable, locate
+from ..storage import StoredFile, Unreadable
 from .bitstream import INSPECTORS
 from .cache import cache_file, is_whole, select_rows
 from .container import blaming_the_file, open_container
@@ -54,12 +54,12 @@ def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
     )  # fmt: skip
 
 
-def is_in_doubt(path: str, info: VideoInfo) -> bool:
+def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
     """False for ordinary H.264 in MP4, whose header has all that those versions got wrong.
 
     Also false for a file that does not open, which no scan could tell more of. Decoding reports it.
     """
-    with suppress(Unreadable), blaming_the_file(""), open_container(locate(path)) as container:
+    with suppress(Unreadable), blaming_the_file(""), open_container(file) as container:
         if info.codec != "h264" or info.variable_rate or info.cpu_reason:
             return True
         if not container.format.name.startswith("mov") or len(container.streams.video) != 1:

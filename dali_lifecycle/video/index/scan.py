@@ -13,7 +13,7 @@ import numpy as np
 from av.sidedata.sidedata import Type as SideDataType
 from numpy.typing import NDArray
 
-from ..storage import StoredFile, Unreadable, Version, locate
+from ..storage import BufferedFile, StoredFile, Unreadable, Version, interruptible, locate
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
 from .container import blaming_the_file, choose_stream, fingerprint, open_container
 from .holes import find_hole
@@ -25,6 +25,10 @@ from .survey import Packet, Survey, survey_packets, unpack_pictures
 
 GPU_CODECS = ("h264", "hevc", "vp8", "vp9")
 PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
+
+BLOCK_BYTES = 4 * 2**20
+BLOCKS_KEPT = 16
+"""A file that fits into these is read once, even if it takes a second pass."""
 
 _UNTAGGED = 2
 _COLORSPACES = {
@@ -44,14 +48,15 @@ class Scan(NamedTuple):
     packed_table: bytes
 
 
-def scan(path: str, check_stop: Callable[[], None] = lambda: None) -> Scan:
+def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) -> Scan:
     """Raises `Unreadable`. `check_stop` is called for each packet, and may raise to give up."""
-    file = locate(path)
-    version = file.version()
-    with blaming_the_file("is damaged"), open_container(file) as container:
-        table, times = _scan(file, version, container, check_stop)
-    if file.version() != version:
-        raise Unreadable("was being written to while it was read")
+    with interruptible(check_stop), blaming_the_file("is damaged"):
+        file = BufferedFile(
+            locate(file) if isinstance(file, str) else file, BLOCK_BYTES, BLOCKS_KEPT
+        )
+        version = file.version()
+        with open_container(file) as container:
+            table, times = _scan(file, version, container, check_stop)
     packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""
     return Scan(Stamp(version.size, version.changed_ns), table.info, packed_times, table.pack())
 
@@ -147,7 +152,12 @@ def _scan(
         status_ns=version.status_ns,
         fingerprint=fingerprint(file, version.size),
         pixel_format="" if changes else first.format.name,
+        size=version.size,
+        changed_ns=version.changed_ns,
     )
+    if facts.contiguous and survey.second_pictures:  # Their packets have been taken apart.
+        for packet in packets:
+            packet.checksum = zlib.crc32(file.read(packet.offset, packet.offset + packet.size)[0])
     return _table(info, facts, packets), seconds - seconds[0]
 
 
@@ -264,7 +274,7 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
         offsets=np.array([p.offset if whole else p.position for p in packets], np.int64),
         sizes=np.array([p.size for p in packets], np.int32),
         ranks=np.array([p.rank for p in packets], np.int32),
-        checksums=np.array([0 if whole else p.checksum for p in packets], np.uint32),
+        checksums=np.array([p.checksum for p in packets], np.uint32),
         preambles=np.array([p.preamble if p.flags & KEY else 0 for p in packets], np.int32),
         flags=np.array(
             [p.flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START) for p in packets], np.uint8

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from ..storage import SystemLimitError, Unreadable
+from ...errors import LifecycleError
+from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
 from .released import is_in_doubt
 from .scan import Scan, scan
 
@@ -24,14 +25,18 @@ class Scanners:
     """A pool of threads. A scan holds the GIL, so for many files each thread uses a process."""
 
     def __init__(self, count: int, in_processes: bool) -> None:
+        self.count = count
         self._threads = ThreadPoolExecutor(count, "dali-lifecycle index")
         self._in_processes = in_processes
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._stopped = False
 
-    def submit(self, path: str, released: Scan | None) -> "Future[Scan | str]":
+    def submit(self, file: StoredFile, released: Scan | None) -> "Future[Scan | str]":
         """The result is a scan, an older version's entry that holds, or why there is neither."""
-        return self._threads.submit(self._scan, path, released)
+        return self._threads.submit(self._scan, file, released)
+
+    def flush(self) -> None:
+        """Start all that was submitted. Here it has started already."""
 
     def close(self) -> None:
         self._stopped = True
@@ -45,19 +50,25 @@ class Scanners:
         if self._stopped:
             raise CancelledError
 
-    def _scan(self, path: str, released: Scan | None) -> Scan | str:
+    def _scan(self, file: StoredFile, released: Scan | None) -> Scan | str:
         if self._in_processes:
             thread = threading.get_ident()
             try:
-                return self._ask_process(thread, path, released)
+                result = self._ask_process(thread, file, released)
             except (OSError, EOFError, pickle.UnpicklingError):
                 if -self._end_process(thread) in _CRASHES:
                     return "crashes the decoder"
                 self._in_processes = False
+            else:
+                if isinstance(result, LifecycleError):
+                    raise result
+                return result
         self._check_stop()
-        return _examine(path, released, self._check_stop)
+        return _examine(file, released, self._check_stop)
 
-    def _ask_process(self, thread: int, path: str, released: Scan | None) -> Scan | str:
+    def _ask_process(
+        self, thread: int, file: StoredFile, released: Scan | None
+    ) -> Scan | str | LifecycleError:
         if thread not in self._processes:
             # Not multiprocessing: fork is unsafe beside CUDA, and spawn runs the script again.
             paths = os.pathsep.join(sys.path)
@@ -71,9 +82,9 @@ class Scanners:
         self._check_stop()
         process = self._processes[thread]
         assert process.stdin is not None and process.stdout is not None
-        pickle.dump((path, released), process.stdin)
+        pickle.dump((file, released), process.stdin)
         process.stdin.flush()
-        result: Scan | str = pickle.load(process.stdout)
+        result: Scan | str | LifecycleError = pickle.load(process.stdout)
         return result
 
     def _end_process(self, thread: int) -> int:
@@ -84,11 +95,12 @@ class Scanners:
         return process.wait()
 
 
-def _examine(path: str, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
-    if released is not None and not is_in_doubt(path, released.info):
-        return released
+def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
     try:
-        return scan(path, check_stop)
+        with interruptible(check_stop):
+            if released is not None and not is_in_doubt(file, released.info):
+                return released
+        return scan(file, check_stop)
     except Unreadable as error:
         return str(error)
 
@@ -97,8 +109,13 @@ def _serve() -> None:
     # If the system runs out of something, the worker ends, and the main process reports it.
     with suppress(EOFError, SystemLimitError):
         while True:
-            path, released = pickle.load(sys.stdin.buffer)
-            result = _examine(path, released, lambda: None)
+            file, released = pickle.load(sys.stdin.buffer)
+            try:
+                result: Scan | str | LifecycleError = _examine(file, released, lambda: None)
+            except SystemLimitError:
+                raise
+            except LifecycleError as error:
+                result = error
             pickle.dump(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()
 

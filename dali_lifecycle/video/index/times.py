@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..storage import Unreadable
+from .access import Access
 from .cache import IndexCache
 from .info import Stamp, timing_of
 from .scan import scan
@@ -22,6 +23,7 @@ class StoredTimes(NamedTuple):
     path: str
     stamp: Stamp
     timing: int
+    access: Access
     packed: bytes = b""
     """The times themselves, where the cache could not take them."""
 
@@ -31,12 +33,13 @@ class StoredTimes(NamedTuple):
 
 @functools.lru_cache(VIDEOS_KEPT)
 def _load(stored: StoredTimes) -> NDArray[np.float64]:
+    storage, index = stored.access.storage, stored.access.index
+    packed = stored.packed or (index.load(stored.path)[0] if index else b"")
     with closing(IndexCache()) as cache:
-        data = zlib.decompress(stored.packed) if stored.packed else None
-        data = data or cache.load_times(stored.path, stored.stamp)
+        data = zlib.decompress(packed) if packed else cache.load_times(stored.path, stored.stamp)
         if data and timing_of(times := np.frombuffer(data)) == stored.timing:
             return times
-        found = scan(stored.path)
+        found = scan(storage.locate_anew(stored.path))
         cache.store([(stored.path, found)])
     if found.info.timing != stored.timing:
         raise Unreadable("has changed since it was indexed")

@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .access import LOCAL, Access
 from .info import Stamp, VideoInfo
 
 
@@ -24,7 +25,7 @@ class Video:
 
     Attributes:
         row: Its place in the set's `files`. A batch's `index` is this number.
-        path: The file's absolute path.
+        path: The file's absolute path, or its URL without any password and query.
         label: Its class number, or -1 if it has none. With `multi_label`, a tuple of numbers.
     """
 
@@ -40,6 +41,7 @@ class Video:
     cells: tuple[Any, ...] = field(default=(), hash=False)
     """The carried values, in the order of the schema's `column_types`."""
     schema: Schema = field(default=_PLAIN, compare=False)
+    access: Access = field(default=LOCAL, compare=False)
 
     @property
     def frames(self) -> int:

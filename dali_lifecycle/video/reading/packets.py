@@ -1,7 +1,7 @@
 """A run's packets, from the file: straight from their offsets, or else through a demuxer."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -13,17 +13,21 @@ from numpy.typing import NDArray
 
 from ..index.bitstream import without_packed_mark
 from ..index.container import open_container
-from ..index.packets import KEY, PacketTable
+from ..index.packets import KEY
 from ..index.units import START_CODE, Malformed, split_units
-from ..planning.runs import Run
-from ..storage import StoredFile, Unreadable, Version
+from ..planning.runs import Run, packets_a_restart, plan_runs
+from ..storage import Changed, StoredFile, is_url
+from .known import KnownFile
 
 BLOCK_BYTES = 4 * 2**20
 MOST_RUN_BYTES = 256 * 2**20
 """A longer run is read a block at a time, while PyAV decodes it."""
+GAP_BYTES = 2**18
+"""A request to a server goes on over a gap of this size, which costs less than a second one."""
 _RUN_UPS = (8, 64, 512)
 """Frames by which to seek short of a packet, in turn, since some containers seek too far."""
 
+_CHANGED = "has changed since it was indexed"
 _WITHOUT_INDEX = ("mpeg", "mpegts")
 """Their timestamps may also start again in mid-file."""
 
@@ -39,21 +43,47 @@ class StoredRun(NamedTuple):
     sizes: NDArray[np.int32]
 
 
+class Block(NamedTuple):
+    """Bytes of a file that have been fetched, and not yet checked."""
+
+    start: int
+    data: bytes
+
+
 class PacketReader:
     """One open video. It belongs to one thread."""
 
     def __init__(
         self,
         file: StoredFile,
-        version: Version,
-        table: PacketTable,
+        known: KnownFile,
         check_stop: Callable[[], None],
+        blocks: Sequence[Block] = (),
     ) -> None:
         self.path = file.name
-        self.table = table
+        self.table = known.table
+        self.blocks = list(blocks)
         self._file = file
-        self._version = version
+        self._known = known
         self._check_stop = check_stop
+
+    def spans(self, frames: Sequence[int]) -> list[tuple[int, int]]:
+        """The fewest ranges that hold the packets for rising frames, if they are worth fetching."""
+        table, spans = self.table, list[tuple[int, int]]()
+        if not table.facts.contiguous:
+            return []
+        for run in plan_runs(table, frames, packets_a_restart(table.info)):
+            packets = slice(run.packets[0], run.packets[-1] + 1)
+            offsets = table.offsets[packets]
+            start, end = int(offsets.min()), int((offsets + table.sizes[packets]).max())
+            if spans and spans[-1][0] <= start <= spans[-1][1] + GAP_BYTES:
+                start, end = spans[-1][0], max(end, spans.pop()[1])
+            spans.append((start, end))
+        return spans if sum(end - start for start, end in spans) <= MOST_RUN_BYTES else []
+
+    def fetch(self, spans: list[tuple[int, int]]) -> None:
+        """Later reads are served from these."""
+        self.blocks += [Block(start, self._file.read(start, end)[0]) for start, end in spans]
 
     def read(self, run: Run) -> StoredRun | None:
         """A run's packets in one piece; None if that would be too large."""
@@ -63,9 +93,13 @@ class PacketReader:
             start, end = int(offsets.min()), int((offsets + sizes).max())
             if end - start > MOST_RUN_BYTES:
                 return None
-            data, version = self._file.read(start, end)
-            self._check_unchanged(version)
+            data, proven = self._bytes(start, end)
             offsets -= start
+            if not proven:
+                ends, view = (offsets + sizes).tolist(), memoryview(data)
+                packets = map(view.__getitem__, map(slice, offsets.tolist(), ends))
+                if list(map(zlib.crc32, packets)) != table.checksums[numbers].tolist():
+                    raise Changed(_CHANGED)
         else:
             offsets = sizes.cumsum(dtype=np.int64) - sizes
             if offsets[-1] > MOST_RUN_BYTES:
@@ -87,7 +121,7 @@ class PacketReader:
                 try:
                     data = START_CODE.join([preamble, *split_units(stored, length)])
                 except Malformed:
-                    raise Unreadable("has changed since it was indexed") from None
+                    raise Changed(_CHANGED) from None
             else:
                 data = preamble + stored
             yield without_packed_mark(data) if packed and table.flags[packet] & KEY else data
@@ -100,7 +134,8 @@ class PacketReader:
         frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
             with open_container(self._file) as container:
-                self._check_unchanged(self._file.version())
+                if not is_url(self.path):  # There, the checksums of the packets must do.
+                    self._known.proves_unchanged(self._file, self._file.version())
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
@@ -115,7 +150,7 @@ class PacketReader:
                 if (first := self._find(packets, run.packets[0], run_up is None)) is not None:
                     yield stream, self._select(first, packets, run)
                     return
-        raise Unreadable("has changed since it was indexed")
+        raise Changed(_CHANGED)
 
     def _preamble(self, run: Run) -> bytes:
         return bytes.fromhex(self.table.facts.preambles[self.table.preambles[run.packets[0]]])
@@ -123,23 +158,32 @@ class PacketReader:
     def _from_offsets(self, run: Run) -> Iterator[bytes | memoryview]:
         starts = self.table.offsets[run.packets].tolist()
         sizes = self.table.sizes[run.packets].tolist()
-        block, block_start, block_end = memoryview(b""), 0, 0
-        for start, size in zip(starts, sizes, strict=True):
+        block, block_start, block_end, proven = memoryview(b""), 0, 0, False
+        for number, start, size in zip(run.packets, starts, sizes, strict=True):
             if not block_start <= start <= block_end - size:
                 length = max(size, min(BLOCK_BYTES, starts[-1] + sizes[-1] - start))
-                data, version = self._file.read(start, start + length)
-                block = memoryview(data)
-                block_start, block_end = start, start + length
-                self._check_unchanged(version)
-            yield block[start - block_start : start - block_start + size]
+                data, proven = self._bytes(start, start + length)
+                block, block_start, block_end = memoryview(data), start, start + length
+            packet = block[start - block_start : start - block_start + size]
+            if not proven and zlib.crc32(packet) != self.table.checksums[number]:
+                raise Changed(_CHANGED)
+            yield packet
+
+    def _bytes(self, start: int, end: int) -> tuple[bytes, bool]:
+        """Also whether the version that they came from proves them to be the indexed ones."""
+        pieces, at = [], start
+        for block in sorted(self.blocks, key=lambda block: block.start):
+            if block.start <= at < min(end, block.start + len(block.data)):
+                pieces.append(block.data[at - block.start : end - block.start])
+                at += len(pieces[-1])
+        if at == end:
+            return b"".join(pieces), False
+        data, version = self._file.read(start, end)
+        return data, self._known.proves_unchanged(self._file, version)
 
     def _from_demuxer(self, run: Run) -> Iterator[bytes | memoryview]:
         with self.demuxed(run) as (_, packets):
             yield from map(bytes, packets)
-
-    def _check_unchanged(self, version: Version) -> None:
-        if version != self._version:
-            raise Changed("was being written to while it was read")
 
     def _find(self, packets: Demuxed, wanted: int, from_start: bool) -> "av.Packet[Any] | None":
         """Go on to a packet, by position and content, since times can be wrong after a seek."""
@@ -169,9 +213,5 @@ class PacketReader:
             while at < wanted:
                 packet, at = next(rest, None), at + 1
             if packet is None or not self._is(packet, wanted):
-                raise Unreadable("has changed since it was indexed")
+                raise Changed(_CHANGED)
             yield packet
-
-
-class Changed(Unreadable):
-    """The file's status changed after it was opened. A new link does that too, so try again."""

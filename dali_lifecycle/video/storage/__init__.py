@@ -1,15 +1,30 @@
-"""From a name to bytes. Each kind of storage is a `StoredFile`, which `locate` chooses."""
+"""From a name to bytes. Each kind of storage is a `StoredFile`, which a `Storage` chooses."""
 
-from .kinds import is_url, locate
+from .buffered import BufferedFile
+from .kinds import Storage, locate
 from .local import LocalFile
-from .protocol import StoredFile, SystemLimitError, Unreadable, Version, refuse_if_exhausted
+from .protocol import (
+    Changed,
+    StoredFile,
+    SystemLimitError,
+    Unreadable,
+    Version,
+    refuse_if_exhausted,
+)
+from .urls import is_url
+from .waiting import in_parallel, interruptible
 
 __all__ = [
+    "BufferedFile",
+    "Changed",
     "LocalFile",
+    "Storage",
     "StoredFile",
     "SystemLimitError",
     "Unreadable",
     "Version",
+    "in_parallel",
+    "interruptible",
     "is_url",
     "locate",
     "refuse_if_exhausted",

@@ -1,17 +1,215 @@
-"""Which kind of storage a name belongs to."""
+"""Which kind of storage a name belongs to, and which URLs may be fetched."""
 
-import re
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
+from ...errors import ConfigurationError
+from .archives import (
+    COMPRESSED_ARCHIVES,
+    IS_COMPRESSED,
+    Listing,
+    archive_ends,
+    list_archive,
+)
 from .local import LocalFile
-from .protocol import StoredFile, Unreadable
+from .members import Member
+from .protocol import StoredFile, Unreadable, Version
+from .remote import RemoteFile
+from .urls import Url, from_name, is_url, is_web
+from .waiting import in_parallel
+
+NOT_ALLOWED = (
+    "is a URL, and a row's own URL is fetched only if storage_options= is given. Pass "
+    "storage_options={} if you trust the list"
+)
 
 
-def is_url(name: str) -> bool:
-    return "://" in name and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", name) is not None
+class ListingCache(Protocol):
+    """Keeps the packed listings of archives, which take a read for each member to make."""
+
+    def load_listing(self, archive: str) -> bytes | None: ...
+
+    def store_listing(self, archive: str, packed: bytes) -> None: ...
+
+
+class Storage:
+    """The files of one collection. It alone knows their secrets. Threads may share it."""
+
+    def __init__(self, options: Any = None) -> None:
+        if not isinstance(options, Mapping | None):
+            raise ConfigurationError(
+                "storage_options must be a dict of fsspec's options, such as {'anon': True}, not "
+                f"a {type(options).__name__}."
+            )
+        self.caches: Sequence[ListingCache] = ()
+        """A listing from one of these counts if the archive still has its version."""
+        self.trusted: ListingCache | None = None
+        """A listing from this one counts until a member turns out to have changed."""
+        self._allows_all = options is not None
+        self._options = dict(options or {})
+        self._folders: dict[str, Url] = {}
+        """By name with a slash: those that the user gave, with the secrets for all they hold."""
+        self._given: set[str] = set()
+        self._urls: dict[str, str] = {}
+        """Those that cannot be told from their names."""
+        self._variants: dict[str, dict[str, str]] = {}
+        self._listed: dict[str, Version] = {}
+        self._listings: dict[str, Listing] = {}
+
+    def name_of(self, url: str) -> str:
+        """A URL's name, by which it is found from now on."""
+        parts = Url.parse(url)
+        name = parts.name
+        if name == url and "%" not in url:
+            return name
+        if end := next(archive_ends(parts.path), 0):  # The secrets are the archive's.
+            archive = parts._replace(path=parts.path[:end])
+            self._urls[archive.name] = str(archive)
+            return name
+        exact = str(parts)
+        if self._urls.setdefault(name, exact) != exact and parts.query:
+            # URLs that differ only in their queries are numbered.
+            variants = self._variants.setdefault(name, {})
+            name = variants.setdefault(exact, f"{name}?{len(variants) + 2}")
+            self._urls[name] = exact
+        return name
+
+    def allow_file(self, url: str, and_neighbours: bool = False) -> str:
+        """Take a URL that the user gave. Returns its name."""
+        name = self.name_of(url)
+        self._given.add(self.split(name)[0])
+        if and_neighbours and name.count("/") > 2:
+            self._folders.setdefault(
+                name[: name.rindex("/") + 1], Url.parse(url)._replace(query="")
+            )
+        return name
+
+    def allow_folder(self, url: str) -> str:
+        """Take a folder that the user gave, whose secrets serve all in it. Returns its name."""
+        parts = Url.parse(url)
+        self._folders[parts.name + "/"] = parts
+        return parts.name
+
+    def allows(self, name: str) -> bool:
+        if self._allows_all or name.startswith(tuple(self._folders)) or not is_url(name):
+            return True
+        return self.split(name)[0] in self._given or name + "/" in self._folders
+
+    def split(self, name: str) -> tuple[str, str]:
+        """The file that holds these bytes and, if it is an archive, the member."""
+        for end in archive_ends(name):
+            if name[:end] in self._listings or not os.path.isdir(name[:end]):
+                return name[:end], name[end + 1 :]
+        return name, ""
+
+    def locate(self, name: str, known: Version | None = None) -> StoredFile:
+        """The file of this name, which need not exist. `known` spares asking for its version."""
+        outer, inner = self.split(name)
+        if not inner:
+            return self._whole_file(name, known)
+        if outer not in self._listings:
+            self._list_for_member(outer, self.trusted)
+        listing = self._listings[outer]
+        if inner not in listing.members:
+            raise Unreadable("does not exist in its archive")
+        return Member(name, self._whole_file(outer), listing.version, listing.members[inner])
+
+    def locate_anew(self, name: str) -> StoredFile:
+        """The file as it is now, even if its archive has changed since it was listed."""
+        outer, inner = self.split(name)
+        if not inner:
+            return self._whole_file(name, self._whole_file(name).version())
+        self._list_for_member(outer, None)
+        return self.locate(name)
+
+    def versions(self, names: Iterable[str]) -> Iterator[tuple[str, Version | str]]:
+        """Each file's version or why it has none, in any order."""
+
+        def version(name: str) -> tuple[str, Version | str]:
+            try:
+                return name, self.locate(name, self._listed.pop(name, None)).version()
+            except Unreadable as error:
+                return name, str(error)
+
+        def versions_in(group: list[str]) -> list[tuple[str, Version | str]]:
+            outer, inner = self.split(group[0])
+            try:
+                if inner and outer not in self._listings:
+                    self._list_for_member(outer, None)
+            except Unreadable as error:
+                return [(name, str(error)) for name in group]
+            return list(map(version, group))
+
+        slow: dict[str, list[str]] = {}
+        for name in names:
+            outer, inner = self.split(name)
+            if inner or is_url(name):
+                slow.setdefault(outer, []).append(name)
+            else:
+                yield version(name)
+        for found in in_parallel(versions_in, list(slow.values())):
+            yield from found
+
+    def walk(self, folder: str, depth: int) -> list[str]:
+        """The names of the files under a URL, down to so many levels of folders."""
+        files: list[str] = []
+        level = [folder]
+        while level and depth > 0:
+            found = in_parallel(lambda name: self._remote(name, "/").entries(), level)
+            above, level, depth = level, [], depth - 1
+            for parent, entries in zip(above, found, strict=True):
+                for last, is_folder, version in entries:
+                    (level if is_folder else files).append(f"{parent}/{last}")
+                    if version and not is_folder:
+                        self._listed[files[-1]] = version
+        return files
+
+    def upload(self, path: str, name: str) -> None:
+        self._remote(name).upload(path)
+
+    def listing(self, archive: str) -> Listing:
+        """What an archive holds, with its texts. Raises `Unreadable`."""
+        return self._list(archive, self.trusted)
+
+    def _list_for_member(self, archive: str, trusted: ListingCache | None) -> None:
+        try:
+            self._list(archive, trusted)
+        except Unreadable as error:
+            raise Unreadable(f"lies in an archive that {error}") from None
+
+    def _list(self, archive: str, trusted: ListingCache | None) -> Listing:
+        if archive.lower().endswith(COMPRESSED_ARCHIVES):
+            raise Unreadable(IS_COMPRESSED)
+        listing = Listing.unpack(trusted.load_listing(archive)) if trusted else None
+        if listing is None:
+            version = self._whole_file(archive).version()
+            kept = (Listing.unpack(cache.load_listing(archive)) for cache in self.caches)
+            listing = next((each for each in kept if each and each.version == version), None)
+        if listing is None:
+            listing = list_archive(self._whole_file(archive, version))
+            for cache in self.caches:
+                cache.store_listing(archive, listing.pack())
+        if listing.texts_checksum != self._listings.get(archive, listing).texts_checksum:
+            raise Unreadable("has other labels or texts than when it was indexed")
+        self._listings[archive] = listing._replace(texts={})
+        return listing
+
+    def _whole_file(self, name: str, known: Version | None = None) -> StoredFile:
+        return self._remote(name, known=known) if is_url(name) else LocalFile(name)
+
+    def _remote(self, name: str, slash: str = "", known: Version | None = None) -> RemoteFile:
+        if not self.allows(name):
+            raise Unreadable(NOT_ALLOWED)
+        if slash or (url := self._urls.get(name)) is None:
+            parts = from_name(name + slash * is_web(name))
+            if above := [key for key in self._folders if (name + "/").startswith(key)]:
+                secrets = self._folders[max(above, key=len)]
+                parts = parts._replace(login=secrets.login, query=secrets.query)
+            url = str(parts)
+        return RemoteFile(name, url, self._options, known)
 
 
 def locate(name: str) -> StoredFile:
-    """The file of this name. It is not touched yet, and need not exist."""
-    if is_url(name):
-        raise Unreadable("is a URL, and only local files are read")
-    return LocalFile(name)
+    """A file that needs no options: a local one, or a member of a local archive."""
+    return Storage().locate(name)

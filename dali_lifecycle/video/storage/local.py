@@ -1,10 +1,20 @@
 """Files that the operating system can open."""
 
+import errno
 import os
 import stat
 from typing import BinaryIO, NamedTuple
 
+from .buffered import BufferedFile
 from .protocol import Unreadable, Version, refuse_if_exhausted
+from .waiting import PassingFailure, retried
+
+_PASSING = {
+    errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN, errno.ENOTCONN, errno.ECONNRESET,
+    errno.ECONNABORTED, errno.ESHUTDOWN, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN,
+    errno.ENETUNREACH,
+}  # fmt: skip
+"""What a failing disk or a network's file system reports."""
 
 
 class LocalFile(NamedTuple):
@@ -13,44 +23,51 @@ class LocalFile(NamedTuple):
     name: str
 
     def version(self) -> Version:
-        try:
-            return _version(os.stat(self.name))
-        except (FileNotFoundError, NotADirectoryError):
-            raise Unreadable("does not exist") from None
-        except (OSError, ValueError) as error:
-            refuse_if_exhausted(error)
-            raise Unreadable(f"cannot be opened ({getattr(error, 'strerror', error)})") from None
+        return retried(self.name, self._stat)
 
     def read(self, start: int, end: int) -> tuple[bytes, Version]:
-        # This runs for every clip, and each system call hands over the GIL, so it makes only four.
-        descriptor = self._descriptor()
+        return retried(self.name, lambda: self._read(start, end))
+
+    def open(self) -> BinaryIO:
+        return BufferedFile(self).open()
+
+    def _stat(self) -> Version:
         try:
-            return os.pread(descriptor, end - start, start), _version(os.fstat(descriptor))
+            return _version(os.stat(self.name))
+        except (OSError, ValueError) as error:
+            raise _explained(error, "cannot be opened") from None
+
+    def _read(self, start: int, end: int) -> tuple[bytes, Version]:
+        # This runs for every clip, and each system call hands over the GIL, so it makes only four.
+        try:
+            # Without O_NONBLOCK, opening a pipe would wait for a writer for ever.
+            descriptor = os.open(self.name, os.O_RDONLY | os.O_NONBLOCK)
+        except (OSError, ValueError) as error:
+            raise _explained(error, "cannot be opened") from None
+        try:
+            data, version = os.pread(descriptor, end - start, start), _version(os.fstat(descriptor))
+            # One call gives at most 2 GiB, and less if the disk fails part of the way.
+            while (at := start + len(data)) < min(end, version.size):
+                if not (more := os.pread(descriptor, end - at, at)):
+                    break
+                data += more
+            return data, version
         except OSError as error:
-            raise self._explain(error, "cannot be read") from None
+            raise _explained(error, "cannot be read") from None
         finally:
             os.close(descriptor)
 
-    def open(self) -> BinaryIO:
-        descriptor = self._descriptor()
-        try:
-            _version(os.fstat(descriptor))
-        except BaseException:
-            os.close(descriptor)
-            raise
-        return os.fdopen(descriptor, "rb")
 
-    def _descriptor(self) -> int:
-        try:
-            # Without O_NONBLOCK, opening a pipe would wait for a writer for ever.
-            return os.open(self.name, os.O_RDONLY | os.O_NONBLOCK)
-        except (OSError, ValueError) as error:
-            raise self._explain(error, "cannot be opened") from None
-
-    def _explain(self, error: Exception, failure: str) -> Unreadable:
-        refuse_if_exhausted(error)
-        self.version()  # It raises a better reason if the file is missing, a pipe or a folder.
-        return Unreadable(f"{failure} ({getattr(error, 'strerror', error)})")
+def _explained(error: Exception, failure: str) -> Exception:
+    refuse_if_exhausted(error)
+    number, cause = getattr(error, "errno", None), getattr(error, "strerror", error)
+    if number in _PASSING:
+        return PassingFailure(cause)
+    if number in (errno.ENOENT, errno.ENOTDIR):
+        return Unreadable("does not exist")
+    if number in (errno.EISDIR, errno.ESPIPE, errno.ENXIO):
+        return Unreadable("is not a regular file")
+    return Unreadable(f"{failure} ({cause})")
 
 
 def _version(status: os.stat_result) -> Version:

@@ -4,7 +4,7 @@ import errno
 import os
 from typing import BinaryIO, NamedTuple, Protocol
 
-from ...errors import LifecycleError
+from ...errors import StorageError
 
 _EXHAUSTED = {
     errno.EMFILE: "Close some files, or raise the limit with `ulimit -n`.",
@@ -17,7 +17,11 @@ class Unreadable(Exception):
     """Its text completes the sentence that starts with a file's name."""
 
 
-class SystemLimitError(LifecycleError, OSError):
+class Changed(Unreadable):
+    """The file is not as it was a moment ago, or as its index has it. Look again, and try again."""
+
+
+class SystemLimitError(StorageError):
     """The process or the machine has run out of something. No video is at fault."""
 
 
@@ -26,15 +30,18 @@ class Version(NamedTuple):
 
     size: int
     changed_ns: int
-    """When the content was last changed (mtime). Copying tools can keep this time."""
+    """When the content was last changed (mtime). Copying tools can keep this time.
+
+    For a URL, this and `status_ns` are a checksum of what the server says, such as its ETag.
+    """
     status_ns: int
     """When anything about the file was last changed (ctime). No tool can keep this one."""
 
 
 class StoredFile(Protocol):
-    """One file. It holds nothing open, and threads may share it.
+    """One file. It holds nothing open, and can be pickled.
 
-    Each method raises `Unreadable` if the file is at fault, and `SystemLimitError` if it is not.
+    Each method raises `Unreadable` if the file is at fault, and `StorageError` if it is not.
     """
 
     @property
@@ -42,8 +49,11 @@ class StoredFile(Protocol):
 
     def version(self) -> Version: ...
 
-    def read(self, start: int, end: int) -> tuple[bytes, Version]:
-        """The bytes from `start` up to `end` or the file's end, and the version they came from."""
+    def read(self, start: int, end: int) -> tuple[bytes, Version | None]:
+        """The bytes from `start` up to `end` or the file's end, and the version they came from.
+
+        The version is None where it would cost another request.
+        """
 
     def open(self) -> BinaryIO:
         """A file object that can seek. The caller closes it."""

@@ -1,0 +1,196 @@
+"""The index that belongs to a collection and moves with it: one file, which is never changed.
+
+It has a header, a record for each video and each archive, and a directory. Opening it reads the
+header and the directory. A record is read when its video is decoded.
+"""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...errors import ConfigurationError
+from ..storage import StoredFile, Unreadable
+from .info import VideoInfo
+
+VERSION = 1
+WHOLE_BYTES = 64 * 2**20
+"""An index up to this size is held in memory, which spares a read for each clip."""
+MISSING = -1
+_MARK = b"dali-lifecycle index\n"
+_HEADER = struct.Struct(f"<{len(_MARK)}sIQII")
+"""The mark, the version, where the directory starts, the length of its JSON, and its checksum."""
+_RECORD = struct.Struct("<II")
+"""A checksum of the name and of both parts, and the length of the first part."""
+_COLUMNS = ("<u8", "<u8", "<u4", "<u4")
+"""Each video's key, in rising order; its record's start and length; and its place in `infos`."""
+_PATHS_TRIED = 200
+
+
+class IndexFile:
+    """Raises `ConfigurationError` if the file is no index. Threads may share it."""
+
+    def __init__(self, file: StoredFile) -> None:
+        self.name = file.name
+        self.folder = ""
+        """Where its relative paths start, with a slash. `place` finds that."""
+        self._file = file
+        self._whole = b""
+        try:
+            directory, text_length = self._read_directory()
+        except Unreadable as error:
+            raise ConfigurationError(
+                f'The index "{file.name}" {error}. Write one with '
+                "`dali-lifecycle index VIDEOS --output FILE`."
+            ) from None
+        infos, self._causes, self._archives, count = json.loads(directory[:text_length])
+        self.infos = [VideoInfo(*info) for info in infos]
+        """Each only once, since many videos are alike."""
+        columns, at = [], text_length
+        for kind in _COLUMNS:
+            columns.append(np.frombuffer(directory, kind, count, at))
+            at += columns[-1].nbytes
+        self._keys, self._starts, self._lengths, self._info_numbers = columns
+
+    def place(self, paths: Sequence[str]) -> None:
+        """Find the folder from which most of these paths lead to videos of the index."""
+        some = paths[:: len(paths) // _PATHS_TRIED + 1]
+        cuts = [(path[:at], path[at:]) for path in some for at in _name_starts(path)]
+        rows = self._rows(name for _, name in cuts)
+        hits = Counter(
+            folder
+            for (folder, name), row in zip(cuts, rows, strict=True)
+            if row != MISSING or name in self._causes
+        )
+        self.folder = min(hits, key=lambda folder: (-hits[folder], len(folder)), default="")
+
+    def info_numbers(self, paths: Iterable[str]) -> NDArray[np.int32]:
+        """Each video's place in `infos`, or `MISSING`."""
+        rows = self._rows(map(self._relative, paths))
+        return np.append(self._info_numbers.astype(np.int32), np.int32(MISSING))[rows]
+
+    def cause(self, path: str) -> str | None:
+        """Why a video could not be indexed."""
+        return self._causes.get(self._relative(path))  # type: ignore[no-any-return]
+
+    def load(self, path: str) -> tuple[bytes, bytes]:
+        """A video's packed times and table. Both are empty if its record is missing or damaged."""
+        name = self._relative(path)
+        key = np.frombuffer(_key(name), "<u8")[0]
+        row = int(self._keys.searchsorted(key))
+        if row == len(self._keys) or self._keys[row] != key:
+            return b"", b""
+        return self._record(name, int(self._starts[row]), int(self._lengths[row]))
+
+    def load_listing(self, archive: str) -> bytes | None:
+        for at in _name_starts(archive):
+            if archive[at:] in self._archives:
+                return self._record(archive[at:], *self._archives[archive[at:]])[1]
+        return None
+
+    def store_listing(self, archive: str, packed: bytes) -> None:
+        """It takes none, but can stand where a cache of listings is asked for."""
+
+    def _relative(self, path: str) -> str:
+        return path[len(self.folder) :] if path.startswith(self.folder) else ""
+
+    def _rows(self, names: Iterable[str]) -> NDArray[np.intp]:
+        keys = np.fromiter(map(_key, names), "S8").view("<u8")
+        if not len(self._keys):
+            return np.full(len(keys), MISSING)
+        rows = self._keys.searchsorted(keys).clip(max=len(self._keys) - 1)
+        rows[self._keys[rows] != keys] = MISSING
+        return rows
+
+    def _record(self, name: str, start: int, length: int) -> tuple[bytes, bytes]:
+        # The file may have been replaced by a newer index, or removed. Videos are then scanned.
+        with suppress(Unreadable, struct.error):
+            record = self._read(start, start + length)
+            checksum, first = _RECORD.unpack_from(record)
+            if checksum == zlib.crc32(os.fsencode(name) + record[4:]):
+                return record[_RECORD.size : _RECORD.size + first], record[_RECORD.size + first :]
+        return b"", b""
+
+    def _read(self, start: int, end: int) -> bytes:
+        return self._whole[start:end] if self._whole else self._file.read(start, end)[0]
+
+    def _read_directory(self) -> tuple[bytes, int]:
+        size = self._file.version().size
+        if 0 < size <= WHOLE_BYTES:
+            self._whole = self._file.read(0, size)[0]
+        header = self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
+        mark, version, start, text_length, checksum = _HEADER.unpack(header)
+        if mark != _MARK:
+            raise Unreadable("is a file of another kind")
+        if version != VERSION:
+            raise Unreadable(f"has version {version}, and this release reads version {VERSION}")
+        directory = self._read(min(start, size), size)
+        if not directory or zlib.crc32(directory, text_length) != checksum:
+            raise Unreadable("is cut off or damaged")
+        return directory, text_length
+
+
+def is_index(head: bytes) -> bool:
+    return head.startswith(_MARK)
+
+
+class IndexWriter:
+    """Writes an index, whose paths are relative to `folder`, into an empty file."""
+
+    def __init__(self, file: BinaryIO, folder: str) -> None:
+        self._file = file
+        self._skip = len(folder)
+        self._infos: dict[VideoInfo, int] = {}
+        self._causes: dict[str, str] = {}
+        self._archives: dict[str, tuple[int, int]] = {}
+        self._rows = array("Q")
+        file.write(bytes(_HEADER.size))
+
+    def add_video(self, path: str, info: VideoInfo, times: bytes, table: bytes) -> None:
+        name = path[self._skip :]
+        number = self._infos.setdefault(info._replace(load_times=None), len(self._infos))
+        key = int.from_bytes(_key(name), "little")
+        self._rows.extend((key, *self._write(name, times, table), number))
+
+    def add_cause(self, path: str, cause: str) -> None:
+        self._causes[path[self._skip :]] = cause
+
+    def add_listing(self, archive: str, packed: bytes) -> None:
+        name = archive[self._skip :]
+        self._archives[name] = self._write(name, b"", packed)
+
+    def finish(self) -> None:
+        rows = np.array(self._rows, np.uint64).reshape(-1, len(_COLUMNS))
+        rows = rows[rows[:, 0].argsort()]
+        infos = [info[:-1] for info in self._infos]
+        text = json.dumps([infos, self._causes, self._archives, len(rows)]).encode()
+        text += b" " * (-len(text) % 8)  # NumPy is slow on numbers that are not aligned.
+        columns = (rows[:, place].astype(kind).tobytes() for place, kind in enumerate(_COLUMNS))
+        directory, start = b"".join([text, *columns]), self._file.tell()
+        self._file.write(directory)
+        self._file.seek(0)
+        checksum = zlib.crc32(directory, len(text))
+        self._file.write(_HEADER.pack(_MARK, VERSION, start, len(text), checksum))
+
+    def _write(self, name: str, first: bytes, second: bytes) -> tuple[int, int]:
+        body = len(first).to_bytes(4, "little") + first + second
+        record = zlib.crc32(os.fsencode(name) + body).to_bytes(4, "little") + body
+        return self._file.tell(), self._file.write(record)
+
+
+def _key(name: str) -> bytes:
+    return hashlib.blake2s(name.encode("utf-8", "surrogateescape"), digest_size=8).digest()
+
+
+def _name_starts(path: str) -> Iterator[int]:
+    """Where a relative path may start in this one, the longest first."""
+    return (at for at in range(len(path)) if not at or path[at - 1] == "/")

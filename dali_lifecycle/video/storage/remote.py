@@ -1,0 +1,260 @@
+"""Files on servers, through fsspec."""
+
+import asyncio
+import hashlib
+import os
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
+from .buffered import BufferedFile
+from .protocol import Unreadable, Version, refuse_if_exhausted
+from .urls import is_web
+from .waiting import POLL_SECONDS, PassingFailure, check_stop, retried
+
+TIMEOUT_SECONDS = 30.0
+SLOWEST_BYTES_A_SECOND = 2**17
+"""A request may take `TIMEOUT_SECONDS`, and the time that its bytes take at this pace."""
+LISTING_SECONDS = 1800.0
+CONNECTIONS = 96
+
+_VALIDATORS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "last_modified", "mtime")
+"""What the kinds of server call the thing that changes with a file's content."""
+_NO_SECRET = re.compile(r"(?i)url|endpoint|region")
+
+_file_systems: dict[tuple[int, str, str], Any] = {}
+_connecting = threading.Lock()
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """A `StoredFile` at a URL. It also lists a folder there."""
+
+    name: str
+    url: str = field(repr=False)
+    options: Mapping[str, Any] = field(repr=False)
+    known: Version | None = None
+    """The version, if the server has just told it."""
+
+    def version(self) -> Version:
+        return self.known or retried(self.name, self._ask_for_version)
+
+    def read(self, start: int, end: int) -> tuple[bytes, None]:
+        if start >= end:
+            return b"", None
+        return retried(self.name, lambda: self._read(start, end, {})), None
+
+    def open(self) -> BinaryIO:
+        return BufferedFile(self, 2**20).open()
+
+    def entries(self) -> list[tuple[str, bool, Version | None]]:
+        """What the folder holds: each name, whether it is a folder, and its version if told."""
+        found = retried(self.name, lambda: self._call("ls", LISTING_SECONDS, self.url, detail=True))
+        own = self._file_system()._strip_protocol(self.url).rstrip("/")  # noqa: SLF001
+        entries: dict[str, tuple[bool, Version | None]] = {}
+        for entry in found:
+            # A web page also links to its parent, and to itself in other orders.
+            above, _, last = entry["name"].rstrip("/").rpartition("/")
+            if above == own.partition("?")[0].rstrip("/") and last not in ("", ".", ".."):
+                if not is_web(self.url):
+                    entries[last] = entry["type"] == "directory", _version(entry)
+                elif not re.search("[?#/]", last.replace("%2F", "/")):
+                    entries[unquote(last)] = entry["type"] == "directory", None
+        return [(name, *entries[name]) for name in sorted(entries)]
+
+    def upload(self, path: str) -> None:
+        seconds = TIMEOUT_SECONDS + os.path.getsize(path) / SLOWEST_BYTES_A_SECOND
+        retried(self.name, lambda: self._call("put_file", seconds, path, self.url))
+
+    def _ask_for_version(self) -> Version:
+        if not is_web(self.url):
+            info = self._call("info", TIMEOUT_SECONDS, self.url)
+            if info["type"] != "file":
+                raise Unreadable("is not a regular file")
+            return _version(info)
+        # fsspec's own `info` takes any failure for a missing file, and a signature is for GET only.
+        answer: dict[str, Any] = {}
+        self._read(0, 1, answer)
+        if "size" not in answer:
+            raise self._ignores_ranges()
+        return _version(answer)
+
+    def _read(self, start: int, end: int, answer: dict[str, Any]) -> bytes:
+        async def check(response: Any) -> None:
+            """Runs before the body is fetched, which may be the whole of a large file."""
+            headers, status = response.headers, response.status
+            answer.update({key: headers[key] for key in _VALIDATORS if key in headers})
+            sent = re.fullmatch(r"bytes (\d+|\*)-?\d*/(\d+)", headers.get("Content-Range", ""))
+            if sent or status == 416:
+                answer["size"] = int(sent[2]) if sent else 0
+            elif status == 200 and response.content_length is not None:
+                answer["size"] = response.content_length
+            if status == 200 and not start and answer.get("size", end + 1) <= end:
+                return
+            if status == 200 or (status == 206 and not (sent and sent[1] == str(start))):
+                response.close()
+                raise _NoBody if end == 1 else self._ignores_ranges()
+            if status == 416:
+                response.close()
+                raise _NoBody
+
+        checks = {"raise_for_status": check} if is_web(self.url) else {}
+        seconds = TIMEOUT_SECONDS + (end - start) / SLOWEST_BYTES_A_SECOND
+        try:
+            data: bytes = self._call("cat_file", seconds, self.url, start=start, end=end, **checks)
+        except _NoBody:
+            return b""
+        if len(data) > end - start:
+            raise self._ignores_ranges()
+        if len(data) < min(end, answer.get("size", 0)) - start:
+            raise PassingFailure("the server sent a part of what was asked for")
+        return data
+
+    def _call(self, method: str, seconds: float, *arguments: Any, **named: Any) -> Any:
+        """Call the file system on another thread, so that this one can stop waiting."""
+        check_stop()
+        system = self._file_system()
+        if system.async_impl:
+            call = getattr(system, f"_{method}")(*arguments, **named)
+            future = asyncio.run_coroutine_threadsafe(call, system.loop)
+        else:
+            future = _on_a_thread(lambda: getattr(system, method)(*arguments, **named))
+        done, deadline = threading.Lock(), time.monotonic() + seconds
+        done.acquire()
+        future.add_done_callback(lambda _: done.release())
+        try:
+            while not done.acquire(timeout=POLL_SECONDS):
+                check_stop()
+                if time.monotonic() > deadline:
+                    raise PassingFailure(f"no answer came in {seconds:.0f} s")
+        finally:
+            future.cancel()
+        if (error := future.exception()) is None:
+            return future.result()
+        raise self._explained(error)
+
+    def _explained(self, error: BaseException) -> BaseException:
+        """An error of ours that does not lead back to the library's, which may quote secrets."""
+        if isinstance(error, LifecycleError | _NoBody) or not isinstance(error, Exception):
+            return error
+        refuse_if_exhausted(error)
+        status = _status(error)
+        if status == 416:
+            return _NoBody()
+        if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
+            return Unreadable("does not exist")
+        cause = f"HTTP status {status}" if status else self._described(error)
+        refused = 400 <= status < 500 and status not in (408, 429) and "Timeout" not in str(error)
+        if refused or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            return StorageError(
+                f'The server refuses "{self.name}": {cause}. Check the credentials and the rest of '
+                "storage_options=, or sign the URL again."
+            )
+        if isinstance(error, TypeError | NotImplementedError):
+            return ConfigurationError(
+                f'fsspec cannot use "{self.name}": {cause}. Check storage_options=.'
+            )
+        return PassingFailure(cause)
+
+    def _described(self, error: Exception) -> str:
+        text = str(error).replace(self.url, self.name)
+        for secret in _secrets(self.options):
+            text = text.replace(secret, "...")
+        return without_secrets(f"{type(error).__name__}: {text}".rstrip(":. "))
+
+    def _ignores_ranges(self) -> StorageError:
+        return StorageError(
+            f'The server of "{self.name}" ignores requests for a range of bytes, so each clip '
+            "would cost the whole file. Use a server that answers them, such as nginx or an "
+            "object store, or download the files."
+        )
+
+    def _file_system(self) -> Any:
+        scheme, _, rest = self.url.partition("://")
+        site = scheme if is_web(self.url) else f"{scheme}://{rest.partition('/')[0]}"
+        # A connection does not survive a fork.
+        key = os.getpid(), site, repr(self.options)
+        if key not in _file_systems:
+            with _connecting:
+                if key not in _file_systems:
+                    _file_systems[key] = self._connect(scheme)
+        return _file_systems[key]
+
+    def _connect(self, scheme: str) -> Any:
+        options = {"use_listings_cache": scheme == "hf", **self.options}
+        if is_web(self.url):
+            headers = {"Accept-Encoding": "identity", **options.get("headers", {})}
+            options |= {"encoded": True, "headers": headers}
+        elif scheme in ("s3", "s3a"):
+            ours = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 2}}
+            options["config_kwargs"] = ours | options.get("config_kwargs", {})
+        try:
+            import fsspec
+
+            kind = fsspec.get_filesystem_class(scheme)
+            system = kind(**kind._get_kwargs_from_urls(self.url) | options)  # noqa: SLF001
+        except ImportError as error:
+            raise ConfigurationError(
+                f'"{self.name}" is read with fsspec, and a package is missing ({error}). Run '
+                "pip install 'dali-lifecycle[remote]', which has what https:// and s3:// need."
+            ) from None
+        except (TypeError, ValueError) as error:
+            message = f'fsspec cannot open "{self.name}": {self._described(error)}.'
+            raise ConfigurationError(f"{message} Check the URL and storage_options=.") from None
+        except Exception as error:
+            raise self._explained(error) from None
+        if scheme in ("s3", "s3a"):
+            system.retries = 1  # Its own tries would multiply with ours.
+        return system
+
+
+class _NoBody(Exception):
+    """The range lies past the file's end, or the answer's headers were all that was wanted."""
+
+
+def _on_a_thread(call: Callable[[], Any]) -> "Future[Any]":
+    """The thread is a daemon, so that a request that hangs cannot keep the process alive."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="dali-lifecycle request", daemon=True).start()
+    return future
+
+
+def _status(error: BaseException | None) -> int:
+    """The HTTP status behind an error of aiohttp, gcsfs, httpx or botocore, or 0."""
+    if error is None:
+        return 0
+    response: Any = getattr(error, "response", None)
+    with suppress(KeyError, TypeError):
+        return int(response["ResponseMetadata"]["HTTPStatusCode"])
+    places = (error, "status"), (error, "code"), (response, "status_code")
+    numbers = (getattr(owner, name, None) for owner, name in places)
+    return next((n for n in numbers if isinstance(n, int)), 0) or _status(error.__cause__)
+
+
+def _version(info: Mapping[str, Any]) -> Version:
+    mark = next((str(info[key]).strip('"') for key in _VALIDATORS if info.get(key)), "")
+    number = int.from_bytes(hashlib.blake2b(mark.encode(), digest_size=7).digest(), "big")
+    return Version(int(info.get("size") or 0), number, number)
+
+
+def _secrets(options: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            yield from _secrets(value)
+        elif isinstance(value, str) and not _NO_SECRET.search(str(key)):
+            yield from (word for word in value.split() if len(word) > 3)
