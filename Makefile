@@ -61,7 +61,7 @@ $(VENV)/.made $(OLDEST)/.made:
 	touch $@
 
 $(OLDEST)/.core: $(OLDEST)/.made setup.cfg
-	$(@D)/bin/pip install -q -e '.[plot]' hypothesis pytest pytest-timeout pytest-xdist \
+	$(@D)/bin/pip install -q -e '.[plot]' hypothesis pillow pytest pytest-timeout pytest-xdist \
 		nvidia-dali-cuda120==$$(sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg) \
 		"av==$$(sed -n 's/^ *av>=//p' setup.cfg).*"
 	touch $@

@@ -33,11 +33,12 @@ def test_exported_names():
         (dl.BuildContext, "device_id seed shard_id num_shards epoch"),
         (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
             freed_bytes seconds busy_seconds"""),
-        (dl.VideoSet, "videos root classes labels segments columns multi_label encoding skip_bad"),
+        (dl.VideoSet, """videos root classes labels segments columns multi_label encoding skip_bad
+            folder_fps"""),
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
-            augment cpu_threads"""),
+            augment cpu_threads folder_fps"""),
         (dl.Clip, "video frames times box size hflip"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
             layout skip_bad decoders cpu_threads"""),

@@ -1,6 +1,8 @@
 """Checks on the arguments that users pass."""
 
 import inspect
+import math
+import numbers
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +20,14 @@ def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
         bound = "" if minimum is None else f" of at least {minimum}"
         raise ConfigurationError(f"{name} must be a whole number{bound}, not {value!r}.")
     return number
+
+
+def positive_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (
+        isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+    ):
+        raise ConfigurationError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
 
 
 def required_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:

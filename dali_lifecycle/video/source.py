@@ -7,7 +7,7 @@ import torch
 
 from .._core.arguments import whole_number
 from .engine import EngineSource
-from .index.catalog import Skipped
+from .index.catalog import FOLDER_FPS, Skipped
 from .index.videoset import PathLike, VideoSet
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.framing import Framing
@@ -63,6 +63,8 @@ class VideoSource(EngineSource):
         cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
             only what the GPU cannot take. Default: this process's share of the cores helps while
             the loop is waiting for batches.
+        folder_fps: The rate of a row that names a folder of images, which are its frames in
+            natural order. A row that names one image is a video of one frame.
 
     Attributes:
         videos: The readable videos, as a `VideoSet`.
@@ -113,6 +115,7 @@ class VideoSource(EngineSource):
         weights: Sequence[float] | None = None,
         augment: Callable[[Any], Any] | None = None,
         cpu_threads: int | None = None,
+        folder_fps: float = FOLDER_FPS,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
@@ -127,6 +130,7 @@ class VideoSource(EngineSource):
         self.videos = VideoSet(
             videos, root=root, classes=classes, labels=labels, segments=segments, columns=columns,
             multi_label=multi_label, encoding=encoding, skip_bad=self.skip_bad,
+            folder_fps=folder_fps,
         )  # fmt: skip
         self.files: list[str] = self.videos.files
         self.classes: list[str] = self.videos.classes

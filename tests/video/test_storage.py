@@ -32,7 +32,10 @@ def test_a_read_tells_the_version_that_it_came_from(tmp_path):
 def test_what_is_no_file_is_refused_at_once(tmp_path, make, cause):
     make(tmp_path / "a")
     file = locate(str(tmp_path / "a"))
-    for use in (file.version, file.open, lambda: file.read(0, 4)):
+    uses = [file.version, file.open, lambda: file.read(0, 4)]
+    if make is os.mkdir:
+        assert uses.pop(0)().is_folder
+    for use in uses:
         with pytest.raises(Unreadable, match=cause):
             use()
 

@@ -58,7 +58,7 @@ def planes_of(
 ) -> tuple[list[NDArray[Any]], PictureFormat]:
     """A frame of PyAV's as three planes, converted to such a format if it has another."""
     # A decoder that is given only packets does not see the colour tags in the container.
-    steady = bool(table.facts.pixel_format)
+    steady = table.facts.pixel_format == frame.format.name
     colorspace, full_range = (
         (table.info.colorspace, table.info.full_range) if steady else colours_of(frame)
     )

@@ -8,6 +8,7 @@ which its results are written.
 import math
 from typing import NamedTuple
 
+from ..index.images import IMAGE_CODECS
 from ..index.info import FLIP_X, FLIP_Y, VideoInfo
 from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
@@ -49,8 +50,8 @@ def transform_of(view: View, info: VideoInfo, form: PictureFormat, pixels: Pixel
         columns = width - columns[1], width - columns[0]
     if transposed := info.transposed:
         rows, columns, size = columns, rows, size[::-1]
-    # A chroma sample sits on the left one of its columns of luma, except in JPEG.
-    on_the_left = info.codec != "mjpeg"
+    # A chroma sample sits on the left one of its columns of luma, except in images.
+    on_the_left = info.codec not in IMAGE_CODECS
     return Transform(
         _spans(rows, info.height, form.height, form.chroma_row_shift, False, view.cut_first),
         _spans(

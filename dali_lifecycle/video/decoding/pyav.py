@@ -7,10 +7,12 @@ from typing import Any
 import av
 
 from ..index.container import make_strict, padded_packet
+from ..index.images import frame_fault
 from ..index.packets import DROPPABLE, PacketTable
 from ..planning.runs import Run, key_packets, plan_runs
+from ..reading.images import read_picture
 from ..reading.packets import PacketReader
-from ..storage import refuse_if_exhausted
+from ..storage import Changed, Unreadable, refuse_if_exhausted
 
 Deliver = Callable[[int, av.VideoFrame], None]
 Faults = dict[int, str]
@@ -36,6 +38,8 @@ class PyavDecoder:
         key frame and it. So the result does not depend on which frames are asked for together.
         """
         table, faults = reader.table, Faults()
+        if table.facts.images:
+            return _decode_images(reader, frames, deliver)
         runs = plan_runs(table, frames)[::-1]
         while runs:
             run = runs.pop()
@@ -112,6 +116,18 @@ class PyavDecoder:
             if counted and len(delivered) == len(run.wanted):
                 break
         return delivered, damaged
+
+
+def _decode_images(reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:
+    faults = Faults()
+    for frame in frames:
+        try:
+            deliver(frame, read_picture(reader.file, reader.table, frame))
+        except Changed:
+            raise
+        except Unreadable as error:
+            faults[frame] = frame_fault(reader.table.facts.images[frame], error)
+    return faults
 
 
 def _new_context(table: PacketTable) -> av.VideoCodecContext:

@@ -12,10 +12,11 @@ from ..manifest.messages import printable
 from ..manifest.read import Manifest
 from ..manifest.row import Row
 from .build import build_index
-from .info import TIME_TOLERANCE, VideoInfo
+from .info import NO_RATE, TIME_TOLERANCE, VideoInfo
 from .video import Schema, Video
 
 CAUSES_SHOWN = 5
+FOLDER_FPS = 30
 
 
 class Skipped(NamedTuple):
@@ -28,7 +29,11 @@ class Skipped(NamedTuple):
 
 
 def open_videos(
-    manifest: Manifest, labels: Sequence[Label], schema: Schema, segments: str | None
+    manifest: Manifest,
+    labels: Sequence[Label],
+    schema: Schema,
+    segments: str | None,
+    folder_fps: float = FOLDER_FPS,
 ) -> tuple[list[Video], list[Skipped]]:
     index = build_index(row.path for row in manifest.rows)
     videos, skipped = [], []
@@ -38,6 +43,8 @@ def open_videos(
             skipped.append(Skipped(path, index.causes[path], number))
             continue
         info, stamp = index.infos[path], index.stamps[path]
+        if info.rate == NO_RATE:
+            info = info._replace(rate=folder_fps)
         first, end = _frame_range(info, row.segment, segments)
         if first < end:
             cells = tuple([column[number] for column in manifest.carried])

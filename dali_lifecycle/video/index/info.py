@@ -16,6 +16,8 @@ TRANSPOSE, FLIP_X, FLIP_Y = 4, 2, 1
 """Bits of `orientation`, applied in this order to make a stored frame upright."""
 TIME_TOLERANCE = 0.00075
 """Seconds. Containers and tables both round times to the millisecond."""
+NO_RATE = 0.0
+"""The `rate` that is stored for images. A collection gives them its `folder_fps`."""
 DAMAGE = "signs of damage"
 """The `cpu_reason` of a file that the scan found damaged."""
 
@@ -87,6 +89,8 @@ def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
         return False
     if not planned.frames <= now.frames <= planned.frames + planned.missing_frames:
         return False
+    if now.rate == NO_RATE:
+        return True
     same_times = now.timing == planned.timing and math.isclose(now.rate, planned.rate, rel_tol=1e-3)
     # The frames that a damaged file lacks also leave gaps in its times.
     return same_times or planned.cpu_reason == DAMAGE or now.frames > planned.frames

@@ -3,6 +3,7 @@
 import functools
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -58,6 +59,8 @@ class StreamFacts(NamedTuple):
     size: int = 0
     changed_ns: int = 0
     """With `status_ns`, these are the `version`."""
+    images: Sequence[str] = ()
+    """Where each frame is a file: its name in the folder, or "" for the video's own file."""
 
     @property
     def version(self) -> Version:
@@ -89,7 +92,8 @@ class PacketTable:
     @functools.cached_property
     def nbytes(self) -> int:
         """Roughly the host memory that the table takes."""
-        return 4096 + sum(getattr(self, name).nbytes for name in _COLUMNS)
+        names = 80 * len(self.facts.images)
+        return 4096 + names + sum(getattr(self, name).nbytes for name in _COLUMNS)
 
     def pack(self) -> bytes:
         """A checksum, a line of JSON, and each column in the narrowest type that holds it.

@@ -17,6 +17,7 @@ from ..storage import BufferedFile, StoredFile, Unreadable, Version, interruptib
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
 from .container import blaming_the_file, choose_stream, fingerprint, open_container
 from .holes import find_hole
+from .images import is_image, scan_images
 from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, timestamps_give_order
 from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
@@ -51,10 +52,12 @@ class Scan(NamedTuple):
 def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) -> Scan:
     """Raises `Unreadable`. `check_stop` is called for each packet, and may raise to give up."""
     with interruptible(check_stop), blaming_the_file("is damaged"):
-        file = BufferedFile(
-            locate(file) if isinstance(file, str) else file, BLOCK_BYTES, BLOCKS_KEPT
-        )
+        stored = locate(file) if isinstance(file, str) else file
+        file = BufferedFile(stored, BLOCK_BYTES, BLOCKS_KEPT)
         version = file.version()
+        if version.is_folder or is_image(file):
+            table = scan_images(stored if version.is_folder else file, version)
+            return Scan(Stamp(version.size, version.changed_ns), table.info, b"", table.pack())
         with open_container(file) as container:
             table, times = _scan(file, version, container, check_stop)
     packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""

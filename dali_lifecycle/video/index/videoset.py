@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, overload
 
+from ..._core.arguments import positive_number
 from ...errors import ConfigurationError
 from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
 from ..manifest.options import ReadOptions
 from ..manifest.read import read_manifest
-from .catalog import Skipped, open_videos, skipped_error
+from .catalog import FOLDER_FPS, Skipped, open_videos, skipped_error
 from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")
@@ -44,6 +45,8 @@ class VideoSet(Sequence[Video]):
         multi_label: The separator between a cell's labels, or True where cells are lists.
         encoding: Of a text list and a class file. Default: Unicode in any form, or Windows-1252.
         skip_bad: Leave out the videos that cannot be read, where otherwise they are an error.
+        folder_fps: The rate of a row that names a folder of images, which are its frames in
+            natural order. A row that names one image is a video of one frame.
 
     Attributes:
         files: Every row's absolute path, skipped ones included. `Video.row` points here.
@@ -71,11 +74,14 @@ class VideoSet(Sequence[Video]):
         multi_label: str | bool | None = None,
         encoding: str | None = None,
         skip_bad: bool = False,
+        folder_fps: float = FOLDER_FPS,
     ) -> None:
         values = (root, classes, labels, segments, columns, multi_label or None, encoding)
         given = [
             name for name, value in zip(_OPTION_NAMES, values, strict=True) if value is not None
         ]
+        if (folder_fps := positive_number("folder_fps", folder_fps)) != FOLDER_FPS:
+            given.append("folder_fps")
         videos, is_read = _peek(videos)
         if is_read and given:
             raise ConfigurationError(
@@ -94,7 +100,7 @@ class VideoSet(Sequence[Video]):
             manifest = read_manifest(videos, options)
             numbers, names = assign_labels(manifest.rows, classes, labels, options)
             schema = Schema(names, bool(multi_label), manifest.column_types)
-            self._videos, skipped = open_videos(manifest, numbers, schema, segments)
+            self._videos, skipped = open_videos(manifest, numbers, schema, segments, folder_fps)
             files = [row.path for row in manifest.rows]
             if skipped and not (skip_bad and self._videos):
                 raise skipped_error(manifest.rows, skipped)

@@ -100,9 +100,11 @@ def _follow_selection(
 
 def _is_header(cells: list[str], row: list[str], root: str) -> bool:
     """Whether the cells above the first video's `row` are a header, and not a broken row."""
-    if not _is_tidy(cells, root) or any(video_score(root, cell) for cell in cells):
+    score = max(video_score(root, cell) for cell in cells)
+    if not _is_tidy(cells, root) or score >= 1:
         return False
-    return is_header(cells) or (could_head(cells, row) and not re.search("[./]", "".join(cells)))
+    plain = not score and not re.search("[./]", "".join(cells))
+    return is_header(cells) or (could_head(cells, row) and plain)
 
 
 def _is_tidy(header: list[str], root: str) -> bool:

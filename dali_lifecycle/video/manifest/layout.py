@@ -9,7 +9,7 @@ from ...errors import ListError
 from .cells import unquote
 from .messages import list_error, printable, warn
 from .options import ReadOptions
-from .paths import is_file, looks_like_video, video_score
+from .paths import holds_images, is_file, looks_like_video, video_score
 from .roles import Sample, positional_columns
 from .table import Columns, Table
 from .text import starts_with_hash
@@ -43,7 +43,8 @@ class Layout(NamedTuple):
             return ""
 
     def names_file(self, cells: list[str]) -> bool:
-        return is_file(self.root, self.path_in(cells))
+        path = self.path_in(cells)
+        return is_file(self.root, path) or holds_images(self.root, path)
 
     def names_video(self, cells: list[str]) -> bool:
         """The extension counts too, unless a template would add it to anything."""

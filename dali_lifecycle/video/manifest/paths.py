@@ -3,7 +3,10 @@
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
+
+from ..storage import LocalFile, Unreadable, names_in
 
 EXTENSIONS = tuple(
     f".{extension}"
@@ -12,6 +15,7 @@ EXTENSIONS = tuple(
         "mxf rm rmvb dv y4m ivf h264 h265 hevc 264 265"
     ).split()
 )
+IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
 def is_url(path: str) -> bool:
@@ -22,6 +26,10 @@ def looks_like_video(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
+def looks_like_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_EXTENSIONS)
+
+
 def is_path(value: Any) -> bool:
     return isinstance(value, (str, bytes, os.PathLike))
 
@@ -30,9 +38,19 @@ def is_file(root: str, cell: str) -> bool:
     return bool(cell) and os.path.isfile(resolve(root, cell))
 
 
-def video_score(root: str, cell: str) -> int:
-    """How sure it is that a cell is a video's path: 1 for its extension, 2 more if it exists."""
-    return looks_like_video(cell) + 2 * is_file(root, cell)
+def video_score(root: str, cell: str) -> float:
+    """How sure it is that a cell is a video's path: 1 for its extension, 2 more if it exists.
+
+    A folder of images has less than either, because labels and headings can name folders too.
+    """
+    return looks_like_video(cell) + 2 * is_file(root, cell) or holds_images(root, cell) / 2
+
+
+def holds_images(root: str, cell: str) -> bool:
+    with suppress(Unreadable, ValueError):
+        folder = LocalFile(resolve(root, cell))
+        return bool(cell) and any(map(looks_like_image, names_in(folder)))
+    return False
 
 
 def resolve(root: str, path: str) -> str:

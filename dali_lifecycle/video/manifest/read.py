@@ -14,7 +14,7 @@ from .guess.listfile import read_untidy_list
 from .jsonfile import has_json_name, is_json, json_rows
 from .messages import printable
 from .options import ReadOptions
-from .paths import is_path, is_url, looks_like_video, resolve
+from .paths import is_path, is_url, looks_like_image, looks_like_video, resolve
 from .row import MAX_ROWS, Row, too_many_rows
 from .sequences import read_items
 from .table import Table
@@ -73,7 +73,7 @@ def _from_path(path: str, options: ReadOptions) -> Manifest:
         )
     if is_folder and options.selection is not None:
         path, is_folder = metadata_file(path), False
-    if is_folder or looks_like_video(path):
+    if is_folder or looks_like_video(path) or looks_like_image(path):
         if options.selection is not None:
             raise ConfigurationError(
                 f'columns= needs a table, and "{printable(path)}" is a video. Pass a table, or '
@@ -82,7 +82,8 @@ def _from_path(path: str, options: ReadOptions) -> Manifest:
         if rows := read_folder(path) if is_folder else [Row(path)]:
             return Manifest(rows, {}, [])
         raise VideoError(
-            f'There are no videos in "{printable(path)}". Check the path and the extensions.'
+            f'There are no videos in "{printable(path)}". Check the path and the extensions. '
+            "Images, and folders of frames, are read where a list or a sequence names them."
         )
     options = options._replace(root=options.root or os.path.dirname(path))
     return _from_table(os.path.basename(path), _table_in_file(path, options), options)

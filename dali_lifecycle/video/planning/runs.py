@@ -40,6 +40,8 @@ def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> lis
     frames = list(frames)
     if table.facts.needs_counting:
         return [Run(list(range(len(table.sizes))), dict(zip(frames, frames, strict=True)), None)]
+    if table.facts.images:
+        return [Run(frames, dict(zip(frames, frames, strict=True)), frames)]
     stretches: list[tuple[int, dict[int, int]]] = []
     packets = table.of_frame[frames].tolist()
     reach, preambles = -1, table.preambles.data

@@ -17,6 +17,7 @@ from ..index.packets import KEY
 from ..index.units import START_CODE, Malformed, split_units
 from ..planning.runs import Run, packets_a_restart, plan_runs
 from ..storage import Changed, StoredFile, is_url
+from .images import read_joined
 from .known import KnownFile
 
 BLOCK_BYTES = 4 * 2**20
@@ -63,7 +64,7 @@ class PacketReader:
         self.path = file.name
         self.table = known.table
         self.blocks = list(blocks)
-        self._file = file
+        self.file = file
         self._known = known
         self._check_stop = check_stop
 
@@ -83,10 +84,13 @@ class PacketReader:
 
     def fetch(self, spans: list[tuple[int, int]]) -> None:
         """Later reads are served from these."""
-        self.blocks += [Block(start, self._file.read(start, end)[0]) for start, end in spans]
+        self.blocks += [Block(start, self.file.read(start, end)[0]) for start, end in spans]
 
     def read(self, run: Run) -> StoredRun | None:
         """A run's packets in one piece; None if that would be too large."""
+        if self.table.facts.images:
+            joined = read_joined(self.file, self.table, run.packets, MOST_RUN_BYTES)
+            return None if joined is None else StoredRun(b"", *joined)
         table, numbers = self.table, np.array(run.packets)
         offsets, sizes = table.offsets[numbers], table.sizes[numbers]
         if table.facts.contiguous:
@@ -133,9 +137,9 @@ class PacketReader:
         table = self.table
         frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
-            with open_container(self._file) as container:
+            with open_container(self.file) as container:
                 if not is_url(self.path):  # There, the checksums of the packets must do.
-                    self._known.proves_unchanged(self._file, self._file.version())
+                    self._known.proves_unchanged(self.file, self.file.version())
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
@@ -178,8 +182,8 @@ class PacketReader:
                 at += len(pieces[-1])
         if at == end:
             return b"".join(pieces), False
-        data, version = self._file.read(start, end)
-        return data, self._known.proves_unchanged(self._file, version)
+        data, version = self.file.read(start, end)
+        return data, self._known.proves_unchanged(self.file, version)
 
     def _from_demuxer(self, run: Run) -> Iterator[bytes | memoryview]:
         with self.demuxed(run) as (_, packets):

@@ -1,6 +1,7 @@
 """From a name to bytes. Each kind of storage is a `StoredFile`, which a `Storage` chooses."""
 
 from .buffered import BufferedFile
+from .folders import file_in, names_in
 from .kinds import Storage, locate
 from .local import LocalFile
 from .protocol import (
@@ -23,9 +24,11 @@ __all__ = [
     "SystemLimitError",
     "Unreadable",
     "Version",
+    "file_in",
     "in_parallel",
     "interruptible",
     "is_url",
     "locate",
+    "names_in",
     "refuse_if_exhausted",
 ]

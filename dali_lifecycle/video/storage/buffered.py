@@ -4,7 +4,7 @@ import io
 from collections import deque
 from typing import BinaryIO, cast
 
-from .protocol import Changed, StoredFile, Version
+from .protocol import Changed, StoredFile, Unreadable, Version
 
 
 class BufferedFile:
@@ -30,6 +30,8 @@ class BufferedFile:
         return b"".join(pieces), self._version
 
     def open(self) -> BinaryIO:
+        if self._version.is_folder:
+            raise Unreadable("is not a regular file")
         return cast(BinaryIO, _Cursor(self))
 
     def _block_at(self, start: int, end: int) -> tuple[int, bytes]:

@@ -8,10 +8,12 @@ from ...errors import ConfigurationError
 from .archives import (
     COMPRESSED_ARCHIVES,
     IS_COMPRESSED,
+    Entry,
     Listing,
     archive_ends,
     list_archive,
 )
+from .folders import ArchiveFolder, by_folder
 from .local import LocalFile
 from .members import Member
 from .protocol import StoredFile, Unreadable, Version
@@ -56,6 +58,7 @@ class Storage:
         self._variants: dict[str, dict[str, str]] = {}
         self._listed: dict[str, Version] = {}
         self._listings: dict[str, Listing] = {}
+        self._in_folders: dict[tuple[str, Version], dict[str, dict[str, Entry]]] = {}
 
     def name_of(self, url: str) -> str:
         """A URL's name, by which it is found from now on."""
@@ -112,6 +115,10 @@ class Storage:
             self._list_for_member(outer, self.trusted)
         listing = self._listings[outer]
         if inner not in listing.members:
+            if (key := (outer, listing.version)) not in self._in_folders:
+                self._in_folders[key] = by_folder(listing.members)
+            if members := self._in_folders[key].get(inner):
+                return ArchiveFolder(name, self._whole_file(outer), listing.version, members)
             raise Unreadable("does not exist in its archive")
         return Member(name, self._whole_file(outer), listing.version, listing.members[inner])
 

@@ -6,7 +6,7 @@ import stat
 from typing import BinaryIO, NamedTuple
 
 from .buffered import BufferedFile
-from .protocol import Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
 from .waiting import PassingFailure, retried
 
 _PASSING = {
@@ -33,7 +33,9 @@ class LocalFile(NamedTuple):
 
     def _stat(self) -> Version:
         try:
-            return _version(os.stat(self.name))
+            if stat.S_ISDIR((status := os.stat(self.name)).st_mode):
+                return Version(FOLDER_SIZE, status.st_mtime_ns, status.st_ctime_ns)
+            return _version(status)
         except (OSError, ValueError) as error:
             raise _explained(error, "cannot be opened") from None
 

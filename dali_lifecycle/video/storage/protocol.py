@@ -6,6 +6,9 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 from ...errors import StorageError
 
+FOLDER_SIZE = -1
+"""In the `Version` of a folder, which stays the same while the folder has the same names."""
+
 _EXHAUSTED = {
     errno.EMFILE: "Close some files, or raise the limit with `ulimit -n`.",
     errno.ENFILE: "Close some files, or raise the machine's fs.file-max.",
@@ -36,6 +39,10 @@ class Version(NamedTuple):
     """
     status_ns: int
     """When anything about the file was last changed (ctime). No tool can keep this one."""
+
+    @property
+    def is_folder(self) -> bool:
+        return self.size == FOLDER_SIZE
 
 
 class StoredFile(Protocol):

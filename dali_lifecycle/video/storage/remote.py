@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
 from .buffered import BufferedFile
-from .protocol import Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
 from .urls import is_web
 from .waiting import POLL_SECONDS, PassingFailure, check_stop, retried
 
@@ -76,6 +76,8 @@ class RemoteFile:
     def _ask_for_version(self) -> Version:
         if not is_web(self.url):
             info = self._call("info", TIMEOUT_SECONDS, self.url)
+            if info["type"] == "directory":
+                return _version({"size": FOLDER_SIZE, "etag": self.entries()})
             if info["type"] != "file":
                 raise Unreadable("is not a regular file")
             return _version(info)

@@ -116,8 +116,8 @@ class CpuDecoder {
     }
     require(written == job.targets.size(), "a picture is missing");
     if (uploader_) uploader_->flush();
-    // The MPEG decoders remember the quirks of an encoder from one file to the next.
-    if (job.decoder.rfind("mpeg", 0) != 0) {
+    // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next.
+    if (job.decoder.rfind("mpeg", 0) != 0 && job.decoder != "mjpeg") {
       av_.flush(context.get());
       context_ = std::move(context);
     }
@@ -143,7 +143,7 @@ class CpuDecoder {
     set("has_b_frames", std::to_string(job.reorder_depth));
     set("codec_tag", std::to_string(job.codec_tag));
     set("max_pixels", std::to_string(MAX_SIDE * MAX_SIDE / 2));
-    if (job.decoder == "hevc") set("err_detect", "explode");
+    if (job.decoder == "hevc" || job.decoder == "mjpeg") set("err_detect", "explode");
     require(av_.open(context.get(), codec, nullptr) >= 0, "FFmpeg cannot open the decoder");
     return context;
   }

@@ -119,7 +119,7 @@ def _under_spaced_header(by_words: Splitter, header: list[str], sample: list[str
     return by_spaces if short and as_good else by_words
 
 
-def _videos_found(splitter: Splitter, sample: list[str]) -> tuple[int, bool]:
+def _videos_found(splitter: Splitter, sample: list[str]) -> tuple[float, bool]:
     """A score for the videos that the splitter finds, and whether it cuts all their rows."""
     table = [splitter.cells(line) for line in sample]
     best = [max(video_score(splitter.root, unquote(cell)) for cell in cells) for cells in table]

@@ -54,7 +54,7 @@ def follow_selection(
     return layout if layout.header else _below_titles(name, layout, head)
 
 
-def _fit(layout: Layout, head: list[Numbered]) -> tuple[int, bool, int, int]:
+def _fit(layout: Layout, head: list[Numbered]) -> tuple[float, bool, int, int]:
     """A key that sorts layouts by how well they fit the first rows."""
     root, separator = layout.root, layout.separator
     return (
