@@ -4,10 +4,14 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, NoReturn
 
+import torch
+
 from ._core.arguments import whole_number
-from ._core.cursor import Bookmark, Cursor
+from ._core.containers import map_leaves
+from ._core.cursor import Cursor
 from ._core.devices import resolve_device
 from ._core.estimate import Estimate
 from ._core.ranks import DataGroup
@@ -20,7 +24,7 @@ from ._runtime.iterator import EpochIterator, Sampler
 from ._runtime.residency import Residency
 from ._runtime.runner import SourceRunner
 from ._runtime.samples import BatchLayout, first_sample
-from ._runtime.session import Session
+from ._runtime.session import Fetched, Session
 from ._runtime.stand_ins import StandInWatch
 from ._runtime.transform import Transform
 from .errors import LifecycleWarning, UsageError
@@ -40,6 +44,7 @@ class Loader:
         self,
         residency: Residency,
         runner: SourceRunner,
+        collate: Transform | None,
         transform: Transform | None,
         batch_layout: BatchLayout,
     ) -> None:
@@ -47,6 +52,9 @@ class Loader:
         self._residency = residency
         self._runner = runner
         self._placed = False
+        self._collate = collate
+        self._collates_valid_only = False
+        self._last_valid: list[bool] = []
         self._transform = transform
         self._batch_layout = batch_layout
         self._stand_ins: StandInWatch | None = None
@@ -75,13 +83,18 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
-        """Samples in a full batch. A factory may be built briefly to learn it."""
+        """Samples in the largest full batch. A factory may be built briefly to learn it."""
         return self._measure().batch_size
 
     @property
     def num_samples(self) -> int:
         """Samples that this rank delivers in an epoch."""
         return self._measure().samples
+
+    @property
+    def data_size(self) -> int:
+        """Internal: samples in an epoch over all ranks, without padding."""
+        return self._measure().data_size
 
     @property
     def sampler(self) -> Sampler:
@@ -97,6 +110,16 @@ class Loader:
     def batch_layout(self) -> BatchLayout:
         """Internal: which lists in a batch have an entry for each sample."""
         return self._batch_layout
+
+    @property
+    def last_valid(self) -> list[bool]:
+        """Internal: for each sample of the batch that was delivered last, whether it counts."""
+        return self._last_valid
+
+    @property
+    def removed(self) -> bool:
+        """Internal: whether its manager has forgotten it."""
+        return self._runner.removed
 
     @property
     def data_group(self) -> Any:
@@ -138,10 +161,24 @@ class Loader:
         status = "live" if self.name in self._residency.live else "not live"
         return f"<Loader {self.name!r}: epoch {self.epoch}, position {self.position}, {status}>"
 
-    @one_at_a_time
     def __iter__(self) -> EpochIterator:
         """Start a pass: the next epoch or, right after a load, the rest of the saved one."""
+        return self.start_pass()
+
+    @one_at_a_time
+    def start_pass(self, position: int | None = None, *, valid_only: bool = False) -> EpochIterator:
+        """Internal: `iter`, for trainers.
+
+        The pass begins at `position`. With `valid_only`, `collate` is given only the valid samples
+        of a batch that has any, since nobody could take the others out of what it makes.
+        """
         self._cursor = self._cursor.for_new_pass()
+        if position is not None and position != self.position:
+            self._cursor = Cursor(self.epoch, min(position, len(self)))
+        if self._collate and valid_only != self._collates_valid_only:
+            self._collates_valid_only = valid_only
+            if session := self._runner.session:
+                session.peeked = None
         self._pass += 1
         return EpochIterator(partial(self._next_of_pass, self._pass))
 
@@ -165,7 +202,8 @@ class Loader:
         """Look at the next batch without consuming it. What was live before is live after.
 
         Returns:
-            A copy of its first sample, in the structure of the batch.
+            A copy of its first sample, in the structure of the batch. Where a `collate` has packed
+            the samples into a tensor without a row for each, that tensor comes whole.
 
         Raises:
             UsageError: This rank's epoch is empty.
@@ -179,10 +217,10 @@ class Loader:
                     "rank. Check drop_last, pad_shards and the size of the data."
                 )
             cursor = self._cursor.upcoming(size.batches)
-            session, batch, bookmark = self._fetch(cursor)
-            session.peeked = cursor, batch, bookmark
-            sample = first_sample(batch, size.size_of_batch(cursor.position), self._batch_layout)
-            del batch  # The teardown that may follow can then return its memory.
+            session, fetched = self._fetch(cursor)
+            session.peeked = cursor, fetched
+            sample = first_sample(fetched.batch, len(fetched.valid), self._batch_layout)
+            del fetched  # The teardown that may follow can then return its memory.
             return sample
 
     @one_at_a_time
@@ -367,7 +405,7 @@ class Loader:
         if cursor.position >= batches:
             self._cursor = cursor.after_stop()
             raise StopIteration
-        session, batch, bookmark = self._fetch(cursor)
+        session, (batch, bookmark, self._last_valid) = self._fetch(cursor)
         try:
             session.batches += 1
             # Run deferred teardowns before the cursor moves, so that a failure loses no batch.
@@ -382,28 +420,40 @@ class Loader:
             raise
         return batch
 
-    def _fetch(self, cursor: Cursor) -> tuple[Session, Any, Bookmark | None]:
+    def _fetch(self, cursor: Cursor) -> tuple[Session, Fetched]:
         """The transformed batch at `cursor`."""
         # A hook may have torn the loader down since it went live.
         session = self._runner.session or self._runner.open(self, self._cursor)
         peeked, session.peeked = session.peeked, None
         if peeked and (peeked[0].epoch, peeked[0].position) == (cursor.epoch, cursor.position):
-            return session, peeked[1], peeked[2]
+            return session, peeked[1]
         del peeked
         with self._runner.cleaning_up():
-            return session, *self._read(session, cursor)
+            return session, self._read(session, cursor)
 
-    def _read(self, session: Session, cursor: Cursor) -> tuple[Any, Bookmark | None]:
-        batch, bookmark = session.read(cursor)
+    def _read(self, session: Session, cursor: Cursor) -> Fetched:
+        batch, bookmark, valid = session.read(cursor)
+        at = self.placement
+        place = at.seed, at.rank, cursor.epoch, cursor.position
+        if self._collate is not None:
+            if self._collates_valid_only and any(valid):
+                batch, valid = list(compress(batch, valid)), [True] * sum(valid)
+            batch = self._collate(batch, derive("collate", *place), at.device)
+            batch = map_leaves(partial(_moved_to, at.device), batch)
         if self._transform is not None:
-            at = self.placement
-            seed = derive("transform", at.seed, at.rank, cursor.epoch, cursor.position)
-            valid = batch.get("valid") if isinstance(batch, dict) else None
-            batch = self._transform(batch, seed, at.device)
-            if self._stand_ins is not None and valid is not None:
-                self._stand_ins.check(valid, batch, cursor)
-        return batch, bookmark
+            marks = batch.get("valid") if isinstance(batch, dict) and not self._collate else None
+            batch = self._transform(batch, derive("transform", *place), at.device)
+            if self._stand_ins is not None and marks is not None:
+                self._stand_ins.check(marks, batch, cursor)
+        return Fetched(batch, bookmark, valid)
 
     def __getstate__(self) -> dict[str, Any]:
         # The process that unpickles has a device and a rank of its own.
         return {**self.__dict__, "_placed": False}
+
+
+def _moved_to(device: torch.device, value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value
+    # A copy to the CPU that does not block would be read before it is there.
+    return value.to(device, non_blocking=device.type == "cuda")

@@ -101,7 +101,9 @@ class PipelineManager:
             transform: Applied to each batch; with a second parameter, it gets a seeded generator.
             ragged: Outputs whose samples differ in shape, and arrive as lists of tensors.
             reader_name: The reader that defines an epoch, where there are several.
-            epoch_size: This rank's samples in an epoch, where there is no reader.
+            epoch_size: This rank's samples in an epoch, where there is no reader. A video source's
+                epochs then walk through its samples, and none repeats before all (of its bucket)
+                have come, unless it has `weights`.
             pad_shards: Give all ranks equally many batches. False gives each sample exactly once.
             seed: This loader's seed, in place of the manager's. Two loaders with one seed make
                 the same draws.
@@ -124,14 +126,17 @@ class PipelineManager:
         seed = residency.seed if seed is None else whole_number("seed", seed)
         mapping = None if transform is None else Transform(name, transform)
         feed: Source
+        collate = None
         if isinstance(source, SourceRecipe) and not isinstance(source, type):
-            if outputs is not None or ragged or reader_name or epoch_size is not None:
+            if outputs is not None or ragged or reader_name:
                 raise ConfigurationError(
-                    "outputs, ragged, reader_name and epoch_size describe a factory. A "
+                    "outputs, ragged and reader_name describe a factory. A "
                     f"{type(source).__name__} needs none of them; rename its keys with transform=."
                 )
-            feed = source.as_source(name, residency.budget)
-            layout = BatchLayout(lists_are_columns=feed.kind == "video")
+            samples = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
+            feed = source.as_source(name, residency.budget, samples)
+            collate = None if source.collate is None else Transform(name, source.collate, "collate")
+            layout = BatchLayout(lists_are_columns=feed.kind == "video", collated=bool(collate))
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             layout = BatchLayout(ragged=feed.ragged)
@@ -140,7 +145,7 @@ class PipelineManager:
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
         self._runners[name] = SourceRunner(residency, feed, placement)
-        self._loaders[name] = Loader(residency, self._runners[name], mapping, layout)
+        self._loaders[name] = Loader(residency, self._runners[name], collate, mapping, layout)
         return self._loaders[name]
 
     def remove(self, name: str) -> None:

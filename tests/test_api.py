@@ -41,7 +41,7 @@ def test_exported_names():
             augment cpu_threads folder_fps"""),
         (dl.Clip, "video frames times box size hflip"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
-            layout skip_bad decoders cpu_threads"""),
+            layout skip_bad decoders cpu_threads collate"""),
     ],
 )  # fmt: skip
 def test_parameters(function, parameters):

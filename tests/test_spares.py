@@ -27,7 +27,9 @@ class Clips:
         self.made = made
         self.identity = {}
 
-    def as_source(self, name, budget):
+    collate = None
+
+    def as_source(self, name, budget, epoch_size):
         return self
 
     def size(self, placement):

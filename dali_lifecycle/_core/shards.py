@@ -1,6 +1,6 @@
 """How an epoch's samples are shared among ranks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class EpochSize:
     batch_size: int
     samples: int
     """Samples that this rank delivers, repeats included."""
+    padding: int = field(default=0, kw_only=True)
+    """The repeats. In a factory's epoch they come last."""
 
     @property
     def batches(self) -> int:
@@ -19,6 +21,10 @@ class EpochSize:
 
     def size_of_batch(self, position: int) -> int:
         return min(self.batch_size, self.samples - position * self.batch_size)
+
+    def valid_in_batch(self, position: int) -> list[bool]:
+        own = self.samples - self.padding - position * self.batch_size
+        return [row < own for row in range(self.size_of_batch(position))]
 
 
 def even_share(size: int, rank: int, ranks: int) -> range:
@@ -30,13 +36,13 @@ def epoch_size_of(
     size: int, batch_size: int, rank: int, ranks: int, *, drop_last: bool, pad: bool
 ) -> EpochSize:
     """A rank's epoch. With `pad`, all ranks take equally many steps, with the fewest repeats."""
-    samples = len(even_share(size, rank, ranks))
+    samples = own = len(even_share(size, rank, ranks))
     if drop_last:
         samples = (size // ranks if pad else samples) // batch_size * batch_size
     elif pad and size:
         steps = -(-size // (batch_size * ranks))
         samples = max(samples, (steps - 1) * batch_size + 1)
-    return EpochSize(size, batch_size, samples)
+    return EpochSize(size, batch_size, samples, padding=max(0, samples - own))
 
 
 def places_in_batch(size: int, batch_size: int, rank: int, ranks: int, position: int) -> range:

@@ -1,6 +1,6 @@
 """What a loader asks of a source. Pipelines, video sources and the plugin all meet it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -59,6 +59,14 @@ class HasStages(Protocol):
         """By stage, how long one of its threads has worked, on average."""
 
 
+@runtime_checkable
+class MarksValid(Protocol):
+    """A stream that knows which of its samples count."""
+
+    last_valid: list[bool]
+    """For each sample of the batch that was read last. Asking the batch would wait for the GPU."""
+
+
 class Source(Protocol):
     """A recipe for streams. It holds nothing that needs freeing."""
 
@@ -92,5 +100,8 @@ class Source(Protocol):
 class SourceRecipe(Protocol):
     """What a user passes to `add` in place of a factory, such as a `VideoSource`."""
 
-    def as_source(self, name: str, budget: int | None) -> Source:
+    collate: Callable[..., Any] | None
+    """If there is one, the source's streams give lists of samples, of which it makes batches."""
+
+    def as_source(self, name: str, budget: int | None, epoch_size: int | None = None) -> Source:
         """The source of the loader `name`, which must fit within `budget` bytes."""

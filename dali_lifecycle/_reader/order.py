@@ -43,6 +43,9 @@ class ReaderOrder:
     def epoch_size(self, placement: Placement) -> EpochSize:
         return EpochSize(self.size, self.batch_size, self.size)
 
+    def some_draws(self, count: int) -> dict[int, list[Draw]]:
+        return {self.batch_size: []}  # The reader knows its shapes without trying any.
+
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
         return None
 

@@ -22,16 +22,20 @@ class BatchLayout(NamedTuple):
     """The lists under these keys have an entry for each sample."""
     lists_are_columns: bool = False
     """So has every list without tensors, as the columns of a table do."""
+    collated: bool = False
+    """A user's `collate` made the batch. Lists as long as it are samples; tensors may be packed."""
 
     def is_per_sample(self, key: Any, value: Any, count: int) -> bool:
         if not isinstance(value, list) or not value:
             return False
         is_column = self.lists_are_columns and len(value) == count and not _has_tensor(value)
-        return is_column or key in self.ragged
+        return is_column or key in self.ragged or (self.collated and len(value) == count)
 
 
 def first_sample(batch: Any, count: int, layout: BatchLayout) -> Any:
     """A copy of the first of a batch's `count` samples, in the structure of the batch."""
+    if layout.is_per_sample(None, batch, count) and layout.collated:
+        return _copy(batch[0])
     # A batch that is a list holds a pipeline's outputs, unless it has a dict for each sample.
     of_dicts = isinstance(batch, list) and all(isinstance(item, Mapping) for item in batch)
     if isinstance(batch, tuple | list) and not _is_text(batch) and not of_dicts:
@@ -62,7 +66,8 @@ def _first(value: Any, count: int, layout: BatchLayout, key: Any = None) -> Any:
     if layout.is_per_sample(key, value, count):
         return _copy(value[0])
     if isinstance(value, torch.Tensor | np.ndarray):
-        return _copy(value[0] if value.ndim and len(value) else value)
+        has_rows = value.ndim and (len(value) == count if layout.collated else len(value))
+        return _copy(value[0] if has_rows else value)
     if isinstance(value, Mapping):
         return {key: _first(item, count, layout, key) for key, item in value.items()}
     if isinstance(value, tuple | list):

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,10 +11,18 @@ from .._core.cursor import Bookmark, Cursor
 from .._core.devices import on_device
 from .._core.report import SessionReport
 from .._core.shards import EpochSize
-from .._core.source import HasStages, Placement, Source, Stream
+from .._core.source import HasStages, MarksValid, Placement, Source, Stream
 from ..memory.meter import Meter
 from ..memory.pools import release_dali
 from .spares import Spares
+
+
+class Fetched(NamedTuple):
+    batch: Any
+    bookmark: Bookmark | None
+    """Of the position after the batch."""
+    valid: list[bool]
+    """For each sample, whether it counts: padding and stand-ins do not."""
 
 
 class Session:
@@ -34,7 +42,7 @@ class Session:
         self.began = time.perf_counter()
         self.batches = 0
         self.epoch_batches = 0
-        self.peeked: tuple[Cursor, Any, Bookmark | None] | None = None
+        self.peeked: tuple[Cursor, Fetched] | None = None
         """A batch that was read for a peek and is still to be delivered."""
         if not source.takes_spares:
             spares.close()
@@ -62,17 +70,19 @@ class Session:
         self.epoch_batches = self._stream.size.batches
         return self._stream.size
 
-    def read(self, cursor: Cursor) -> tuple[Any, Bookmark | None]:
-        """The batch at `cursor`, and the bookmark of the position after it."""
+    def read(self, cursor: Cursor) -> Fetched:
+        """The batch at `cursor`."""
         size = self.seek(cursor)
         assert self._stream is not None
         self._at = None  # If the read is cut short, nobody knows where the stream stands.
         with self.waiting():
-            result = self._stream.read()
+            batch, bookmark = self._stream.read()
         self._at = cursor.epoch, cursor.position + 1
         if self._stream.spans_epochs and cursor.position + 1 == size.batches:
             self._at = cursor.epoch + 1, 0
-        return result
+        if isinstance(self._stream, MarksValid):
+            return Fetched(batch, bookmark, self._stream.last_valid)
+        return Fetched(batch, bookmark, size.valid_in_batch(cursor.position))
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

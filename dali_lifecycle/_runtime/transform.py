@@ -1,4 +1,4 @@
-"""Calling the `transform=` of a loader."""
+"""Calling the `transform=` of a loader, and the `collate=` of its source."""
 
 import threading
 import warnings
@@ -18,19 +18,20 @@ WATCHED_BATCHES = 4
 class Transform:
     """A user's function of a batch, or of a batch and a generator."""
 
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any], role: str = "transform") -> None:
         if not callable(function):
-            raise ConfigurationError(f"transform must be a function of a batch, not {function!r}.")
+            raise ConfigurationError(f"{role} must be a function of a batch, not {function!r}.")
         inspected = function.forward if isinstance(function, torch.nn.Module) else function
         required = required_parameters(inspected)
         if len(required) > 2:
             raise ConfigurationError(
-                f"transform requires {len(required)} arguments, but is given the batch and at "
+                f"{role} requires {len(required)} arguments, but is given the batch and at "
                 "most a torch.Generator. Bind the others with functools.partial."
             )
         self._function = function
         self._is_random = len(required) == 2
         self._name = name
+        self._role = role
         self._to_watch = WATCHED_BATCHES
 
     def __call__(self, batch: Any, seed: int, device: torch.device) -> Any:
@@ -43,7 +44,7 @@ class Transform:
         if libraries := drawn_from(before, read_generators(device)):
             self._to_watch = 0
             warnings.warn(
-                f'The transform of loader "{self._name}" draws from the global generator of '
+                f'The {self._role} of loader "{self._name}" draws from the global generator of '
                 f"{' and '.join(libraries)}, so its batches change after a peek or a resume. Wrap "
                 "it in per_clip, or take a torch.Generator as its second parameter and use that.",
                 LifecycleWarning,
@@ -58,6 +59,6 @@ class Transform:
             return self._function(batch)
         except StopIteration as error:
             raise PipelineError(
-                "transform raised StopIteration, which would silently cut the epoch short. "
+                f"{self._role} raised StopIteration, which would silently cut the epoch short. "
                 "Check the iterators that it draws from."
             ) from error

@@ -221,7 +221,9 @@ class FactorySource:
             # More ranks than samples: the first ranks have one each, and the others repeat them.
             spare = placement.rank >= shards and not placement.pad_shards
             dropped = placement.drop_last and pipeline.max_batch_size > 1
-            return EpochSize(reader.size, pipeline.max_batch_size, 0 if spare or dropped else 1)
+            samples = 0 if spare or dropped else 1
+            padding = samples if placement.rank >= shards else 0
+            return EpochSize(reader.size, pipeline.max_batch_size, samples, padding=padding)
         if shards == 1 < context.num_shards:
             self._warn_of_sharding("does not shard its reader")
         pad = placement.pad_shards and placement.ranks > 1

@@ -44,10 +44,8 @@ class Batches:
         skip, self._skip = self._skip, 0
         if saved and skip and (saved["epoch"], saved["position"]) == (loader.epoch, skip):
             loader.load_state_dict(saved)
-        batches = iter(loader)
-        # A checkpoint made without this class has no state, but the batches can be read again.
-        while loader.position < skip:
-            next(batches)
+        # A checkpoint made without this class has no state, and then the number alone must do.
+        batches = loader.start_pass(skip or None, valid_only=True)
         return map(self._prepare, batches)
 
 

@@ -9,6 +9,7 @@ import torch
 from .._core.containers import like
 from .._runtime.samples import BatchLayout, batch_length, is_batch
 from ..errors import ConfigurationError
+from ..loader import Loader
 
 NO_LABEL = -1
 """The label of a video that has none."""
@@ -36,7 +37,7 @@ class InputMapper:
     """Renames and selects a batch's keys for one model."""
 
     def __init__(
-        self, model: Any, label_names: Iterable[str], keep_unused: bool, layout: BatchLayout
+        self, model: Any, label_names: Iterable[str], keep_unused: bool, loader: Loader
     ) -> None:
         self.model = model
         parameters = inspect.signature(model.forward).parameters.values()
@@ -44,7 +45,7 @@ class InputMapper:
         self.required = [p.name for p in named if p.default is p.empty]
         self._taken = {*(p.name for p in named), *label_names}
         self._keep_unused = keep_unused
-        self._layout = layout
+        self._loader = loader
 
     def __call__(self, batch: Any) -> ModelInputs:
         if not isinstance(batch, Mapping):
@@ -53,7 +54,10 @@ class InputMapper:
                 "have the transform return a dict."
             )
         inputs = ModelInputs()
-        inputs.batch, inputs.rows = _valid_samples(batch, self._layout)
+        layout = self._loader.batch_layout
+        inputs.batch, inputs.rows = _valid_samples(batch, layout)
+        if layout.collated and not isinstance(batch.get("valid"), torch.Tensor):
+            inputs.rows = sum(self._loader.last_valid)
         names = {"video": self._video_name(batch), "label": "labels"}
         for key, value in inputs.batch.items():
             name = names.get(key, key)

@@ -246,7 +246,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         # peft wraps a model, while `add_adapter` changes it in place.
         model = model.get_base_model() if hasattr(model, "get_base_model") else model
         keep_unused = not self.args.remove_unused_columns
-        return InputMapper(model, self.label_names, keep_unused, loader.batch_layout)
+        return InputMapper(model, self.label_names, keep_unused, loader)
 
     def _has_own_loss(self) -> bool:
         """Whether the user's code computes the loss. It may give the label -1 its own meaning."""

@@ -28,7 +28,8 @@ class ClipSource(EngineSource):
         sample: Called as `sample(item, rng)`, it returns a dict in which lists and dicts may nest.
             `rng` is a `numpy.random.Generator` that depends on the seed, the epoch and the sample's
             place in it. It may be called ahead of time, again, and on another thread.
-        batch_size: Samples in a batch.
+        batch_size: Samples in a batch. With `bucket`, also a dict from a bucket's key to its batch
+            size, or a function of the key.
         shuffle: A new order each epoch.
         weights: One for each item. An epoch keeps its length, and draws with replacement.
         bucket: Gives an item's key. A batch holds one key, and each key's last may be short.
@@ -43,9 +44,14 @@ class ClipSource(EngineSource):
         cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
             only what the GPU cannot take. Default: this process's share of the cores helps while
             the loop is waiting for batches.
+        collate: Makes the batch from the list of samples, whose clips may then differ in shape. A
+            sample has a tensor on the device in the place of each `Clip`, and `valid` as a bool.
+            Its other values are as `sample` gave them. `collate` runs like a `transform`, just
+            before it: on the loop's thread and stream, and with a seeded generator if it has a
+            second parameter. The tensors that it returns are moved to the device.
 
     Raises:
-        ConfigurationError: An argument cannot work, or `bucket` raised.
+        ConfigurationError: An argument cannot work, or `bucket` or `batch_size` raised.
     """
 
     kind = "clips"
@@ -55,7 +61,7 @@ class ClipSource(EngineSource):
         items: Sequence[Any],
         sample: Callable[[Any, np.random.Generator], Mapping[str, Any]],
         *,
-        batch_size: int,
+        batch_size: int | Mapping[Any, int] | Callable[[Any], int],
         shuffle: bool = False,
         weights: Sequence[float] | None = None,
         bucket: Callable[[Any], Hashable] | None = None,
@@ -67,6 +73,7 @@ class ClipSource(EngineSource):
         skip_bad: bool = False,
         decoders: int | None = None,
         cpu_threads: int | None = None,
+        collate: Callable[..., Any] | None = None,
     ) -> None:
         indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
         if not indexable or isinstance(items, str | bytes | Mapping) or not len(items):
@@ -74,33 +81,66 @@ class ClipSource(EngineSource):
                 "items must be a sequence with at least one item, such as VideoSet(folder), a list "
                 f"or a range, not {items!r:.80}."
             )
-        if not callable(sample) or not (bucket is None or callable(bucket)):
-            raise ConfigurationError("sample(item, rng) and bucket(item) must be functions.")
+        if not callable(sample) or not all(f is None or callable(f) for f in (bucket, collate)):
+            raise ConfigurationError(
+                "sample(item, rng), bucket(item) and collate(samples) must be functions."
+            )
         if hasattr(items, "iloc"):
             raise ConfigurationError(
                 'pandas looks items up by label. Pass series.tolist() or frame.to_dict("records").'
             )
         # A list that the script goes on to shuffle must not change an epoch that is under way.
         items = list(items) if isinstance(items, list) else items
+        buckets, keys = (None, None) if bucket is None else _bucket_numbers(items, bucket)
         order = EpochOrder(
             len(items),
-            whole_number("batch_size", batch_size, 1),
+            _batch_sizes(batch_size, keys),
             bool(shuffle),
             None if weights is None else checked_weights(weights, len(items), "items"),
-            None if bucket is None else _bucket_numbers(items, bucket),
+            buckets,
         )
         pixels = Pixels.of(dtype, layout, mean, std)
         in_order = not shuffle and weights is None
-        recipe = CustomRecipe(items, sample, in_order, pixels.dtype.itemsize)
+        recipe = CustomRecipe(
+            items, sample, in_order, pixels.dtype.itemsize, stacked=collate is None
+        )
         options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
         super().__init__(recipe, order, options)
+        self.collate = collate
 
     def __repr__(self) -> str:
         return f"<ClipSource of {len(self)} samples an epoch>"
 
 
-def _bucket_numbers(items: Sequence[Any], bucket: Callable[[Any], Hashable]) -> NDArray[np.intp]:
-    """Keys are numbered as they first appear, which is the same in every process."""
+def _batch_sizes(given: Any, keys: dict[Hashable, int] | None) -> int | list[int]:
+    """One for all, or one for each bucket. `keys` has the first item of each."""
+    if not (isinstance(given, Mapping) or callable(given)):
+        return whole_number("batch_size", given, 1)
+    if keys is None:
+        raise ConfigurationError(
+            f"batch_size={given!r:.80} goes by a bucket's key. Pass bucket= too, or one number."
+        )
+    sizes = []
+    for key, item in keys.items():
+        name = f"batch_size for the bucket {key!r:.80} of item {item}"
+        try:
+            size = given[key] if isinstance(given, Mapping) else given(key)
+        except Exception as error:
+            raise ConfigurationError(
+                f"There is no {name} ({type(error).__name__}: {printable(error)}). Give a number "
+                "for every key that bucket returns."
+            ) from error
+        sizes.append(whole_number(name, size, 1))
+    return sizes
+
+
+def _bucket_numbers(
+    items: Sequence[Any], bucket: Callable[[Any], Hashable]
+) -> tuple[NDArray[np.intp], dict[Hashable, int]]:
+    """Each item's bucket, and each key's first item.
+
+    Keys are numbered as they first appear, which is the same in every process.
+    """
     numbers: dict[Hashable, int] = {}
     found = np.empty(len(items), np.intp)
     for place in range(len(items)):
@@ -112,7 +152,7 @@ def _bucket_numbers(items: Sequence[Any], bucket: Callable[[Any], Hashable]) -> 
                 f"bucket must give a number, text or tuple for each item, but for item {place} "
                 f"there was a {type(error).__name__}: {printable(error)}."
             ) from error
-    return found
+    return found, dict(zip(numbers, np.unique(found, return_index=True)[1].tolist(), strict=True))
 
 
 def _plain(key: Any) -> Any:

@@ -1,11 +1,11 @@
 """The one path from clips to batches, as a loader's source."""
 
 import functools
-import itertools
 import logging
+import operator
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -24,7 +24,6 @@ from .decoding.config import BatchNeeds, DecoderConfig, choose_config
 from .decoding.health import FileHealth
 from .decoding.pool import DecoderPool
 from .planning.epoch import EpochOrder
-from .sampling.plans import Draw
 from .sampling.recipe import OutputOptions, Recipe, Workload
 
 SAMPLES_TRIED = 128
@@ -39,13 +38,19 @@ class EngineSource:
     """What `VideoSource` and `ClipSource` share."""
 
     kind: str
+    collate: Callable[..., Any] | None = None
+    """Internal: the loader makes a batch with it, of each list of samples that it reads."""
 
     def __init__(self, recipe: Recipe, order: EpochOrder, options: OutputOptions) -> None:
         self._parts = recipe, order, options
 
-    def as_source(self, name: str, budget: int | None) -> "VideoEngine":
+    def as_source(
+        self, name: str, budget: int | None, epoch_size: int | None = None
+    ) -> "VideoEngine":
         """Internal: what the loader `name` reads from."""
-        return VideoEngine(name, self.kind, *self._parts, budget)
+        recipe, order, options = self._parts
+        order = order if epoch_size is None else order.with_epoch_size(epoch_size)
+        return VideoEngine(name, self.kind, recipe, order, options, budget)
 
     def __len__(self) -> int:
         """Samples in an epoch, over all ranks."""
@@ -101,7 +106,7 @@ class VideoEngine:
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
         if budget is not None:
             # A budget that cannot be met is refused before anything is allocated.
-            self._fit_to(recipe.workload(None, list), None)
+            self._fit_to(None, None)
 
     @functools.cached_property
     def identity(self) -> Mapping[str, str | int | bool]:
@@ -146,35 +151,33 @@ class VideoEngine:
     def _fit(self, placement: Placement, assumed: bool) -> _Fit:
         key = placement.device, assumed
         if key not in self._fits:
-            workload = self._recipe.workload(placement.seed, lambda: self._some_draws(placement))
-            self._fits[key] = self._fit_to(workload, None if assumed else placement.device)
+            self._fits[key] = self._fit_to(placement.seed, None if assumed else placement.device)
         return self._fits[key]
 
-    def _some_draws(self, placement: Placement) -> list[Draw]:
-        """Spread over epoch 0, and the same on every rank."""
-        whole = replace(placement, rank=0, ranks=1, drop_last=False)
-        batches = self._order.epoch_size(whole).batches
-        count = -(-SAMPLES_TRIED // self._order.batch_size)
-        positions = range(0, batches, -(-batches // count))
-        found = (next(self._order.batches(whole, Cursor(0, position))) for position in positions)
-        return list(itertools.chain.from_iterable(found))
+    def _heaviest(self, seed: int | None) -> tuple[int, Workload]:
+        """The batch size whose batches have the most pixels, and its workload with all kinds."""
+        tried = self._order.some_draws(SAMPLES_TRIED)
+        loads = {size: self._recipe.workload(seed, draws.copy) for size, draws in tried.items()}
+        size = max(loads, key=lambda size: size * loads[size].sample_pixels)
+        kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()))
+        return size, loads[size]._replace(kinds=kinds)
 
-    def _fit_to(self, workload: Workload, device: torch.device | None) -> _Fit:
+    def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
+        batch_size, workload = self._heaviest(seed)
         kinds = workload.kinds
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
         reasons: Counter[str] = Counter()
         for kind, count in kinds.items():
             reasons[routes.card.cpu_reason(kind)] += count
-        needs = self._needs(workload)
+        needs = self._needs(batch_size, workload)
         config = choose_config(self._name, needs, routes, self._options, own_cores(), self._budget)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
             reasons["the memory_budget has no room for a decoder"] = fast
         return _Fit(routes, needs, config, reasons, kinds.total())
 
-    def _needs(self, workload: Workload) -> BatchNeeds:
-        batch_size = min(self._order.batch_size, self._order.size)
+    def _needs(self, batch_size: int, workload: Workload) -> BatchNeeds:
         levels = batch_size * workload.sample_pixels * 3
         itemsize = self._options.pixels.dtype.itemsize
         # Values of 16 bits are worked out in 32.

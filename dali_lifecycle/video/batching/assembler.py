@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import torch
 
 from ..._core.seeds import derive
@@ -127,7 +126,7 @@ class Assembler:
             videos[stack] = video
         if batch.faults and self._device.type == "cuda":
             torch.cuda.current_stream().synchronize()
-        return FinishedBatch({**batch.plan.content, "valid": np.array(valid)}, videos)
+        return FinishedBatch(batch.plan.content, videos, valid)
 
     def _allocate(self, plan: BatchPlan) -> dict[ClipStack, torch.Tensor]:
         tensors = {}

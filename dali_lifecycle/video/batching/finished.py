@@ -6,21 +6,30 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..._core.containers import like
+from ..._core.containers import like, map_leaves
 from ..sampling.plans import ClipStack
 
 
 class FinishedBatch(NamedTuple):
-    content: dict[str, Any]
+    content: dict[str, Any] | list[dict[str, Any]]
     videos: dict[ClipStack, torch.Tensor]
+    valid: list[bool]
 
-    def delivered(self, device: torch.device) -> dict[str, Any]:
-        """With its pixels in place, and every tensor on `device`, for the current stream."""
+    def delivered(self, device: torch.device) -> Any:
+        """With its pixels in place, for the current stream.
+
+        A batch has every tensor on `device`. A list of samples keeps its other values as they are.
+        """
         for video in self.videos.values() if device.type == "cuda" else ():
             # Otherwise a later batch could take its memory while the model still reads it.
             video.record_stream(torch.cuda.current_stream(device))
-        batch: dict[str, Any] = self._filled(self.content, device)
-        return batch
+        if isinstance(self.content, list):
+            samples = zip(map_leaves(self._own_clip, self.content), self.valid, strict=True)
+            return [{**sample, "valid": valid} for sample, valid in samples]
+        return self._filled({**self.content, "valid": np.array(self.valid)}, device)
+
+    def _own_clip(self, value: Any) -> Any:
+        return self.videos[value][0] if isinstance(value, ClipStack) else value
 
     def _filled(self, value: Any, device: torch.device) -> Any:
         if isinstance(value, ClipStack):

@@ -6,7 +6,6 @@ import queue
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from ..._core.interrupts import unpin
 from ..._dali.failures import GOES_ON, translated
@@ -60,7 +59,7 @@ class BatchPrefetcher:
         self._requested = self._asked + 1
         self._pool.wake()
 
-    def take(self) -> dict[str, Any]:
+    def take(self) -> FinishedBatch:
         self._asked += 1
         if self._ready.empty():
             self._last_wait = self._asked
@@ -70,7 +69,7 @@ class BatchPrefetcher:
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
-        return batch.delivered(self._pool.device)
+        return batch
 
     def close(self) -> None:
         """Afterwards the thread uses neither the pool nor the assembler."""

@@ -39,13 +39,15 @@ class VideoStream:
         self._left = self.size.batches - cursor.position
         """Batches to deliver in the epoch in which the stream was opened."""
         self._pool = pool
+        self.last_valid: list[bool] = []
         plans = _plans(
             placement, cursor, recipe, order, self.spans_epochs and self.size.batches > 0
         )
         counted = needs.batch_bytes if placement.budget is not None and config.ahead else None
         assembler = Assembler(placement.device, options, pool.health, counted)
+        largest = min(order.batch_size, self.size.data_size)
         self._prefetcher = BatchPrefetcher(
-            placement.name, pool.fetching_ahead(plans), pool, assembler, needs.batch_size, config
+            placement.name, pool.fetching_ahead(plans), pool, assembler, largest, config
         )
 
     def start(self) -> None:
@@ -56,10 +58,11 @@ class VideoStream:
         """Begin the batch that the next `read` gives. Any thread may ask, even in a finaliser."""
         self._prefetcher.request()
 
-    def read(self) -> tuple[dict[str, Any], Bookmark | None]:
+    def read(self) -> tuple[Any, Bookmark | None]:
         batch = self._prefetcher.take()
         self._left -= 1
-        return batch, self._bookmark if self._left >= 0 else None
+        self.last_valid = batch.valid
+        return batch.delivered(self._pool.device), self._bookmark if self._left >= 0 else None
 
     def busy_seconds(self) -> dict[str, float]:
         return self._prefetcher.busy_seconds | self._pool.busy_seconds()

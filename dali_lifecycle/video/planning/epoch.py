@@ -3,6 +3,8 @@
 Saved states depend on these results, so they never change.
 """
 
+import copy
+import functools
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +21,10 @@ from ...errors import ConfigurationError
 from ..sampling.plans import Draw
 from .shuffle import Permutation, uniform
 
+MAX_EPOCH_SIZE = 10**9
+_LEAST_TRIED = 4
+"""Of each bucket, to learn the size of its batches."""
+
 
 @dataclass(frozen=True)
 class _BucketedSize(EpochSize):
@@ -31,8 +37,9 @@ class _BucketedSize(EpochSize):
 
 class _Bucket(NamedTuple):
     items: Sequence[int] | NDArray[np.intp]
-    first_place: int
+    batch_size: int
     samples: int
+    """In an epoch, over all ranks."""
     cumulative: NDArray[np.float64] | None
     """The running sum of the items' weights."""
 
@@ -60,72 +67,111 @@ class EpochOrder:
     def __init__(
         self,
         size: int,
-        batch_size: int,
+        batch_size: int | Sequence[int],
         shuffle: bool,
         weights: NDArray[np.float64] | None = None,
         buckets: NDArray[np.intp] | None = None,
     ) -> None:
+        """`batch_size` may have an entry for each bucket."""
         if weights is not None and not weights.any():
             raise ConfigurationError("All readable samples have the weight 0. Give one more.")
-        self.size, self.batch_size, self.shuffle = size, batch_size, shuffle
-        self.identity: dict[str, str | int | bool] = {"shuffle": shuffle}
-        for name, values in (("weights", weights), ("bucket", buckets)):
-            digest = b"" if values is None else hashlib.blake2b(values.data, digest_size=8).digest()
-            self.identity[name] = digest.hex() or "none"
-        weights = None if weights is None else weights / weights.max()
         members: list[Any] = [range(size if weights is None else len(weights))]
         if buckets is not None:
             members = np.split(buckets.argsort(kind="stable"), np.bincount(buckets).cumsum()[:-1])
-        counts = [len(items) for items in members]
-        if weights is not None:
-            counts = _apportion(size, np.array([weights[items].sum() for items in members]))
-        firsts = np.cumsum([0, *counts]).tolist()
+        batch_sizes = [batch_size] * len(members) if isinstance(batch_size, int) else batch_size
+        self.size, self.batch_size, self.shuffle = size, max(batch_sizes), shuffle
+        self.identity: dict[str, str | int | bool] = {"shuffle": shuffle}
+        if buckets is not None and len(set(batch_sizes)) > 1:
+            buckets = np.append(buckets, batch_sizes)
+            self.identity["batch_size"] = _digest(np.array(batch_sizes))
+        self.identity |= {"weights": _digest(weights), "bucket": _digest(buckets)}
+        weights = None if weights is None else weights / weights.max()
+        self._shares = np.array([len(m) if weights is None else weights[m].sum() for m in members])
+        counts = self._shares.tolist() if weights is None else _apportion(size, self._shares)
         self._buckets = [
-            _Bucket(items, first, count, None if weights is None else weights[items].cumsum())
-            for items, first, count in zip(members, firsts, counts, strict=False)
+            _Bucket(items, batch, count, None if weights is None else weights[items].cumsum())
+            for items, batch, count in zip(members, batch_sizes, counts, strict=True)
         ]
+        self._rank_counts: list[int] | None = None
+        """With an `epoch_size`, the samples that each rank takes from each bucket in an epoch."""
+
+    def with_epoch_size(self, samples: int) -> "EpochOrder":
+        """This order, cut into epochs of so many samples on each rank."""
+        least = np.count_nonzero(self._shares)
+        if not least <= samples <= MAX_EPOCH_SIZE:
+            raise ConfigurationError(
+                f"epoch_size={samples:,} must be from {least:,}, which is a sample from each "
+                f"bucket, to {MAX_EPOCH_SIZE:,}."
+            )
+        order = copy.copy(self)
+        order._rank_counts = _apportion(samples, self._shares)  # noqa: SLF001
+        order.identity = {**self.identity, "number of samples": self.size}
+        return order
 
     def epoch_size(self, placement: Placement) -> EpochSize:
         sizes = self._sizes(placement)
+        total = sum(self._rank_counts) * placement.ranks if self._rank_counts else self.size
         samples, steps = sum(size.samples for size in sizes), sum(size.batches for size in sizes)
-        return _BucketedSize(self.size, self.batch_size, samples, steps)
+        return _BucketedSize(total, self.batch_size, samples, steps)
 
     def batches(self, placement: Placement, cursor: Cursor) -> Iterator[list[Draw]]:
         """This rank's batches from `cursor` to the end of its epoch."""
-        seen = self._seen(cursor)
-        lookups: dict[int, Callable[[int], int]] = {}
+        seen, sizes = self._seen(cursor), self._sizes(placement)
+        firsts = np.cumsum([0, *(size.data_size for size in sizes)]).tolist()
         rank, ranks = placement.rank, placement.ranks
+        lookup = functools.lru_cache(2 * len(sizes))(self._lookup)
         for number, position in self._steps(placement, cursor.epoch, cursor.position):
-            bucket = self._buckets[number]
-            if number not in lookups:
-                lookups[number] = self._lookup(number, placement.seed, cursor.epoch)
-            places = places_in_batch(bucket.samples, self.batch_size, rank, ranks, position)
-            yield [
-                Draw(
-                    bucket.first_place + place,
-                    int(bucket.items[lookups[number](place)]),
-                    bool(places) and place >= seen[number],
-                )
-                for place in places or [rank % bucket.samples]
-            ]
+            bucket, size = self._buckets[number], sizes[number]
+            places = places_in_batch(size.data_size, size.batch_size, rank, ranks, position)
+            draws = []
+            for place in places or [rank % size.data_size]:
+                lap, within, repeat = cursor.epoch, place, 0
+                if self._rank_counts and bucket.cumulative is None:
+                    # An epoch goes on through the bucket's shuffled laps where the last one ended.
+                    start = cursor.epoch * size.samples * ranks
+                    lap, within = divmod(start + place, bucket.samples)
+                    repeat = lap - start // bucket.samples
+                item = int(bucket.items[lookup(number, placement.seed, lap)(within)])
+                valid = bool(places) and place >= seen[number]
+                draws.append(Draw(firsts[number] + place, item, valid, repeat))
+            yield draws
+
+    def some_draws(self, count: int) -> dict[int, list[Draw]]:
+        """About `count` samples to try, from all buckets, by the size of their batches."""
+        found: dict[int, list[Draw]] = {}
+        most = sum(self._rank_counts) if self._rank_counts else self.size
+        firsts = np.cumsum([0, *(bucket.samples for bucket in self._buckets)]).tolist()
+        for number, bucket in enumerate(self._buckets):
+            batch_size = min(bucket.batch_size, most)
+            if batch_size in found and number % -(-len(self._buckets) // count):
+                continue  # There are too many buckets to try them all.
+            share = min(bucket.samples, max(_LEAST_TRIED, count * bucket.samples // self.size))
+            places, item_at = Permutation(bucket.samples, 0), self._lookup(number, 0, 0)
+            found.setdefault(batch_size, []).extend(
+                Draw(firsts[number] + places[n], int(bucket.items[item_at(places[n])]), True)
+                for n in range(share)
+            )
+        return found
 
     def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
         """Go back to the step that holds the first unseen sample; its seen ones are not valid."""
         several = len(self._buckets) > 1
         if several and not placement.pad_shards:
             return None  # The ranks' positions then mean different steps.
+        if self._rank_counts:
+            return None  # Epochs would have another length, and so begin at other samples.
         done = [0 if several else cursor.position] * len(self._buckets)
         if several:
             saved = replace(placement, rank=0, ranks=saved_ranks)
             for number, _ in list(self._steps(saved, cursor.epoch, 0))[: cursor.position]:
                 done[number] += 1
         seen = [
-            max(before, steps * self.batch_size * saved_ranks)
-            for before, steps in zip(self._seen(cursor), done, strict=True)
+            max(before, steps * bucket.batch_size * saved_ranks)
+            for before, steps, bucket in zip(self._seen(cursor), done, self._buckets, strict=True)
         ]
         for position, (number, step) in enumerate(self._steps(placement, cursor.epoch, 0)):
-            end = (step + 1) * self.batch_size * placement.ranks
-            if seen[number] < min(end, self._buckets[number].samples):
+            bucket = self._buckets[number]
+            if seen[number] < min((step + 1) * bucket.batch_size * placement.ranks, bucket.samples):
                 bookmark = {"seen": seen if several else seen[0]} if any(seen) else None
                 return replace(cursor, position=position, bookmark=bookmark)
         return replace(cursor, position=self.epoch_size(placement).batches, bookmark=None)
@@ -138,37 +184,41 @@ class EpochOrder:
         return seen if fits else [0] * len(self._buckets)
 
     def _sizes(self, at: Placement) -> list[EpochSize]:
+        counts = [bucket.samples for bucket in self._buckets]
+        if self._rank_counts:
+            counts = [count * at.ranks for count in self._rank_counts]
         return [
             epoch_size_of(
-                bucket.samples, self.batch_size, at.rank, at.ranks,
+                count, bucket.batch_size, at.rank, at.ranks,
                 drop_last=at.drop_last, pad=at.pad_shards,
             )
-            for bucket in self._buckets
+            for bucket, count in zip(self._buckets, counts, strict=True)
         ]  # fmt: skip
 
     def _steps(self, placement: Placement, epoch: int, first: int) -> Iterator[tuple[int, int]]:
         """Each batch's bucket, and its position among that bucket's batches."""
-        counts = [size.batches for size in self._sizes(placement)]
+        sizes = self._sizes(placement)
+        counts = [size.batches for size in sizes]
         if len(counts) == 1:
             return ((0, position) for position in range(first, counts[0]))
         numbers = np.repeat(np.arange(len(counts)), counts)
         positions = np.concatenate([np.arange(count) for count in counts])
-        stride = self.batch_size * placement.ranks
-        if self.shuffle or self._buckets[0].cumulative is not None:
+        strides = np.array([size.batch_size * placement.ranks for size in sizes])
+        if self.shuffle or self._rank_counts or self._buckets[0].cumulative is not None:
             # Every bucket is spread over the whole epoch.
             jitter = uniform(derive("buckets", placement.seed, epoch), numbers << 32 | positions)
-            samples = np.array([bucket.samples for bucket in self._buckets])[numbers]
-            keys = (positions + jitter) / np.ceil(samples / stride)
+            samples = np.array([size.data_size for size in sizes])
+            keys = (positions + jitter) / np.ceil(samples / strides)[numbers]
         else:
-            pairs = zip(self._buckets, counts, strict=True)
-            keys = np.concatenate([np.asarray(b.items[::stride][:count]) for b, count in pairs])
+            parts = zip(self._buckets, strides, counts, strict=True)
+            keys = np.concatenate([np.asarray(b.items[::stride][:n]) for b, stride, n in parts])
         order = keys.argsort(kind="stable")[first:]
         return zip(numbers[order].tolist(), positions[order].tolist(), strict=True)
 
-    def _lookup(self, number: int, seed: int, epoch: int) -> Callable[[int], int]:
-        """From a place in a bucket to one of its items."""
+    def _lookup(self, number: int, seed: int, lap: int) -> Callable[[int], int]:
+        """From a place in a bucket to one of its items. Without `epoch_size`, a lap is an epoch."""
         bucket = self._buckets[number]
-        seed = derive(seed, epoch, number) if number else derive(seed, epoch)
+        seed = derive(seed, lap, number) if number else derive(seed, lap)
         if (cumulative := bucket.cumulative) is not None:
             return lambda place: int(
                 cumulative.searchsorted(
@@ -178,7 +228,11 @@ class EpochOrder:
         return Permutation(bucket.samples, seed).__getitem__ if self.shuffle else int
 
 
-def _apportion(total: int, weights: NDArray[np.float64]) -> list[int]:
+def _digest(values: NDArray[Any] | None) -> str:
+    return "none" if values is None else hashlib.blake2b(values.data, digest_size=8).hexdigest()
+
+
+def _apportion(total: int, weights: NDArray[Any]) -> list[int]:
     """Whole numbers in proportion. They are the same each epoch, so that its length is too."""
     exact = weights / weights.sum() * total
     counts = np.floor(exact).astype(np.intp)

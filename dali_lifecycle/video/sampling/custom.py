@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from enum import Enum
+from functools import partial
 from numbers import Integral, Number
 from pathlib import PurePath
 from typing import Any
@@ -16,6 +17,7 @@ import torch
 from torch.utils.data import Subset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from ..._core.containers import map_leaves
 from ..._core.seeds import derive
 from ...errors import ConfigurationError, LifecycleError, PipelineError
 from ..index.info import count_kinds
@@ -37,8 +39,16 @@ class CustomRecipe:
     """Meets the `Recipe` protocol."""
 
     def __init__(
-        self, items: Sequence[Any], sample: Callable[..., Any], in_order: bool, itemsize: int
+        self,
+        items: Sequence[Any],
+        sample: Callable[..., Any],
+        in_order: bool,
+        itemsize: int,
+        *,
+        stacked: bool,
     ) -> None:
+        """Samples that are not `stacked` stay a list, for the user's `collate`."""
+        self._stacked = stacked
         self._items = items
         self._sample = sample
         self._in_order = in_order
@@ -86,7 +96,7 @@ class CustomRecipe:
             for draw, sample in zip(draws[1:], samples[1:], strict=True):
                 self._check_collates([draws[0], draw], [samples[0], sample])
             raise
-        return BatchPlan({**content, "valid": None}, stacks, [draw.valid for draw in draws])
+        return BatchPlan(content, stacks, [draw.valid for draw in draws])
 
     def _warn_unless_repeatable(self, seed: int, draw: Draw, first: BatchPlan) -> None:
         if not self._warned and not _same(first.content, self.plan(seed, 0, [draw]).content):
@@ -107,22 +117,37 @@ class CustomRecipe:
                 f"{printable(error)}. {_GOES_ON}"
             ) from error
 
-    def _collate(self, samples: list[Any]) -> tuple[dict[str, Any], list[ClipStack]]:
+    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack]]:
         stacks = []
 
         def stack_clips(clips: Sequence[Any], *, collate_fn_map: Any = None) -> ClipStack:
             stacks.append(self._stack(clips))
             return stacks[-1]
 
+        def keep_apart(row: int, value: Any) -> Any:
+            if isinstance(value, Clip):
+                stack = stack_clips([value])
+                stack.first_row = row
+                return stack
+            if dataclasses.is_dataclass(value) and any(_leaves(value, Clip)):
+                raise ConfigurationError("a Clip may lie in dicts and lists, but not in an object")
+            # These may belong to an item, and collate may change them in place.
+            if isinstance(value, torch.Tensor):
+                return value.clone()
+            return value.copy() if isinstance(value, np.ndarray) else value
+
         for sample in samples:
             if not isinstance(sample, Mapping) or "valid" in sample:
                 raise ConfigurationError(
                     f'sample must return a dict without the key "valid", not {sample!r:.200}'
                 )
-            if (parts := _structure(sample)) != (first := _structure(samples[0])):
+            if self._stacked and (parts := _structure(sample)) != (first := _structure(samples[0])):
                 raise ConfigurationError(f"one has the parts {first}, and the other {parts}")
+        if not self._stacked:
+            apart = [map_leaves(partial(keep_apart, row), each) for row, each in enumerate(samples)]
+            return apart, stacks
         content = collate(samples, collate_fn_map={**default_collate_fn_map, Clip: stack_clips})
-        return dict(content), stacks
+        return {**content, "valid": None}, stacks
 
     def _stack(self, clips: Sequence[Clip]) -> ClipStack:
         plans = []
@@ -138,8 +163,8 @@ class CustomRecipe:
                 for (frames, height, width), video in list(shapes.items())[:2]
             )
             raise ConfigurationError(
-                f"one has {first}, and the other {second}. Give them one size= and one length, or "
-                "keep them apart with bucket="
+                f"one has {first}, and the other {second}. Give them one size= and one length, "
+                "keep them apart with bucket=, or join them with a collate= of your own"
             )
         check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, self._itemsize)
         return ClipStack(plans)
@@ -222,4 +247,6 @@ def _same(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, Number | np.ndarray):
+        return repr(first) == repr(second)
     return first == second if isinstance(first, str) else type(first) is type(second)

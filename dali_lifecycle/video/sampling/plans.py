@@ -51,11 +51,16 @@ class Draw(NamedTuple):
     item: int
     """The sample's number or, with weights, the number of the weight that was drawn."""
     valid: bool
+    repeat: int = 0
+    """Tells an item's draws apart, where an `epoch_size` brings it twice in one epoch."""
 
 
 class BatchPlan(NamedTuple):
-    content: dict[str, Any]
-    """The batch, with a `ClipStack` in the place of each video tensor. `valid` comes later."""
+    content: dict[str, Any] | list[dict[str, Any]]
+    """The batch, with a `ClipStack` in the place of each video tensor. `valid` comes later.
+
+    For a user's `collate`, it is the list of samples, and each clip has a stack of its own.
+    """
     stacks: list[ClipStack]
     valid: list[bool]
 

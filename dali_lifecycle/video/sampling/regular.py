@@ -119,7 +119,7 @@ class RegularRecipe:
             clip, view = divmod(draw_below(random, (before[at + 1] - before[at]) * views), views)
         else:
             clip, view = divmod(draw.item, views)
-            random.seed(seed << 64 | clip)
+            random.seed(draw.repeat << 96 | seed << 64 | clip)
             at = bisect.bisect_right(before, clip) - 1
             clip -= before[at]
         video = self._videos[at]
