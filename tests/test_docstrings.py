@@ -13,6 +13,7 @@ MODULES = {
     "dali_lifecycle.ops.readers": [],
     "dali_lifecycle.plugin.pytorch": [],
     "dali_lifecycle.video.synthetic": [],
+    "dali_lifecycle.accelerate": ["accelerate"],
     "dali_lifecycle.lightning": ["lightning"],
     "dali_lifecycle.transformers": ["transformers", "accelerate"],
 }
