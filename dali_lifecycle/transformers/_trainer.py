@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,7 @@ from ..video.index.videoset import VideoSet
 from ._batches import Batches, read_state, write_state
 from ._evaluation import Evaluation, Predictions
 from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
+from ._weights import load_renamed_weights
 
 if TYPE_CHECKING:
     _Base = Any
@@ -54,7 +55,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
     - A batch's `video` goes to the model's own input, such as `pixel_values`, and `label` to
       `labels`. Keys that the model does not take are dropped, unless `remove_unused_columns` is
       off.
-    - Samples that are not `valid` count in no loss, metric or prediction.
+    - Samples that are not `valid` count in no loss, metric or prediction. A source's `collate` is
+      not given them, unless a batch has no others.
     - `include_for_metrics` may name any key of the batch, such as `index`. `compute_metrics` then
       finds it in the dict `result.inputs`.
     - Ranks that share a model replica get the same batches, unless the manager has a `data_group`
@@ -229,7 +231,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         message = (
             f'data_collator cannot apply to loader "{loader.name}", whose batches are already '
             "whole. Do its work in manager.add(..., transform=), a function of the batch and a "
-            "seeded generator, whose draws survive a resume."
+            "seeded generator, whose draws survive a resume, or in ClipSource(..., collate=)."
         )
         if all(isinstance(data, Loader) for data in self._data_sets()):
             raise ConfigurationError(f"{message} Then leave data_collator out.")
@@ -326,6 +328,20 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             start = self._unfinished_step()
             state = start.loader_state if start else loader.state_dict()
             write_state(output_dir, loader, state, self.args.process_index)
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        with self._loading_renamed_weights(resume_from_checkpoint):
+            super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        with self._loading_renamed_weights(self.state.best_model_checkpoint):
+            super()._load_best_model()
+
+    def _loading_renamed_weights(self, checkpoint: str) -> AbstractContextManager[None]:
+        """Trainer shows which weights it has not loaded only to the method that warns of them."""
+        warn = self._issue_warnings_after_load
+        load = partial(load_renamed_weights, self.model, checkpoint)
+        return patched(self, _issue_warnings_after_load=lambda result: warn(load(result)))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
