@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 import dali_lifecycle as dl
 from dali_lifecycle.accelerate import prepare
+from dali_lifecycle.pipelines.stream import FactoryStream
 from dali_lifecycle.video.sampling.regular import RegularRecipe
 
 from ..clips import ids
@@ -118,6 +119,19 @@ def test_metrics_leave_out_stand_ins_and_other_data_is_gathered_as_ever(manager,
         assert accelerator.gather_for_metrics(torch.tensor(1.5)).item() == 1.5
         for other in accelerator.prepare(DataLoader(range(3), 3)):
             assert accelerator.gather_for_metrics(other).tolist() == [0, 1, 2]
+
+
+def test_a_factory_resumes_without_reading_what_it_skips(data, tmp_path, monkeypatch):
+    accelerator, taken, take = Accelerator(), [], FactoryStream._take
+    with dl.PipelineManager() as manager:
+        batches = prepare(accelerator, add(manager, "train", "factory", data, 14))
+        steps = iter(batches)
+        next(steps), next(steps)
+        accelerator.save_state(tmp_path)
+        rest = plain(list(steps))
+        monkeypatch.setattr(FactoryStream, "_take", lambda self: taken.append(1) or take(self))
+        accelerator.load_state(tmp_path)
+        assert plain(list(skip_first_batches(batches, 2))) == rest and len(taken) == 2
 
 
 def test_checkpoints_go_by_the_loaders_names(manager, videos, tmp_path, caplog):
