@@ -5,6 +5,7 @@ python benchmarks/real_data.py [part of a case's name ...]
 """
 
 import itertools
+import math
 import time
 from functools import partial
 
@@ -156,6 +157,33 @@ def captions():
     return steady(endless(ClipSource(videos, sample, batch_size=8, shuffle=True, bucket=bucket)))
 
 
+def own_shape(video, most_pixels):
+    scale = min(1, math.sqrt(most_pixels / (video.height * video.width)))
+    return round(video.height * scale), round(video.width * scale)
+
+
+def pack(samples):
+    clips = [sample["video"] for sample in samples]
+    return {
+        "pixels": torch.cat([clip.flatten() for clip in clips]),
+        "shapes": torch.tensor([clip.shape for clip in clips]),
+    }
+
+
+def own_shapes(most_pixels, collate):
+    """web at each video's own shape or, without `collate`, at a square with as many pixels."""
+    videos = VideoSet(files("web"))
+    pixels = [math.prod(own_shape(video, most_pixels)) for video in videos]
+    side = round(math.sqrt(sum(pixels) / len(pixels)))
+
+    def sample(video, rng):
+        size = own_shape(video, most_pixels) if collate else side
+        return {"video": Clip(video, strided(video, rng), size=size)}
+
+    source = ClipSource(videos, sample, batch_size=8, shuffle=True, collate=collate)
+    return steady(endless(source, "shapes" if collate else "video"))
+
+
 def to_bucket(frames, random):
     return peers.resized(frames, bucket_size(*frames.shape[-2:]))
 
@@ -173,6 +201,10 @@ CASES |= {
     "VideoMAE": training,
     "one crop, ClipSource": partial(crops, 1),
     "two crops, ClipSource": partial(crops, 2),
+    "own shapes, full size, collate": partial(own_shapes, math.inf, pack),
+    "own shapes, full size, reference": partial(own_shapes, math.inf, None),
+    "own shapes, up to 448 x 448, collate": partial(own_shapes, 448 * 448, pack),
+    "own shapes, up to 448 x 448, reference": partial(own_shapes, 448 * 448, None),
     "captions, ClipSource": captions,
     "captions, torchcodec GPU": partial(peer, peers.torchcodec_gpu, "web", to_bucket),
 }

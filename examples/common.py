@@ -2,7 +2,9 @@
 
 import sys
 import tempfile
+from pathlib import Path
 
+import av
 import torch
 from torch import nn
 
@@ -22,6 +24,38 @@ def sources(layout="CTHW"):
     clips |= {"dtype": torch.float32, "mean": 0.45, "std": 0.225}
     train = VideoSource(folder, shuffle=True, clips_per_video=2, crop_mode="random", **clips)
     return train, VideoSource(folder, **clips)
+
+
+def captioned_videos(folder, images=False, damaged=False):
+    """A table of generated videos in three shapes, perhaps with images or with a damaged video."""
+    paths = []
+    for number, size in enumerate([(64, 112), (96, 96), (144, 80)]):
+        made = make_clips(Path(folder, str(number)), 1, 24 + 18 * number, size)
+        paths += sorted(made.glob("*/*.mp4"))
+    rows = [f"{path.relative_to(folder)},A square moves {path.parent.name}." for path in paths]
+    for path in paths if images else ():
+        save_first_frame(path, path.with_suffix(".png"))
+        rows.append(f"{path.with_suffix('.png').relative_to(folder)},A square.")
+    if damaged:
+        spoil_frames(paths[5])
+    Path(folder, "captions.csv").write_text("\n".join(["path,caption", *rows]))
+    return Path(folder, "captions.csv")
+
+
+def save_first_frame(video, image):
+    with av.open(video) as source, av.open(image, "w", format="image2pipe") as target:
+        frame = next(source.decode(video=0))
+        stream = target.add_stream("png", width=frame.width, height=frame.height, pix_fmt="rgb24")
+        target.mux(stream.encode(frame) + stream.encode())
+
+
+def spoil_frames(video):
+    """Zero its second frame's data. The file still opens."""
+    with av.open(video) as file:
+        start, size = [(packet.pos, packet.size) for packet in file.demux()][1]
+    with open(video, "r+b") as file:
+        file.seek(start)
+        file.write(bytes(size))
 
 
 def small_model(classes):
