@@ -38,12 +38,14 @@ if TYPE_CHECKING:
     from .video.clip_source import ClipSource
     from .video.index.video import Video
     from .video.index.videoset import VideoSet
+    from .video.sampling.audio import Audio
     from .video.sampling.clip import Clip
     from .video.source import VideoSource
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audio",
     "BudgetError",
     "BuildContext",
     "Callback",
@@ -99,6 +101,7 @@ _MODULES = {
     "per_clip": "transforms",
     "Video": "video.index.video",
     "VideoSet": "video.index.videoset",
+    "Audio": "video.sampling.audio",
     "Clip": "video.sampling.clip",
     "ClipSource": "video.clip_source",
     "VideoSource": "video.source",

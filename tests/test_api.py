@@ -11,7 +11,7 @@ from .support import script
 
 def test_exported_names():
     names = """
-        BudgetError BuildContext Callback Clip ClipSource
+        Audio BudgetError BuildContext Callback Clip ClipSource
         ConfigurationError DeviceError Estimate Holder
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
@@ -39,6 +39,7 @@ def test_exported_names():
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
             augment cpu_threads folder_fps"""),
+        (dl.Audio, "video start seconds rate channels"),
         (dl.Clip, "video frames times box size hflip"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
             layout skip_bad decoders cpu_threads collate"""),

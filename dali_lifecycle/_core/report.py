@@ -23,8 +23,8 @@ class SessionReport:
         seconds: From the first build to the start of the teardown.
         busy_seconds: For each stage of a video source that had work, how long one of its threads
             was busy on average. The stages are "planning", "reading", "GPU decoding",
-            "CPU decoding", "Python decoding" and "augmenting". If the loop waits for batches, the
-            stage that comes closest to `seconds` is the limit.
+            "CPU decoding", "Python decoding", "sound" and "augmenting". If the loop waits for
+            batches, the stage that comes closest to `seconds` is the limit.
     """
 
     name: str

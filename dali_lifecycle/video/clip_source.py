@@ -21,7 +21,8 @@ class ClipSource(EngineSource):
     """Samples that a function describes, for `PipelineManager.add`.
 
     A batch is what torch's `default_collate` would make of the samples, with pixels in the place
-    of each `Clip`, and with `valid`. Clips of one sample that share frames are decoded once.
+    of each `Clip`, sound in the place of each `Audio`, and with `valid`. Clips of one sample that
+    share frames are decoded once.
 
     Args:
         items: Any sequence, such as a `VideoSet` or a range. An epoch has a sample for each.
@@ -39,13 +40,13 @@ class ClipSource(EngineSource):
         mean: One number or three, on the 0..1 scale.
         std: Likewise.
         layout: The order of a clip's axes.
-        skip_bad: Deliver a sample whose video is damaged as black and not `valid`.
+        skip_bad: Deliver a sample whose video is damaged as black, silent and not `valid`.
         decoders: How many decoders run side by side. Default: as suits the card.
         cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
             only what the GPU cannot take. Default: this process's share of the cores helps while
             the loop is waiting for batches.
         collate: Makes the batch from the list of samples, whose clips may then differ in shape. A
-            sample has a tensor on the device in the place of each `Clip`, and `valid` as a bool.
+            sample has a tensor on the device for each `Clip` and `Audio`, and `valid` as a bool.
             Its other values are as `sample` gave them. `collate` runs like a `transform`, just
             before it: on the loop's thread and stream, and with a seeded generator if it has a
             second parameter. The tensors that it returns are moved to the device.

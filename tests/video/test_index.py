@@ -29,7 +29,7 @@ from dali_lifecycle.video.reading import files
 
 from .. import clips
 from ..support import ROOT, script
-from . import unusual
+from . import test_audio, unusual
 
 
 @pytest.fixture(autouse=True)
@@ -310,6 +310,14 @@ def test_an_older_entry_spares_the_scan_of_an_ordinary_mp4(videos, tmp_path, pro
     install("index-v2.sqlite", tmp_path)
     path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"))
     assert build_index([path]).infos == cached([path]) == {path: scan(path).info} and not probed
+
+
+def test_an_older_entry_learns_that_its_file_has_sound(tmp_path, probed):
+    install("index-v2.sqlite", tmp_path)
+    path = shutil.copy(test_audio.write(tmp_path / "a.mp4").path, f"{tmp_path}/b.mp4")
+    as_version_2_had_it(path, frames=125, width=64, height=48, rate=25.0)
+    probed.clear()
+    assert build_index([path]).infos[path].has_audio is True and not probed
 
 
 def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):

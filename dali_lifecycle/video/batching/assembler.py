@@ -16,6 +16,7 @@ from ..sampling.plans import BatchPlan, ClipStack
 from ..sampling.recipe import OutputOptions
 from .augmenter import Augmenter
 from .finished import FinishedBatch
+from .sounds import BatchSounds
 
 
 @dataclass(eq=False)
@@ -24,6 +25,7 @@ class _OpenBatch:
     seed: int
     number: int
     tensors: dict[ClipStack, torch.Tensor]
+    sounds: BatchSounds
     awaited: set[DecodeRequest] = field(default_factory=set)
     faults: dict[int, tuple[str, str]] = field(default_factory=dict)
     """The file and what is wrong with it, by the rows that it spoils."""
@@ -76,8 +78,8 @@ class Assembler:
     def begin(self, plans: Sequence[tuple[BatchPlan, int]]) -> list[DecodeRequest]:
         """Take on batches with their seeds. Their clips share the requests that are returned."""
         batches = [
-            _OpenBatch(plan, seed, next(self._numbers), self._allocate(plan))
-            for plan, seed in plans
+            _OpenBatch(plan, seed, n, self._allocate(plan), BatchSounds(plan, n, self._device))
+            for (plan, seed), n in zip(plans, self._numbers, strict=False)
         ]
         destinations = []
         for batch in batches:
@@ -90,9 +92,9 @@ class Assembler:
         requests = plan_requests(destinations)
         for batch in batches:
             clips = (clip for stack in batch.plan.stacks for clip in stack.clips)
-            batch.awaited = {requests[clip.video.path] for clip in clips}
+            batch.awaited = {requests[clip.video.path] for clip in clips} | {*batch.sounds.rows}
         self._open += batches
-        return list(requests.values())
+        return [*requests.values(), *(each for batch in batches for each in batch.sounds.rows)]
 
     def note_decoded(self, request: DecodeRequest) -> None:
         for batch in self._open:
@@ -100,6 +102,9 @@ class Assembler:
                 continue
             batch.awaited.remove(request)
             batch.error = batch.error or request.error
+            if request.sound is not None and request.faults:
+                fault = request.faults[0]
+                batch.faults.setdefault(batch.sounds.rows[request], (request.video.path, fault))
             for clip, tensor, row, _ in request.destinations if request.faults else ():
                 spoilt = request.faults.keys() & clip.frames
                 for stack, own in batch.tensors.items():
@@ -116,6 +121,7 @@ class Assembler:
         for row, (path, fault) in sorted(batch.faults.items()):
             self._report(printable(path), fault)
             valid[row] = False
+            batch.sounds.silence(row)
         videos = {}
         for number, (stack, video) in enumerate(batch.tensors.items()):
             for row in batch.faults:
@@ -126,7 +132,7 @@ class Assembler:
             videos[stack] = video
         if batch.faults and self._device.type == "cuda":
             torch.cuda.current_stream().synchronize()
-        return FinishedBatch(batch.plan.content, videos, valid)
+        return FinishedBatch(batch.plan.content, videos, valid, batch.sounds.tensors)
 
     def _allocate(self, plan: BatchPlan) -> dict[ClipStack, torch.Tensor]:
         tensors = {}

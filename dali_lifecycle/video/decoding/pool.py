@@ -36,6 +36,8 @@ from .formats import format_of
 from .health import FileHealth
 from .jobs import job_of
 from .python_route import decode_into
+from .sound import Stretch, decode_sound
+from .sound_processes import SoundProcesses
 from .workers import Workers
 
 STALL_SECONDS = 60.0
@@ -44,6 +46,7 @@ WATCH_SECONDS = 0.5
 READERS = 32
 FETCHERS = 64
 """The requests to servers that run ahead of the batches."""
+THREADS_A_SOUND_PROCESS = 3
 SLOW_READ_SECONDS = 0.002
 """Where a clip takes longer to read, clips are read side by side. Else that only costs the GIL."""
 
@@ -88,7 +91,11 @@ class DecoderPool:
         self._fetchers = Workers("fetch", FETCHERS)
         self._ahead = ReadAhead(self._files, self._fetchers.submit)
         self._python = Workers("decode", config.threads)
+        self._all_workers: tuple[Workers, ...]
         self._all_workers = self._one_reader, self._many_readers, self._fetchers, self._python
+        self._sound = Workers("sound", -(-config.threads // THREADS_A_SOUND_PROCESS))
+        self._all_workers += (self._sound,)
+        self._sound_processes = SoundProcesses()
         self._read_seconds: deque[float] = deque([0], maxlen=15)
         self._tickets = itertools.count()
         self._next_watch = 0.0
@@ -114,6 +121,10 @@ class DecoderPool:
             slow = statistics.median(self._read_seconds) > SLOW_READ_SECONDS
         at_hand = []
         for request in requests:
+            if request.sound is not None:
+                workers = self._many_readers if is_url(request.video.path) else self._sound
+                workers.submit(partial(self._decode_sound, request))
+                continue
             fetches = self._ahead.take(request)
             waits = slow
             if is_url(request.video.path):
@@ -163,6 +174,7 @@ class DecoderPool:
             "GPU decoding": on_gpu / max(1, len(self._config.decoders)),
             "CPU decoding": on_cpu / self._config.threads,
             "Python decoding": self._python.busy_seconds,
+            "sound": self._sound.busy_seconds,
         }
 
     def stop(self) -> None:
@@ -174,6 +186,7 @@ class DecoderPool:
         for workers in self._all_workers:
             workers.stop()
         self._ahead.stop()
+        self._sound_processes.stop()
         self._files.stop_waiting()
         self.wake()
 
@@ -189,6 +202,7 @@ class DecoderPool:
             core.close(keep)
         for workers in self._all_workers:
             workers.join(deadline)
+        self._sound_processes.close()
         self._files.close()
         with self._lock:
             self._in_core.clear()
@@ -294,6 +308,21 @@ class DecoderPool:
 
         request = task.request
         self._attempt(request, task.frames, decode, task.blocks)
+        with self._lock:
+            ended = not self._stopped and self._end_task(request)
+        if ended:
+            self.wake()
+
+    def _decode_sound(self, request: DecodeRequest) -> None:
+        def decode(reader: PacketReader) -> None:
+            assert request.sound is not None
+            (plan, target), facts = request.sound, reader.table.facts
+            reader.check_version()
+            # A server's files stay in this process, which has the connections to it.
+            run = decode_sound if is_url(reader.path) else self._sound_processes.decode
+            target[...] = run(Stretch(reader.file, facts.stream, facts.origin, *plan[1:]))
+
+        self._attempt(request, [0], decode, ())
         with self._lock:
             ended = not self._stopped and self._end_task(request)
         if ended:

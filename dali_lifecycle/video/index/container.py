@@ -61,7 +61,8 @@ def fingerprint(file: StoredFile, size: int) -> int:
 
 
 @contextmanager
-def open_container(file: StoredFile) -> Iterator[av.container.InputContainer]:
+def open_container(file: StoredFile, decoders: str = "") -> Iterator[av.container.InputContainer]:
+    """FFmpeg learns about streams by decoding their starts. `decoders` names all it may use."""
     file = file if isinstance(file, BufferedFile) else BufferedFile(file)
     head, version = file.read(0, 512)
     if version.size == 0:
@@ -74,7 +75,7 @@ def open_container(file: StoredFile) -> Iterator[av.container.InputContainer]:
         raise Unreadable("is cut off: its header promises more data than the file holds")
     source = _Source(file)
     try:
-        with _open(source, head) as container:
+        with _open(source, head, decoders) as container:
             yield container
     finally:
         if source.failure is not None:
@@ -107,13 +108,14 @@ class _Source:
         return self._raw.tell()
 
 
-def _open(source: Any, head: bytes) -> av.container.InputContainer:
+def _open(source: Any, head: bytes, decoders: str) -> av.container.InputContainer:
+    allowed = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
     try:
         return av.open(  # type: ignore[no-any-return]
             source,
             "r",
             buffer_size=2**17,
-            container_options={"protocol_whitelist": "file", "format_whitelist": _FORMATS},
+            container_options=allowed | ({"codec_whitelist": decoders} if decoders else {}),
             **_LENIENT_TAGS,
         )
     except av.FFmpegError as error:

@@ -67,6 +67,7 @@ def scan_images(file: StoredFile, version: Version) -> PacketTable:
         bit_depth=first.format.components[0].bits,
         cpu_reason="images",
         references=0,
+        has_audio=False,
     )
     facts = StreamFacts(
         stream=0,

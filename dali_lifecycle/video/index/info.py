@@ -43,6 +43,8 @@ class VideoInfo(NamedTuple):
     """An upper bound on the frames that a decoder keeps."""
     missing_frames: int = 0
     """The packets that gave no picture. A mended copy of the file may have so many more frames."""
+    has_audio: bool | None = None
+    """None in an older index's entry for a file that did not open when it was taken over."""
     load_times: Callable[[], NDArray[np.float64]] | None = None
     """Reads the times of a video of variable rate from the cache. It may raise `Unreadable`."""
 
@@ -102,10 +104,10 @@ def timing_of(times: NDArray[np.float64]) -> int:
 
 
 def count_kinds(infos: Iterable[VideoInfo]) -> Counter[VideoInfo]:
-    """Videos that differ only in their length and timing are of one kind."""
-    counts = Counter(info[1:4] + info[6:-2] for info in infos)
+    """Videos that differ only in their length, timing and sound are of one kind."""
+    counts = Counter(info[1:4] + info[6:12] for info in infos)
     return Counter(
-        {VideoInfo._make((0, *k[:3], 0, 0, *k[3:], 0, None)): n for k, n in counts.items()}
+        {VideoInfo._make((0, *k[:3], 0, 0, *k[3:], 0, None, None)): n for k, n in counts.items()}
     )
 
 

@@ -54,6 +54,13 @@ def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
     )  # fmt: skip
 
 
+def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
+    """Those versions did not note whether a file has sound. Its header tells, if it opens."""
+    with suppress(Unreadable), blaming_the_file(""), open_container(file, "none") as container:
+        return info._replace(has_audio=bool(container.streams.audio))
+    return info
+
+
 def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
     """False for ordinary H.264 in MP4, whose header has all that those versions got wrong.
 

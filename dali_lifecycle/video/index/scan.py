@@ -141,6 +141,7 @@ def _scan(
         cpu_reason=next((reason for reason, found in reasons.items() if found), ""),
         references=survey.inspector.references(first.width, first.height),
         missing_frames=survey.passed_over + sum(packet.rank < 0 for packet in packets),
+        has_audio=bool(container.streams.audio),
     )
     facts = StreamFacts(
         stream=stream.index,
@@ -178,7 +179,8 @@ def _times(
     seconds = np.array(stamps, np.float64) * float(stream.time_base or 1)
     # Any stamps in raw H.264 and HEVC are FFmpeg's own invention.
     if kind in ("h264", "hevc") or len(seconds) != frames or not np.all(np.diff(seconds) > 0):
-        return np.arange(frames, dtype=np.float64) / rate, rate, True
+        origin = seconds[0] if len(seconds) and kind not in ("h264", "hevc") else 0
+        return origin + np.arange(frames, dtype=np.float64) / rate, rate, True
     # Where no index states when the first frame is shown, the grid starts at time 0.
     indexed = kind == "mov" and stream.frames >= packet_count
     grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate

@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from ...errors import LifecycleError
 from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
-from .released import is_in_doubt
+from .released import is_in_doubt, with_sound
 from .scan import Scan, scan
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
@@ -99,7 +99,7 @@ def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], N
     try:
         with interruptible(check_stop):
             if released is not None and not is_in_doubt(file, released.info):
-                return released
+                return released._replace(info=with_sound(file, released.info))
         return scan(file, check_stop)
     except Unreadable as error:
         return str(error)

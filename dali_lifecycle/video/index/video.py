@@ -4,8 +4,11 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ..._core.arguments import whole_number
+from ...errors import ConfigurationError
 from .access import LOCAL, Access
 from .info import Stamp, VideoInfo
+from .released import with_sound
 
 
 class Schema(NamedTuple):
@@ -59,6 +62,31 @@ class Video:
         if self.info.variable_rate:
             return float(self.info.times()[-1]) + 1 / self.info.rate
         return self.info.frames / self.info.rate
+
+    @property
+    def has_audio(self) -> bool:
+        """Whether the file has a sound track. Without one, an `Audio` of it is silence."""
+        if self.info.has_audio is None:
+            return bool(with_sound(self.access.storage.locate(self.path), self.info).has_audio)
+        return self.info.has_audio
+
+    def time_of(self, frame: int) -> float:
+        """The seconds from the first frame to this one, as `Audio` and `Clip(times=)` count them.
+
+        Args:
+            frame: Its number in the whole file.
+
+        Returns:
+            The frame's own time, also where the rate varies.
+
+        Raises:
+            ConfigurationError: The video has no such frame.
+        """
+        if not 0 <= (number := whole_number("frame", frame)) < self.frames:
+            raise ConfigurationError(
+                f"There is no frame {number}: the video has the frames 0 to {self.frames - 1}."
+            )
+        return float(self.info.times_of([number])[0])
 
     @property
     def height(self) -> int:

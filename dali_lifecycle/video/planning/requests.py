@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..index.video import Video
-from ..sampling.plans import ClipPlan
+from ..sampling.plans import AudioPlan, ClipPlan
 
 
 class Destination(NamedTuple):
@@ -31,6 +31,8 @@ class DecodeRequest:
     """What is wrong with the file, by the frames that it spoils."""
     error: BaseException | None = None
     """A failure for which the file is not to blame."""
+    sound: tuple[AudioPlan, Any] | None = None
+    """Instead of frames: a stretch of sound, and the array for it. Its fault has the key 0."""
 
 
 def plan_requests(destinations: Iterable[tuple[int, Destination]]) -> dict[str, DecodeRequest]:

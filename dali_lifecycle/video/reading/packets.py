@@ -112,6 +112,11 @@ class PacketReader:
         data = without_packed_mark(data) if table.info.codec == "mpeg4" else data
         return StoredRun(self._preamble(run), data, offsets, sizes)
 
+    def check_version(self) -> None:
+        """Raises `Changed`. On a server, the checksums of the packets must do."""
+        if not is_url(self.path):
+            self._known.proves_unchanged(self.file, self.file.version())
+
     def standalone_packets(self, run: Run) -> Iterator[bytes]:
         """With start codes and a preamble, as a decoder that knows no container takes them."""
         table, facts = self.table, self.table.facts
@@ -138,8 +143,7 @@ class PacketReader:
         frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
             with open_container(self.file) as container:
-                if not is_url(self.path):  # There, the checksums of the packets must do.
-                    self._known.proves_unchanged(self.file, self.file.version())
+                self.check_version()
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:

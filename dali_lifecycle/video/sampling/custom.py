@@ -24,8 +24,9 @@ from ..index.info import count_kinds
 from ..index.video import Video
 from ..index.videoset import VideoSet
 from ..manifest.messages import printable, warn
+from .audio import Audio, stack_audio
 from .clip import Clip, plan_clip
-from .plans import BatchPlan, ClipStack, Draw, check_batch_size, digest_of
+from .plans import AudioStack, BatchPlan, ClipStack, Draw, check_batch_size, digest_of
 from .recipe import Workload
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
@@ -88,7 +89,7 @@ class CustomRecipe:
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         samples = [self._call(seed, epoch, draw) for draw in draws]
         try:
-            content, stacks = self._collate(samples)
+            content, stacks, sounds = self._collate(samples)
         except Exception:
             # Find the sample that is at fault, alone or beside the first.
             for draw, sample in zip(draws, samples, strict=True):
@@ -96,7 +97,7 @@ class CustomRecipe:
             for draw, sample in zip(draws[1:], samples[1:], strict=True):
                 self._check_collates([draws[0], draw], [samples[0], sample])
             raise
-        return BatchPlan(content, stacks, [draw.valid for draw in draws])
+        return BatchPlan(content, stacks, [draw.valid for draw in draws], sounds)
 
     def _warn_unless_repeatable(self, seed: int, draw: Draw, first: BatchPlan) -> None:
         if not self._warned and not _same(first.content, self.plan(seed, 0, [draw]).content):
@@ -117,20 +118,26 @@ class CustomRecipe:
                 f"{printable(error)}. {_GOES_ON}"
             ) from error
 
-    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack]]:
-        stacks = []
+    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack], list[AudioStack]]:
+        stacks, sounds = [], []
 
         def stack_clips(clips: Sequence[Any], *, collate_fn_map: Any = None) -> ClipStack:
             stacks.append(self._stack(clips))
             return stacks[-1]
 
+        def stack_sounds(audios: Sequence[Any], *, collate_fn_map: Any = None) -> AudioStack:
+            sounds.append(stack_audio(audios))
+            return sounds[-1]
+
         def keep_apart(row: int, value: Any) -> Any:
-            if isinstance(value, Clip):
-                stack = stack_clips([value])
+            if isinstance(value, Clip | Audio):
+                stack = stack_clips([value]) if isinstance(value, Clip) else stack_sounds([value])
                 stack.first_row = row
                 return stack
-            if dataclasses.is_dataclass(value) and any(_leaves(value, Clip)):
-                raise ConfigurationError("a Clip may lie in dicts and lists, but not in an object")
+            if dataclasses.is_dataclass(value) and any(_leaves(value, Clip | Audio)):
+                raise ConfigurationError(
+                    "a Clip or an Audio may lie in dicts and lists, but not in an object"
+                )
             # These may belong to an item, and collate may change them in place.
             if isinstance(value, torch.Tensor):
                 return value.clone()
@@ -145,9 +152,10 @@ class CustomRecipe:
                 raise ConfigurationError(f"one has the parts {first}, and the other {parts}")
         if not self._stacked:
             apart = [map_leaves(partial(keep_apart, row), each) for row, each in enumerate(samples)]
-            return apart, stacks
-        content = collate(samples, collate_fn_map={**default_collate_fn_map, Clip: stack_clips})
-        return {**content, "valid": None}, stacks
+            return apart, stacks, sounds
+        ours: dict[Any, Any] = {Clip: stack_clips, Audio: stack_sounds}
+        content = collate(samples, collate_fn_map={**default_collate_fn_map, **ours})
+        return {**content, "valid": None}, stacks, sounds
 
     def _stack(self, clips: Sequence[Clip]) -> ClipStack:
         plans = []
@@ -230,7 +238,9 @@ def _structure(value: Any) -> Any:
         return {key: _structure(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_structure(part) for part in value]
-    return "Clip" if isinstance(value, Clip) else "text" if isinstance(value, str) else "value"
+    if isinstance(value, Clip | Audio):
+        return "Clip" if isinstance(value, Clip) else "Audio"
+    return "text" if isinstance(value, str) else "value"
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -239,6 +249,8 @@ def _same(first: Any, second: Any) -> bool:
         one, other = first.clips[0], second.clips[0]
         same_frames = one.video.path == other.video.path and [*one.frames] == [*other.frames]
         return same_frames and one.view == other.view
+    if isinstance(first, AudioStack) and isinstance(second, AudioStack):
+        return first.sounds == second.sounds
     if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
         if first.shape != second.shape:
             return False

@@ -45,6 +45,23 @@ class ClipStack:
     """Where samples differ in shape, each has a stack of its own, and this says which."""
 
 
+class AudioPlan(NamedTuple):
+    video: Video
+    start: float
+    length: int
+    """In samples."""
+    rate: int
+    channels: int
+
+
+@dataclass(eq=False)
+class AudioStack:
+    """Sounds of one shape, as a `ClipStack` holds clips."""
+
+    sounds: list[AudioPlan]
+    first_row: int = 0
+
+
 class Draw(NamedTuple):
     place: int
     """In the epoch, over all ranks."""
@@ -63,6 +80,7 @@ class BatchPlan(NamedTuple):
     """
     stacks: list[ClipStack]
     valid: list[bool]
+    sounds: Sequence[AudioStack] = ()
 
 
 def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None:

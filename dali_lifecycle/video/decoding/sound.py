@@ -1,0 +1,187 @@
+"""From a file to one stretch of its sound, with PyAV. It imports neither torch nor DALI.
+
+Each stretch gets a new decoder, so it does not depend on what was read before.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import av
+import av.container
+import av.stream
+import numpy as np
+from numpy.typing import NDArray
+
+from ..index.container import blaming_the_file, open_container
+from ..storage import BufferedFile, StoredFile, Unreadable
+
+RUN_UP_SECONDS = 0.2
+"""A decoder's output is right once it has had this much of what comes before."""
+MARGIN_SECONDS = 0.02
+"""The resampler's filter reaches no further."""
+JITTER_SECONDS = 0.004
+"""Packets follow each other without a gap if their timestamps are off by no more than this."""
+_SEEK_SHORT = (0, 2, 30)
+"""Seconds by which to seek short, in turn, since some containers seek too far."""
+_SEEK_BY_SOUND = ("mov", "mpegts", "mpeg")
+"""Other containers may have an index of their pictures alone."""
+_PROBED = "aac,aac_latm,ac3,eac3,mp2,mp3float,opus,flac,vorbis,dca,truehd,pcm_bluray,pcm_dvd"
+"""The decoders that may be tried while a file is opened. A video's would take most of the time."""
+
+Samples = NDArray[np.float32]
+
+
+class Stretch(NamedTuple):
+    """All that it takes to decode one `Audio`, also in another process."""
+
+    file: StoredFile
+    video_stream: int
+    origin: float
+    """When frame 0 is shown, in the container's seconds."""
+    start: float
+    length: int
+    rate: int
+    channels: int
+
+
+class _Piece(NamedTuple):
+    """Frames of one kind that follow each other without a gap."""
+
+    start: float
+    kind: tuple[int, str, str]
+    frames: av.AudioFifo
+
+
+def decode_sound(wanted: Stretch) -> Samples:
+    """Channels by samples. Raises `Unreadable`."""
+    with blaming_the_file("has damaged sound"):
+        file = BufferedFile(wanted.file)
+        for short in (*_SEEK_SHORT, math.inf):
+            with open_container(file, _PROBED) as container:
+                if (samples := _decode(container, wanted, short)) is not None:
+                    return samples
+    raise AssertionError("Decoding from the start cannot begin too late.")
+
+
+def _decode(
+    container: av.container.InputContainer, wanted: Stretch, short: float
+) -> Samples | None:
+    """None if the seek went too far."""
+    if (stream := _choose_stream(container)) is None:
+        return _mixed([], 0, wanted)
+    video, tick = container.streams[wanted.video_stream], float(stream.time_base or 1)
+    start = wanted.origin + wanted.start
+    end = start + wanted.length / wanted.rate
+    needed = start - RUN_UP_SECONDS
+
+    # Only without a seek does FFmpeg drop the samples that an encoder puts before the sound.
+    if seeks := needed - short > _start_of(stream):
+        guide = stream if container.format.name.split(",")[0] in _SEEK_BY_SOUND else video
+        try:
+            container.seek(int((needed - short) / (guide.time_base or 1)), stream=guide)
+        except av.FFmpegError:
+            return None
+    for other in container.streams:
+        if other.index != stream.index:
+            other.discard = av.stream.Discard.all
+    packets: Iterator[av.Packet[Any]] = (each for each in container.demux(stream) if each.size)
+    first = next(packets, None)
+    if first is None:  # The sound has ended, unless the seek went too far.
+        return None if seeks and short < _SEEK_SHORT[-1] else _mixed([], start, wanted)
+    if seeks and (first.pts is None or first.pts * tick > needed):
+        return None
+    packets = itertools.chain([first], packets)
+    frames = _frames(stream, packets, start - MARGIN_SECONDS, end + MARGIN_SECONDS)
+    return _mixed(_pieces(frames, tick), start, wanted)
+
+
+def _choose_stream(container: av.container.InputContainer) -> av.AudioStream | None:
+    """The one that players choose: the first that is marked as the default, or else the first."""
+    streams = [stream for stream in container.streams.audio if stream.codec_context is not None]
+    if container.streams.audio and not streams:
+        raise Unreadable("has sound in a codec that FFmpeg cannot decode")
+    default = av.stream.Disposition.default
+    return min(streams, key=lambda stream: not stream.disposition & default, default=None)
+
+
+def _start_of(stream: av.stream.Stream) -> float:
+    return float((stream.start_time or 0) * (stream.time_base or 1))
+
+
+def _frames(
+    stream: av.AudioStream, packets: Iterable["av.Packet[Any]"], start: float, end: float
+) -> Iterator[av.AudioFrame]:
+    """Those from a little before `start` up to `end`. Damage counts only between the two."""
+    context, tick = stream.codec_context, float(stream.time_base or 1)
+    if context.name == "flac":
+        context.options = {"err_detect": "crccheck+explode"}
+    begins = -math.inf
+    for packet in packets:
+        begins = begins if packet.pts is None else packet.pts * tick
+        ends = begins + (packet.duration * tick if packet.duration else RUN_UP_SECONDS)
+        if begins >= end:
+            break
+        if ends < start - RUN_UP_SECONDS and packet.pts is not None:
+            continue
+        try:
+            yield from context.decode(packet)
+            damaged = packet.is_corrupt
+        except av.FFmpegError:
+            damaged = True
+        if damaged and ends > start:
+            raise Unreadable(f"has damaged sound near {max(0, begins - _start_of(stream)):.2f} s")
+    with suppress(av.FFmpegError):
+        yield from context.decode(None)
+
+
+def _pieces(frames: Iterable[av.AudioFrame], tick: float) -> list[_Piece]:
+    pieces: list[_Piece] = []
+    due = 0.0
+    for frame in frames:
+        kind = frame.sample_rate, frame.format.name, frame.layout.name
+        time = due if frame.pts is None else frame.pts * tick
+        if not pieces or kind != pieces[-1].kind or abs(time - due) > JITTER_SECONDS:
+            pieces.append(_Piece(time, kind, av.AudioFifo()))
+            due = time
+        due += frame.samples / frame.sample_rate
+        frame.pts = None
+        pieces[-1].frames.write(frame)
+    return pieces
+
+
+def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
+    """Lay the pieces on silence at the file's own rate, and resample that as a whole.
+
+    So the result starts at `start` to half a sample of the file, wherever its packets start.
+    """
+    if not pieces:
+        return np.zeros((wanted.channels, wanted.length), np.float32)
+    rate, layout, margin = (
+        pieces[0].kind[0],
+        f"{wanted.channels}c",
+        round(MARGIN_SECONDS * wanted.rate),
+    )
+    start -= margin / wanted.rate
+    length = math.ceil((wanted.length + 2 * margin) * rate / wanted.rate)
+    track = np.zeros((wanted.channels, length), np.float32)
+    for piece in pieces:
+        if (frame := piece.frames.read()) is not None:
+            own = frame.layout if frame.layout.nb_channels == wanted.channels else layout
+            samples, at = _converted(frame, own, rate), round((piece.start - start) * rate)
+            samples = samples[:, max(0, -at) : max(0, length - at)]
+            track[:, max(0, at) : max(0, at) + samples.shape[1]] = samples
+    if rate != wanted.rate:
+        frame = av.AudioFrame.from_ndarray(track, "fltp", layout)
+        frame.sample_rate = rate
+        track = _converted(frame, layout, wanted.rate)
+    return track[:, margin : margin + wanted.length]
+
+
+def _converted(frame: av.AudioFrame, layout: av.AudioLayout | str, rate: int) -> Samples:
+    resampler = av.AudioResampler("fltp", layout, rate)
+    parts = [*resampler.resample(frame), *resampler.resample(None)]
+    nothing = np.zeros((av.AudioLayout(layout).nb_channels, 0), np.float32)
+    return np.concatenate([nothing, *(part.to_ndarray() for part in parts)], axis=1)
