@@ -20,9 +20,9 @@ RESIZE = set(
 )
 _SUPPORTED = set(
     """device dtype enable_frame_num enable_timestamps file_list file_list_frame_num
-    file_list_include_preceding_frame file_root filenames image_type labels name normalized
+    file_list_include_preceding_frame file_root filenames image_type index labels name normalized
     num_shards pad_last_batch pad_sequences random_shuffle seed sequence_length shard_id skip_bad
-    step stick_to_shard stride""".split()
+    step stick_to_shard storage_options stride""".split()
 )
 _WITHOUT_EFFECT = set(
     """additional_decode_surfaces bytes_per_sample_hint channels dont_use_mmap initial_fill
@@ -128,6 +128,8 @@ def _listing(given: dict[str, Any]) -> Listing:
         in_frames=bool(given.get("file_list_frame_num")),
         round_outwards=bool(given.get("file_list_include_preceding_frame")),
         skip_bad=bool(given.get("skip_bad")),
+        index=_paths("index", [given["index"]])[0] if given.get("index") else None,
+        storage_options=given.get("storage_options"),
     )  # fmt: skip
 
 

@@ -6,8 +6,9 @@ import math
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +18,9 @@ from ..video.index.info import VideoInfo, count_kinds
 from ..video.index.video import Video
 from ..video.index.videoset import VideoSet
 from ..video.manifest.messages import printable
-from ..video.manifest.paths import looks_like_video
+from ..video.manifest.paths import looks_like_archive, looks_like_video
 from ..video.manifest.text import read_text, split_lines
+from ..video.storage import Storage, is_url
 
 COLLECTIONS_KEPT = 16
 FILES_CHECKED = 64
@@ -41,6 +43,8 @@ class Listing:
     in_frames: bool
     round_outwards: bool
     skip_bad: bool
+    index: str | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, hash=False, repr=False)
 
 
 class Entry(NamedTuple):
@@ -64,7 +68,8 @@ class Collection:
 
 def collection_of(listing: Listing) -> Collection:
     """Indexed once for a process, unless its list, its folders or its files are seen to change."""
-    sources = [listing.file_list, *_class_folders(listing.file_root)]
+    folders = [listing.file_root] if _is_stored(listing) else _class_folders(listing.file_root)
+    sources = [listing.file_list, listing.index or "", *folders]
     key = listing, os.getcwd(), tuple((path, _stamp(path)) for path in sources)
     if (collection := _indexed(*key)).stamps != _some_stamps(collection.paths):
         forget_collections()
@@ -79,10 +84,14 @@ def forget_collections() -> None:
 @functools.lru_cache(COLLECTIONS_KEPT)
 def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Collection:
     """The last two arguments only tell the cache when a listing has come to mean other files."""
+    reach: dict[str, Any] = {"storage_options": listing.storage_options, "index": listing.index}
+    if _is_stored(listing):
+        found = VideoSet(listing.file_root, skip_bad=listing.skip_bad, **reach)
+        return _collection(sorted(found, key=lambda video: os.fsencode(video.path)))
     entries = _entries(listing)
     rows = {path: row for row, path in enumerate(dict.fromkeys(entry.path for entry in entries))}
     try:
-        readable = VideoSet(list(rows), skip_bad=listing.skip_bad)
+        readable = VideoSet(list(rows), skip_bad=listing.skip_bad, **reach)
     except VideoError as error:
         causes = str(error).rsplit("\n", 1)[0]  # The last line has a VideoSet's advice.
         raise VideoError(
@@ -95,6 +104,17 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
         if video := by_row.get(rows[entry.path]):
             first, end = _frame_range(entry, video.info, listing)
             videos.append(replace(video, label=entry.label, first=first, end=end))
+    return _collection(videos)
+
+
+def _is_stored(listing: Listing) -> bool:
+    """Whether `file_root` is a URL or an archive, which is read as a `VideoSet` reads it."""
+    root = listing.file_root
+    inside = looks_like_archive(Storage().split(root)[0]) and not os.path.isdir(root)
+    return inside or is_url(root)
+
+
+def _collection(videos: list[Video]) -> Collection:
     paths = [video.path for video in videos]
     lengths = np.array([video.end - video.first for video in videos], np.int64)
     kinds = count_kinds(video.info for video in videos)
@@ -104,7 +124,7 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
 def _entries(listing: Listing) -> list[Entry]:
     if listing.filenames:
         return list(map(Entry, listing.filenames, listing.labels or range(len(listing.filenames))))
-    entries = _listed(listing.file_list) if listing.file_list else _found(listing.file_root)
+    entries = _listed(listing) if listing.file_list else _found(listing.file_root)
     if not entries:
         rule = "A line with an equal start and end gives none" * bool(listing.file_list)
         raise ListError(
@@ -114,9 +134,11 @@ def _entries(listing: Listing) -> list[Entry]:
     return entries
 
 
-def _listed(file_list: str) -> list[Entry]:
+def _listed(listing: Listing) -> list[Entry]:
+    storage, file_list = Storage(listing.storage_options), listing.file_list
+    file_list = storage.allow_file(file_list) if is_url(file_list) else file_list
     name = printable(os.path.basename(file_list))
-    lines = split_lines(name, read_text(file_list, None))
+    lines = split_lines(name, read_text(file_list, None, storage))
     entries, empty = [], 0
     for number, line in enumerate(lines, start=1):
         fields = list(_FIELD.finditer(line))

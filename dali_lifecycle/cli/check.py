@@ -8,25 +8,26 @@ from typing import Any
 from tqdm import tqdm
 
 from ..video.decoding.inspection import cpu_only_reason, find_damage
+from ..video.index.access import Access
 from ..video.index.build import usable_cores
 from ..video.index.catalog import Skipped, describe_skipped, open_videos
+from ..video.index.collection import read_collection
 from ..video.index.video import Schema, Video
 from ..video.manifest.labels import NO_LABEL, assign_labels
 from ..video.manifest.messages import printable
-from ..video.manifest.options import ReadOptions
-from ..video.manifest.read import read_manifest
 
 VALUES_SHOWN = 6
 
 
 def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
     """`arguments` are `VideoSet`'s arguments for reading a list."""
-    options = ReadOptions.of(**arguments)
-    manifest = read_manifest(collection, options)
+    access = Access.of(arguments.pop("storage_options"), arguments.pop("index"))
+    manifest, options = read_collection(collection, access, **arguments)
     rows = manifest.rows
     labels, classes = assign_labels(rows, None, None, options)
     schema = Schema(classes, bool(options.multi_label), manifest.column_types)
-    videos, skipped = open_videos(manifest, labels, schema, options.segments)
+    readable, skipped = open_videos(manifest, labels, schema, options.segments, access)
+    videos = list(readable)
     if decode:
         skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
         bad = {entry.row for entry in skipped}

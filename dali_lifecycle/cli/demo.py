@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -75,16 +76,15 @@ def _add_loaders(manager: PipelineManager, videos: Sequence[Video]) -> int:
     """Split the videos, or with few of them each video's time. Returns the number of classes."""
     labels = {video.label for video in videos if isinstance(video.label, int)}
     labelled = len(labels) > 1 and min(labels) >= 0
-    rows = [(video.path, video.label, video.first, video.end) for video in videos]
-    if len(rows) >= 8:
-        train, val = [row for i, row in enumerate(rows) if i % 4], rows[::4]
+    if len(videos) >= 8:
+        train, val = [video for i, video in enumerate(videos) if i % 4], list(videos[::4])
     else:
-        train = [(p, label, a, max(a + 1, b - (b - a) // 4)) for p, label, a, b in rows]
-        val = [(p, label, min(b - 1, b - (b - a) // 4), b) for p, label, a, b in rows]
+        cuts = [(video, video.end - len(video.segment) // 4) for video in videos]
+        train = [replace(video, end=max(video.first + 1, cut)) for video, cut in cuts]
+        val = [replace(video, first=min(video.end - 1, cut)) for video, cut in cuts]
     for name, part, clips in (("train", train, TRAINING_CLIPS), ("val", val, VALIDATION_CLIPS)):
         source = VideoSource(
             part,
-            segments="frames",
             clips_per_video=-(-clips // len(part)),
             shuffle=name == "train",
             crop_mode="random" if name == "train" else "center",

@@ -44,6 +44,20 @@ ColumnsOption = Annotated[
 EncodingOption = Annotated[
     str | None, typer.Option(help="The list's encoding. Default: Unicode or Windows-1252.")
 ]
+MultiLabelOption = Annotated[
+    str | None, typer.Option(help="The separator between a cell's labels. Any will do for lists.")
+]
+StorageOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="JSON",
+        envvar="DALI_LIFECYCLE_STORAGE_OPTIONS",
+        help="Options for fsspec, as a JSON object. '{}' allows the URLs that a list's rows name. "
+        "Other users can see a command line, so put secrets in the environment.",
+    ),
+]
+IndexOption = Annotated[str | None, typer.Option(help="A file that the command `index` wrote.")]
+VIDEOS_HELP = "A video, a folder, a list, an archive or a pattern, as a path or a URL."
 
 
 def _show_version(wanted: bool) -> None:
@@ -82,9 +96,20 @@ def _plain_errors() -> Iterator[None]:
 
 
 def _list_options(
-    root: str | None, segments: Segments | None, columns: list[str] | None, encoding: str | None
+    root: str | None,
+    segments: Segments | None,
+    columns: list[str] | None,
+    encoding: str | None,
+    storage_options: str | None,
 ) -> dict[str, Any]:
+    try:
+        storage = None if storage_options is None else json.loads(storage_options)
+    except ValueError:
+        raise ConfigurationError(
+            """--storage-options must be a JSON object, such as '{"anon": true}'."""
+        ) from None
     return {
+        "storage_options": storage,
         "root": root,
         "segments": segments.value if segments else None,
         "columns": dict(pair for text in columns for pair in _pairs(text)) if columns else None,
@@ -110,7 +135,7 @@ def _pairs(text: str) -> list[tuple[str, Any]]:
 @app.command()
 def demo(
     videos: Annotated[
-        str | None, typer.Argument(help="A video, a folder or a list. Default: generated clips.")
+        str | None, typer.Argument(help=f"{VIDEOS_HELP} Default: generated clips.")
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, help="Passes over the training clips.")] = 3,
     plot: Annotated[Path | None, typer.Option(help="Save a timeline of memory here.")] = None,
@@ -118,34 +143,67 @@ def demo(
     segments: SegmentsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
+    storage_options: StorageOption = None,
+    index: IndexOption = None,
 ) -> None:
     """Peek, then train and validate a small model, and print each session's report."""
     from .demo import run
 
     with _plain_errors():
-        run(videos, epochs, plot, _list_options(root, segments, columns, encoding))
+        options = _list_options(root, segments, columns, encoding, storage_options)
+        run(videos, epochs, plot, {**options, "index": index})
 
 
 @app.command()
 def check(
-    videos: Annotated[str, typer.Argument(help="A video, a folder or a list.")],
+    videos: Annotated[str, typer.Argument(help=VIDEOS_HELP)],
     decode: Annotated[bool, typer.Option("--decode", help="Also decode every frame.")] = False,
     root: RootOption = None,
     segments: SegmentsOption = None,
     columns: ColumnsOption = None,
     encoding: EncodingOption = None,
-    multi_label: Annotated[
-        str | None,
-        typer.Option(help="The separator between a cell's labels. Any will do for lists."),
-    ] = None,
+    multi_label: MultiLabelOption = None,
+    storage_options: StorageOption = None,
+    index: IndexOption = None,
 ) -> None:
     """Print what a collection holds. Exit with 1 if a video cannot be read."""
     from .check import run
 
     with _plain_errors():
-        options = _list_options(root, segments, columns, encoding)
-        healthy = run(videos, decode, {**options, "multi_label": multi_label})
+        options = _list_options(root, segments, columns, encoding, storage_options)
+        healthy = run(videos, decode, {**options, "multi_label": multi_label, "index": index})
     raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def index(
+    videos: Annotated[list[str] | None, typer.Argument(help=VIDEOS_HELP)] = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The index to write or update. Or a URL.")
+    ] = None,
+    ray: Annotated[bool, typer.Option("--ray", help="Scan on a Ray cluster.")] = False,
+    prune: Annotated[
+        bool,
+        typer.Option("--prune", help="Instead, drop files that are gone from this user's cache."),
+    ] = False,
+    root: RootOption = None,
+    segments: SegmentsOption = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
+    multi_label: MultiLabelOption = None,
+    storage_options: StorageOption = None,
+) -> None:
+    """Write the index that moves with a collection, for index=. A stopped run goes on."""
+    from . import index as command
+
+    with _plain_errors():
+        if prune and not videos and not output:
+            return command.prune()
+        if prune or not videos or not output:
+            raise typer.BadParameter("Give VIDEOS and --output FILE, or --prune alone.")
+        options = _list_options(root, segments, columns, encoding, storage_options)
+        written = command.run(videos, output, ray, {**options, "multi_label": multi_label})
+    raise typer.Exit(0 if written else 1)
 
 
 @app.command()

@@ -19,7 +19,8 @@ def video(**arguments: Any) -> Any:
     Args:
         **arguments: Those of DALI's reader. The ones that only tune it, such as `initial_fill`,
             do nothing. `device` may also be "cpu". `skip_bad=True` leaves out unreadable videos,
-            and gives black frames for a sequence that turns out to be damaged.
+            and gives black frames for a sequence that turns out to be damaged. Paths may be URLs
+            or lie in archives, and `storage_options` and `index` are as for `VideoSet`.
 
     Returns:
         The data node of the frames or, with labels, a list: the frames, the labels, and the frame

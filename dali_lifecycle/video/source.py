@@ -27,7 +27,7 @@ class VideoSource(EngineSource):
 
     Args:
         videos: A video, a folder, a list or table, a sequence of paths, pairs or dicts, or a
-            `VideoSet`.
+            `VideoSet`. Also archives, patterns and URLs, as `VideoSet` takes them.
         frames: Frames in a clip. A video that is too short repeats its last.
         batch_size: Clips in a batch.
         root: Where relative paths start. Default: at the list.
@@ -65,6 +65,9 @@ class VideoSource(EngineSource):
             the loop is waiting for batches.
         folder_fps: The rate of a row that names a folder of images, which are its frames in
             natural order. A row that names one image is a video of one frame.
+        storage_options: Passed to fsspec. It also allows the URLs that a list's rows name.
+        index: A file or URL that `dali-lifecycle index` wrote for this collection. With it, no
+            video is touched before it is decoded.
 
     Attributes:
         videos: The readable videos, as a `VideoSet`.
@@ -76,6 +79,7 @@ class VideoSource(EngineSource):
         ConfigurationError: An argument cannot work, or clips could not share a batch.
         ListError: The list is malformed or ambiguous.
         VideoError: A video cannot be read, and `skip_bad` is off.
+        StorageError: A disk or a server keeps failing, or refuses access.
     """
 
     kind = "video"
@@ -116,6 +120,8 @@ class VideoSource(EngineSource):
         augment: Callable[[Any], Any] | None = None,
         cpu_threads: int | None = None,
         folder_fps: float = FOLDER_FPS,
+        storage_options: Mapping[str, Any] | None = None,
+        index: PathLike | None = None,
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
@@ -131,6 +137,7 @@ class VideoSource(EngineSource):
             videos, root=root, classes=classes, labels=labels, segments=segments, columns=columns,
             multi_label=multi_label, encoding=encoding, skip_bad=self.skip_bad,
             folder_fps=folder_fps,
+            storage_options=storage_options, index=index,
         )  # fmt: skip
         self.files: list[str] = self.videos.files
         self.classes: list[str] = self.videos.classes

@@ -78,8 +78,8 @@ def test_urls_and_playlists_fetch_nothing(videos, tmp_path):
             (tmp_path / name).write_text(text)
         rows = [url, *playlists, "concat:a.mp4|a.mp4", "a.mp4"]
         source = dl.VideoSource(rows, root=tmp_path, frames=2, batch_size=2, skip_bad=True)
-        with pytest.raises(dl.VideoError, match="URL"):
-            dl.VideoSource(url, frames=2, batch_size=2)
+        with pytest.raises(dl.VideoError, match=r"URL.*storage_options"):
+            dl.VideoSource([url], frames=2, batch_size=2)
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()

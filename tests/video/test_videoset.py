@@ -43,7 +43,8 @@ def test_videos_are_values(table):
 
 def test_a_set_is_shared_and_not_read_again(table):
     shared = dl.VideoSet(table)
-    assert shared[1] is table[1] and (shared.files, shared.skipped) == (table.files, table.skipped)
+    assert shared[1] == table[1] and shared[1].info is table[1].info
+    assert (shared.files, shared.skipped) == (table.files, table.skipped)
     with pytest.raises(dl.ConfigurationError, match="read already, so classes="):
         dl.VideoSet(table, classes=["a", "b"])
 

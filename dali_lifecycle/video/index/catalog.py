@@ -1,8 +1,10 @@
 """A collection's readable videos, with their labels and segments."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -11,12 +13,21 @@ from ..manifest.labels import Label
 from ..manifest.messages import printable
 from ..manifest.read import Manifest
 from ..manifest.row import Row
+from ..storage.kinds import NOT_ALLOWED
+from .access import Access
 from .build import build_index
-from .info import NO_RATE, TIME_TOLERANCE, VideoInfo
+from .info import NO_RATE, TIME_TOLERANCE, Stamp, VideoInfo
+from .portable import MISSING, IndexFile
+from .times import StoredTimes
 from .video import Schema, Video
 
 CAUSES_SHOWN = 5
 FOLDER_FPS = 30
+_NO_STAMP = Stamp(0, 0)
+"""Of a video that is known from an index alone."""
+
+Facts = tuple[list[VideoInfo | str], list[Stamp]]
+"""For each row: its video's facts or why it has none, and its stamp."""
 
 
 class Skipped(NamedTuple):
@@ -28,31 +39,111 @@ class Skipped(NamedTuple):
     """Its place in `files`."""
 
 
+@dataclass(eq=False, repr=False)
+class Videos(Sequence[Video]):
+    """Columns with an entry for each row. A `Video` is made when it is asked for, since millions
+    of them would take seconds and gigabytes."""
+
+    rows: Sequence[int]
+    """Those that can be read."""
+    paths: Sequence[str]
+    labels: Sequence[Label]
+    infos: Sequence[Any]
+    stamps: Sequence[Stamp]
+    bounds: Sequence[int]
+    """Each row's first frame and end, in turn. Empty if no row has a segment."""
+    carried: Sequence[Sequence[Any]]
+    schema: Schema
+    access: Access
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Video: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Video]: ...
+    def __getitem__(self, index: int | slice) -> Video | Sequence[Video]:
+        if isinstance(index, slice):
+            return list(map(self._video, self.rows[index]))
+        return self._video(self.rows[index])
+
+    def __iter__(self) -> Iterator[Video]:
+        return map(self._video, self.rows)
+
+    def _video(self, row: int) -> Video:
+        info = self.infos[row]
+        first, end = self.bounds[2 * row : 2 * row + 2] or (0, info.frames)
+        cells = tuple([column[row] for column in self.carried])
+        return Video(
+            row, self.paths[row], self.labels[row], info, self.stamps[row], first, end, cells,
+            self.schema, self.access,
+        )  # fmt: skip
+
+
 def open_videos(
     manifest: Manifest,
     labels: Sequence[Label],
     schema: Schema,
     segments: str | None,
+    access: Access,
     folder_fps: float = FOLDER_FPS,
-) -> tuple[list[Video], list[Skipped]]:
-    index = build_index(row.path for row in manifest.rows)
-    videos, skipped = [], []
-    for number, (row, label) in enumerate(zip(manifest.rows, labels, strict=True)):
-        path = row.path
-        if path in index.causes:
-            skipped.append(Skipped(path, index.causes[path], number))
-            continue
-        info, stamp = index.infos[path], index.stamps[path]
-        if info.rate == NO_RATE:
-            info = info._replace(rate=folder_fps)
-        first, end = _frame_range(info, row.segment, segments)
-        if first < end:
-            cells = tuple([column[number] for column in manifest.carried])
-            videos.append(Video(number, path, label, info, stamp, first, end, cells, schema))
-        else:
-            cause = f"has {info.frames} frames, none of them in the segment {row.segment}"
-            skipped.append(Skipped(path, cause, number))
+) -> tuple[Videos, list[Skipped]]:
+    paths, bounds = manifest.rows.paths, array("q")
+    if access.index is None:
+        infos, stamps = _from_files(paths, access)
+    else:
+        infos, stamps = _from_index(paths, access, access.index)
+    for row, info in enumerate(infos):
+        if not isinstance(info, str) and info.rate == NO_RATE:
+            infos[row] = info._replace(rate=folder_fps)
+    for row, segment in enumerate(manifest.rows.segments if any(manifest.rows.segments) else ()):
+        first = end = 0
+        if not isinstance(info := infos[row], str):
+            first, end = _frame_range(info, segment, segments)
+            if first >= end:
+                infos[row] = f"has {info.frames} frames, none of them in the segment {segment}"
+        bounds.extend((first, end) if first < end else (0, 0))
+    skipped = [Skipped(paths[n], info, n) for n, info in enumerate(infos) if isinstance(info, str)]
+    rows: Sequence[int] = range(len(paths))
+    if skipped:
+        rows = array("q", (row for row in rows if not isinstance(infos[row], str)))
+    videos = Videos(rows, paths, labels, infos, stamps, bounds, manifest.carried, schema, access)
     return videos, skipped
+
+
+def _from_files(paths: list[str], access: Access) -> Facts:
+    index = build_index(paths, access)
+    infos: list[VideoInfo | str] = [index.causes.get(path) or index.infos[path] for path in paths]
+    return infos, [index.stamps.get(path, _NO_STAMP) for path in paths]
+
+
+def _from_index(paths: list[str], access: Access, index: IndexFile) -> Facts:
+    """No video is touched."""
+    index.place(paths)
+    numbers = index.info_numbers(paths)
+    shared: list[VideoInfo | str] = [*index.infos, ""]
+    infos = list(map(shared.__getitem__, numbers.data))
+    variable = np.array([*(info.variable_rate for info in index.infos), False])
+    for row in variable[numbers].nonzero()[0].tolist():
+        info = index.infos[numbers[row]]
+        times = StoredTimes(paths[row], _NO_STAMP, info.timing, access)
+        infos[row] = info._replace(load_times=times.load)
+    unknown = []
+    for row in (numbers == MISSING).nonzero()[0].tolist():
+        if cause := index.cause(paths[row]):
+            infos[row] = f"{cause}, according to the index"
+        else:
+            unknown.append(paths[row])
+    if unknown:
+        raise VideoError(
+            f'The index "{printable(index.name)}" lacks {len(unknown):,} of the {len(paths):,} '
+            f'videos, such as "{printable(unknown[0])}". If it belongs to this collection, update '
+            "it with `dali-lifecycle index VIDEOS --output FILE`."
+        )
+    for row in access.storage.forbidden(paths):
+        infos[row] = NOT_ALLOWED
+    return infos, [_NO_STAMP] * len(paths)
 
 
 def _frame_range(

@@ -16,7 +16,7 @@ import av.video
 
 from ...errors import LifecycleError
 from ..storage import BufferedFile, StoredFile, Unreadable, refuse_if_exhausted
-from ..storage.archives import looks_like_archive
+from ..storage.archives import starts_like_archive
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -67,7 +67,7 @@ def open_container(file: StoredFile, decoders: str = "") -> Iterator[av.containe
     head, version = file.read(0, 512)
     if version.size == 0:
         raise Unreadable("is empty")
-    if looks_like_archive(head):
+    if starts_like_archive(head):
         raise Unreadable(
             'is an archive, not a video. Pass it as `videos`, or name a member: "shard.tar/a.mp4"'
         )

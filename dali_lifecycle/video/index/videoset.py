@@ -11,16 +11,27 @@ from ..._core.arguments import positive_number
 from ...errors import ConfigurationError
 from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
-from ..manifest.options import ReadOptions
-from ..manifest.read import read_manifest
-from .catalog import FOLDER_FPS, Skipped, open_videos, skipped_error
+from .access import Access
+from .catalog import FOLDER_FPS, Skipped, Videos, open_videos, skipped_error
+from .collection import read_collection
+from .info import VideoInfo
 from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")
 
 PathLike = str | os.PathLike[str]
 
-_OPTION_NAMES = ("root", "classes", "labels", "segments", "columns", "multi_label", "encoding")
+_OPTION_NAMES = (
+    "root",
+    "classes",
+    "labels",
+    "segments",
+    "columns",
+    "multi_label",
+    "encoding",
+    "storage_options",
+    "index",
+)
 
 
 class VideoSet(Sequence[Video]):
@@ -32,7 +43,9 @@ class VideoSet(Sequence[Video]):
         videos: A folder, whose subfolders are classes; one video; a text list, or a JSON, JSON
             Lines or Parquet file; a data frame or an Arrow table; a sequence of paths, of
             `(path, label)`, of `(path, label, start, end)` or of dicts; or a `VideoSet`, or some
-            of its videos.
+            of its videos. Also a .tar or .zip, which is read in place; a pattern such as
+            "train-{000..127}.tar" or "part-*.parquet"; or a sequence of tables or archives. Any
+            path may be a URL that fsspec opens, and a row's may be a member: "shard.tar/a.mp4".
         root: Where relative paths start. Default: at the list's file, or else the working folder.
         classes: The class names in label order, or a file of them.
         labels: "folder" labels each video by the name of its parent folder.
@@ -41,12 +54,17 @@ class VideoSet(Sequence[Video]):
             `label`, `start` and `end`; any other key is carried into `Video.columns` and the
             batch. `path` may be a template, such as "{id}_{first:06}.mp4". With `columns`,
             nothing is guessed: without a `label` key there are no labels. For a folder, it applies
-            to the folder's metadata.csv, metadata.jsonl or metadata.parquet.
+            to the folder's metadata.csv, metadata.jsonl or metadata.parquet. The columns of a
+            WebDataset shard are "cls", "txt", "__key__" and the keys of its JSON members.
         multi_label: The separator between a cell's labels, or True where cells are lists.
         encoding: Of a text list and a class file. Default: Unicode in any form, or Windows-1252.
         skip_bad: Leave out the videos that cannot be read, where otherwise they are an error.
         folder_fps: The rate of a row that names a folder of images, which are its frames in
             natural order. A row that names one image is a video of one frame.
+        storage_options: Passed to fsspec. A row's own URL is fetched only if this is given (`{}`
+            will do), or if it lies under a `root` or a table's folder that was given as a URL.
+        index: A file or URL that `dali-lifecycle index` wrote for this collection. With it, no
+            video is touched before it is decoded.
 
     Attributes:
         files: Every row's absolute path, skipped ones included. `Video.row` points here.
@@ -60,6 +78,7 @@ class VideoSet(Sequence[Video]):
         ConfigurationError: An argument cannot work.
         ListError: The list or the class file is malformed or ambiguous.
         VideoError: There are no videos, or one cannot be read and `skip_bad` is not set.
+        StorageError: A disk or a server keeps failing, or refuses access.
     """
 
     def __init__(
@@ -75,8 +94,20 @@ class VideoSet(Sequence[Video]):
         encoding: str | None = None,
         skip_bad: bool = False,
         folder_fps: float = FOLDER_FPS,
+        storage_options: Mapping[str, Any] | None = None,
+        index: PathLike | None = None,
     ) -> None:
-        values = (root, classes, labels, segments, columns, multi_label or None, encoding)
+        values = (
+            root,
+            classes,
+            labels,
+            segments,
+            columns,
+            multi_label or None,
+            encoding,
+            storage_options,
+            index,
+        )
         given = [
             name for name, value in zip(_OPTION_NAMES, values, strict=True) if value is not None
         ]
@@ -96,12 +127,17 @@ class VideoSet(Sequence[Video]):
             schema, files, skipped = self[0].schema, [video.path for video in self], []
         else:
             check_labels_argument(labels)
-            options = ReadOptions.of(root, segments, columns, multi_label, encoding)
-            manifest = read_manifest(videos, options)
+            access = Access.of(storage_options, index)
+            manifest, options = read_collection(
+                videos, access, root=root, segments=segments, columns=columns,
+                multi_label=multi_label, encoding=encoding,
+            )  # fmt: skip
             numbers, names = assign_labels(manifest.rows, classes, labels, options)
             schema = Schema(names, bool(multi_label), manifest.column_types)
-            self._videos, skipped = open_videos(manifest, numbers, schema, segments, folder_fps)
-            files = [row.path for row in manifest.rows]
+            self._videos, skipped = open_videos(
+                manifest, numbers, schema, segments, access, folder_fps
+            )
+            files = list(manifest.rows.paths)
             if skipped and not (skip_bad and self._videos):
                 raise skipped_error(manifest.rows, skipped)
             if skipped:
@@ -128,6 +164,16 @@ class VideoSet(Sequence[Video]):
 
     def __repr__(self) -> str:
         return f"<VideoSet of {len(self)} videos in {len(self.classes)} classes>"
+
+
+def infos_of(videos: VideoSet) -> Iterable[VideoInfo]:
+    """Each video's facts, without the cost of making the videos."""
+    inner = videos._videos  # noqa: SLF001
+    if isinstance(inner, VideoSet):
+        return infos_of(inner)
+    if isinstance(inner, Videos):
+        return map(inner.infos.__getitem__, inner.rows)
+    return (video.info for video in inner)
 
 
 def _peek(videos: Any) -> tuple[Any, bool]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError
+from ..storage import Storage, is_url
 from .cells import plain_name
 from .classtable import Entry, entries_of_table, is_number
 from .guess.classfile import read_class_lines
@@ -21,7 +22,7 @@ class Classes(NamedTuple):
     """The place of a file's first name, if nothing shows that it is a class and not a heading."""
 
 
-def read_classes(classes: Any, encoding: str | None, hashtags: bool) -> Classes:
+def read_classes(classes: Any, encoding: str | None, hashtags: bool, storage: Storage) -> Classes:
     """With `hashtags`, a line such as `#dance` is a class and not a comment."""
     if not isinstance(classes, str | os.PathLike):
         if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset | Mapping):
@@ -31,7 +32,8 @@ def read_classes(classes: Any, encoding: str | None, hashtags: bool) -> Classes:
         entries = [Entry(f"classes[{n}]", n, str(name)) for n, name in enumerate(classes)]
         return Classes(_checked("classes", entries))
     path = os.path.expanduser(os.fspath(classes))
-    file, text = os.path.basename(path), read_text(path, encoding)
+    path = storage.allow_file(path) if is_url(path) else path
+    file, text = os.path.basename(path), read_text(path, encoding, storage)
     if is_json(file, text):
         return Classes(_checked(file, _from_json(file, text)))
     entries, first_line = read_class_lines(file, text, hashtags)

@@ -1,16 +1,20 @@
 """Tables that come column by column: data frames, Arrow tables and Parquet files."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, StorageError
+from ..storage import Storage, Unreadable
 from .cells import plain
 from .messages import list_error, printable
 from .options import ReadOptions
 from .roles import SAMPLE_ROWS, header_columns, positional_columns, warn_of_rival_label
 from .row import MAX_ROWS, too_many_rows
 from .table import Columns, Table
+
+_VIDEO_START = re.compile(rb"(?s)....ftyp|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01")
 
 
 def is_dataframe(videos: Any) -> bool:
@@ -48,13 +52,13 @@ def read_dataframe(frame: Any, options: ReadOptions) -> Table:
     )  # fmt: skip
 
 
-def is_parquet(path: str) -> bool:
+def is_parquet(path: str, storage: Storage) -> bool:
     try:
-        with open(path, "rb") as file:
-            # The byte after the magic word tells it from a text that starts with PAR1.
-            return file.read(5) in (b"PAR1\x15", b"PAR1\x19") or path.lower().endswith(".parquet")
-    except OSError:
+        head = storage.locate(path).read(0, 5)[0]
+    except Unreadable:
         return False  # Reading it as text will report why.
+    # The byte after the magic word tells it from a text that starts with PAR1.
+    return head in (b"PAR1\x15", b"PAR1\x19") or path.lower().endswith(".parquet")
 
 
 def read_parquet(path: str, options: ReadOptions) -> Table:
@@ -62,18 +66,24 @@ def read_parquet(path: str, options: ReadOptions) -> Table:
     name = os.path.basename(path)
     arrow = _pyarrow(name)
     try:
-        with open(path, "rb") as source, arrow.parquet.ParquetFile(source) as file:
+        source = options.storage.locate(path).open()
+        with source, arrow.parquet.ParquetFile(source, pre_buffer=False) as file:
             headings = file.schema_arrow.names
 
             def column(index: int, rows: int) -> list[Any]:
                 cells: list[Any] = []
-                for batch in file.iter_batches(min(rows, 65536) or 1, columns=[headings[index]]):
+                size, wanted = min(rows, 65536) or 1, [headings[index]]
+                for batch in file.iter_batches(size, columns=wanted, use_threads=False):
                     cells += batch.column(headings[index]).to_pylist()
                     if len(cells) >= rows:
                         break
                 return cells
 
             return _from_columns(name, headings, file.metadata.num_rows, column, options)
+    except StorageError:
+        raise
+    except Unreadable as error:
+        raise list_error(f'"{path}" {error}. Try again.') from None
     except (arrow.ArrowException, OSError) as error:
         raise list_error(f"{name} cannot be read as Parquet: {error} Save it again.") from None
 
@@ -103,15 +113,33 @@ def _from_columns(
     if not count:
         return Table([], Columns(0))
 
+    def refuse_videos_in(indexes: Iterable[int]) -> None:
+        for index in indexes:
+            _refuse_a_video(name, headings[index], column(index, 1)[0])
+
     def sample() -> Iterable[Sequence[Any]]:
+        refuse_videos_in(range(len(headings)))
         return zip(*(column(index, SAMPLE_ROWS) for index in range(len(headings))), strict=True)
 
     columns = choose_columns(name, headings, sample, options)
+    refuse_videos_in(index for index in columns.of_path if index < len(headings))
     used = {index: column(index, count) for index in columns.used if index < len(headings)}
     empty = [None] * count
     cells = [used.get(index, empty) for index in range(max(columns.used) + 1)]
     places = (f"{name} row {number}" for number in range(count))
     return Table(zip(places, zip(*cells, strict=True), strict=True), columns)
+
+
+def _refuse_a_video(name: str, heading: Any, cell: Any) -> None:
+    """Hugging Face's datasets keep one as a dict with the keys "bytes" and "path"."""
+    data = cell.get("bytes") if isinstance(cell, Mapping) else cell
+    if isinstance(data, bytes) and _VIDEO_START.match(data):
+        value = f"row[{heading!r}]" + "['bytes']" * isinstance(cell, Mapping)
+        raise list_error(
+            f"{name}: the column {heading!r} holds videos themselves, and a clip cannot be read "
+            f"from a cell. Unpack them once: write each {value} to a file or into a tar shard, and "
+            "pass those files."
+        )
 
 
 def choose_columns(

@@ -12,7 +12,7 @@ from .headings import could_head_classes
 from .label_names import by_spelling, spelling, warn_of_doubtful_names, warn_of_splits_as_classes
 from .messages import list_error, listed, quoted, warn
 from .options import ReadOptions
-from .row import Row
+from .row import Row, Rows
 
 NO_LABEL = -1
 MAX_LABEL = 1_000_000
@@ -31,43 +31,48 @@ def check_labels_argument(labels: Any) -> None:
 
 
 def assign_labels(
-    rows: Sequence[Row], classes: Any, labels: str | None, options: ReadOptions
+    rows: Rows, classes: Any, labels: str | None, options: ReadOptions
 ) -> tuple[list[Label], list[str]]:
     """Each row's label, and the class names in label order."""
     if labels == "folder":
         rows = _labelled_by_folder(rows)
+    examples = rows.examples()
     if options.multi_label:
-        _refuse_multi_hot(rows)
+        _refuse_multi_hot(examples)
     if classes is None:
-        numbers, names = _from_rows(_examples(rows))
-        if labels is None and any(row.named for row in rows):
+        numbers, names = _from_rows(_examples(examples))
+        if labels is None and any(row.named for row in examples):
             warn_of_splits_as_classes(names)
     else:
-        hashtags = any(label.startswith("#") for row in rows for label in row.labels)
-        given = read_classes(classes, options.encoding, hashtags)
+        hashtags = any(label.startswith("#") for row in examples for label in row.labels)
+        given = read_classes(classes, options.encoding, hashtags, options.storage)
         names = list(given.names.values())
-        if options.selection is None and not any(row.labels for row in rows):
+        if options.selection is None and not any(rows.labels):
             # As in UCF101's test lists, where only the folder tells the class.
             known = set(map(plain_name, names))
             if any(_parent(row) in known for row in rows):
                 rows = _labelled_by_folder(rows)
-        numbers = _from_classes(_examples(rows), given)
+                examples = rows.examples()
+        numbers = _from_classes(_examples(examples), given)
 
     def label_of(written: tuple[str, ...]) -> Label:
         if options.multi_label:
             return tuple(sorted({numbers[text] for text in written} - {NO_LABEL}))
         return numbers[written[0]] if written else NO_LABEL
 
-    by_cell = {written: label_of(written) for written in {row.labels for row in rows}}
-    return [by_cell[row.labels] for row in rows], names
+    by_cell = {row.labels: label_of(row.labels) for row in examples}
+    return list(map(by_cell.__getitem__, rows.labels)), names
 
 
 def _parent(row: Row) -> str:
     return plain_name(os.path.basename(os.path.dirname(row.path)))
 
 
-def _labelled_by_folder(rows: Sequence[Row]) -> list[Row]:
-    return [row._replace(labels=(_parent(row),), named=True) for row in rows]
+def _labelled_by_folder(rows: Rows) -> Rows:
+    labelled = Rows()
+    for row in rows:
+        labelled.add(row.path, (_parent(row),), row.segment, row.where, named=True)
+    return labelled
 
 
 def _examples(rows: Sequence[Row]) -> Examples:
@@ -80,9 +85,7 @@ def _examples(rows: Sequence[Row]) -> Examples:
 
 def _refuse_multi_hot(rows: Sequence[Row]) -> None:
     """A 0 or a 1 for each class would be misread as the classes 0 and 1."""
-    cells: dict[tuple[str, ...], Row] = {}
-    for row in rows:
-        cells.setdefault(row.labels, row)
+    cells = {row.labels: row for row in rows}
     pairs = len(cells) > 1 and all(len(cell) == 2 and _are_zeros_and_ones(cell) for cell in cells)
     for row in cells.values():
         if (pairs or len(row.labels) > 2) and _are_zeros_and_ones(row.labels):

@@ -4,7 +4,9 @@ import os
 from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError
-from .paths import is_path
+from ..storage import Storage, is_url
+from ..storage.urls import Url
+from .paths import is_path, looks_like_archive
 from .selection import Selection
 
 
@@ -15,14 +17,20 @@ class ReadOptions(NamedTuple):
     selection: Selection | None
     multi_label: str | bool
     encoding: str | None
+    storage: Storage
 
     @classmethod
     def of(
-        cls, root: Any, segments: Any, columns: Any, multi_label: Any, encoding: Any
+        cls,
+        root: Any,
+        segments: Any,
+        columns: Any,
+        multi_label: Any,
+        encoding: Any,
+        storage: Storage,
     ) -> "ReadOptions":
         """Check the user's arguments."""
-        if root is not None and not (is_path(root) and os.path.isdir(root)):
-            raise ConfigurationError(f"root={root!r} is not a folder.")
+        root = "" if root is None else _checked_root(root, storage)
         if segments not in (None, "frames", "seconds"):
             raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
         if not isinstance(multi_label, str | bool | None) or multi_label == "":
@@ -39,9 +47,20 @@ class ReadOptions(NamedTuple):
                     'knows, such as "utf-8", "shift_jis" or "cp1251".'
                 ) from None
         return cls(
-            "" if root is None else os.path.abspath(os.fsdecode(root)),
+            root,
             segments,
             None if columns is None else Selection(columns),
             multi_label or False,
             encoding,
+            storage,
         )
+
+
+def _checked_root(root: Any, storage: Storage) -> str:
+    if is_path(root):
+        if is_url(path := os.fsdecode(root)):
+            return storage.allow_folder(Url.parse(path))
+        outer = storage.split(os.path.abspath(path))[0]
+        if os.path.isdir(path) or (looks_like_archive(outer) and os.path.isfile(outer)):
+            return os.path.abspath(path)
+    raise ConfigurationError(f"root={root!r} is not a folder.")

@@ -3,10 +3,14 @@
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
-from ..storage import LocalFile, Unreadable, names_in
+from ..storage import LocalFile, Storage, Unreadable, is_url, names_in
+from ..storage.archives import ARCHIVES, COMPRESSED_ARCHIVES
+from ..storage.urls import is_web, joined
 
 EXTENSIONS = tuple(
     f".{extension}"
@@ -18,16 +22,34 @@ EXTENSIONS = tuple(
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 
 
-def is_url(path: str) -> bool:
-    return "://" in path and re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", path) is not None
+TABLES = (".csv", ".tsv", ".txt", ".list", ".lst", ".json", ".jsonl", ".ndjson", ".parquet")
+_ORDINARY = re.compile(r"\w[-\w .,()+=]*(?:/[-\w][-\w .,()+=]*)*", re.ASCII)
+"""A relative path that needs no more than joining."""
+
+
+def looks_like_table(name: str) -> bool:
+    return name.lower().endswith(TABLES)
+
+
+def looks_like_archive(name: str) -> bool:
+    return name.lower().endswith(ARCHIVES + COMPRESSED_ARCHIVES)
 
 
 def looks_like_video(name: str) -> bool:
+    name = name.partition("?")[0] if "?" in name and is_url(name) else name
     return name.lower().endswith(EXTENSIONS)
 
 
 def looks_like_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_EXTENSIONS)
+
+
+def shared_folder(paths: Collection[str]) -> str:
+    """The deepest folder that holds them all, with its slash. Empty if there is none."""
+    # What the first and the last in the alphabet share, all do.
+    ends = (path.split("/")[:-1] for path in (min(paths, default=""), max(paths, default="")))
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(*ends, strict=False))
+    return "".join(f"{folder}/" for folder, _ in shared)
 
 
 def is_path(value: Any) -> bool:
@@ -53,10 +75,16 @@ def holds_images(root: str, cell: str) -> bool:
     return False
 
 
-def resolve(root: str, path: str) -> str:
-    """An absolute path. URLs stay as they are, to be refused with the other unreadable files."""
+def resolve(root: str, path: str, storage: Storage | None = None) -> str:
+    """An absolute path, or a URL. With `storage`, that is its name, which has no secrets."""
+    if len(root) > 1 and _ORDINARY.fullmatch(path):
+        return f"{root}/{path}"
+    if is_url(root) and not is_url(path) and not os.path.isabs(path):
+        if not (is_web(root) and re.search(r"\?.*=", path)):
+            return joined(root, path.replace("\\", "/"))
+        path = f"{root}/{path}"
     if is_url(path):
-        return path
+        return storage.name_of(path) if storage else path
     full = os.path.join(root, path if "\0" in path else os.path.expanduser(path))
     if "\\" in path and not os.path.lexists(full):
         full = os.path.join(root, path.replace("\\", "/"))

@@ -1,22 +1,27 @@
 """The `videos` argument, in any of its forms, as rows."""
 
 import os
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Iterator, Sized
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError, VideoError
+from ..storage import Unreadable, is_url
+from ..storage.archives import Listing
 from .carried import typed_column
 from .cells import labels_of, segment_of
 from .csvfile import read_csv
 from .dataframes import is_dataframe, is_parquet, read_dataframe, read_parquet
-from .folder import metadata_file, read_folder
+from .folder import MOST_LEVELS, metadata_among, metadata_file, read_folder, read_names, unwrapped
 from .guess.listfile import read_untidy_list
 from .jsonfile import has_json_name, is_json, json_rows
 from .messages import printable
 from .options import ReadOptions
-from .paths import is_path, is_url, looks_like_image, looks_like_video, resolve
-from .row import MAX_ROWS, Row, too_many_rows
+from .paths import looks_like_archive, looks_like_image, looks_like_table, looks_like_video, resolve
+from .patterns import expand, parts_of
+from .row import MAX_ROWS, Row, Rows, too_many_rows
 from .sequences import read_items
+from .shards import has_samples, list_archives, read_shards
 from .table import Table
 from .text import read_text
 
@@ -24,21 +29,30 @@ from .text import read_text
 class Manifest(NamedTuple):
     """A collection as it is written down. No video has been opened."""
 
-    rows: list[Row]
+    rows: Rows
     """With absolute paths."""
     column_types: dict[str, type]
     carried: list[list[Any]]
     """For each key of `column_types`, a value for each row."""
 
 
+class _Rooted(NamedTuple):
+    table: Table
+    root: str
+
+
+_Part = _Rooted | list[Row]
+
+
 def read_manifest(videos: Any, options: ReadOptions) -> Manifest:
-    if is_path(videos):
-        manifest = _from_path(os.fsdecode(videos), options)
-    else:
+    if (paths := parts_of(videos)) is None:
         options = options._replace(root=options.root or os.getcwd())
-        manifest = _from_table("videos", _table_in_memory(videos, options), options)
+        manifest = _joined([_Rooted(_table_in_memory(videos, options), options.root)], options)
+    else:
+        names = [name for path in paths for name in expand(path, options)]
+        manifest = _joined(_parts(names, options), options)
     if not manifest.rows:
-        where = f'"{printable(os.fsdecode(videos))}"' if is_path(videos) else "the sequence"
+        where = f'"{printable(paths[0])}"' if paths else "the sequence"
         raise VideoError(f"There are no videos in {where}. It has no rows.")
     return manifest
 
@@ -57,42 +71,87 @@ def _table_in_memory(videos: Any, options: ReadOptions) -> Table:
     return read_items("videos", items, options)
 
 
-def _from_path(path: str, options: ReadOptions) -> Manifest:
-    if is_url(path):
+def _parts(names: list[str], options: ReadOptions) -> Iterator[_Part]:
+    for are_archives, group in groupby(names, _is_archive):
+        if are_archives:
+            yield from _in_archives(list(group), options)
+        else:
+            yield from (_at(name, options) for name in group)
+
+
+def _is_archive(name: str) -> bool:
+    return looks_like_archive(name) and not os.path.isdir(name)
+
+
+def _at(name: str, options: ReadOptions) -> _Part:
+    """A folder, a video or a table."""
+    archive, member = options.storage.split(name)
+    if os.path.isdir(name):
+        if options.selection is not None:
+            return _table_at(metadata_file(name), options)
+        return read_folder(name) or _refuse_empty(name, os.listdir(name))
+    if not (member or is_url(name) or os.path.isfile(name)):
         raise VideoError(
-            f'"{printable(path)}" is a URL, and only local files are read. Download it first.'
+            f'"{printable(name)}" does not exist. Pass a folder of videos or a list file.'
         )
-    path = os.path.expanduser(path)
-    if options.root and not os.path.exists(path):
-        path = os.path.join(options.root, path)
-    path = os.path.abspath(path)
-    is_folder = os.path.isdir(path)
-    if not is_folder and not os.path.isfile(path):
-        raise VideoError(
-            f'"{printable(path)}" does not exist. Pass a folder of videos or a list file.'
-        )
-    if is_folder and options.selection is not None:
-        path, is_folder = metadata_file(path), False
-    if is_folder or looks_like_video(path) or looks_like_image(path):
+    if looks_like_video(name) or looks_like_image(name):
         if options.selection is not None:
             raise ConfigurationError(
-                f'columns= needs a table, and "{printable(path)}" is a video. Pass a table, or '
+                f'columns= needs a table, and "{printable(name)}" is a video. Pass a table, or '
                 "leave columns= out."
             )
-        if rows := read_folder(path) if is_folder else [Row(path)]:
-            return Manifest(rows, {}, [])
-        raise VideoError(
-            f'There are no videos in "{printable(path)}". Check the path and the extensions. '
-            "Images, and folders of frames, are read where a list or a sequence names them."
-        )
+        return [Row(name)]
+    if member and not looks_like_table(name):
+        (listing,) = list_archives([archive], options.storage)
+        inside = [f"{archive}/{each}" for each in listing.members if each.startswith(f"{member}/")]
+        return _in_folder(name, inside, options) if inside else _table_at(name, options)
+    if is_url(name) and not looks_like_table(name):
+        try:
+            inside = options.storage.walk(name, 1 if options.selection else MOST_LEVELS)
+        except Unreadable:
+            inside = []
+        if inside:
+            return _in_folder(name, inside, options)
+    return _table_at(name, options)
+
+
+def _in_archives(archives: list[str], options: ReadOptions) -> Iterator[_Part]:
+    listings: list[Listing] = list_archives(archives, options.storage)
+    if any(map(has_samples, listings)):
+        yield _Rooted(read_shards(archives, listings, options), "")
+        return
+    top = unwrapped([name for listing in listings for name in listing.members])
+    for archive, listing in zip(archives, listings, strict=True):
+        inside = [f"{archive}/{name}" for name in listing.members if name.startswith(top)]
+        yield _in_folder(f"{archive}/{top}".rstrip("/"), inside, options)
+
+
+def _in_folder(folder: str, names: list[str], options: ReadOptions) -> _Part:
+    if options.selection is not None:
+        return _table_at(metadata_among(folder, set(names).__contains__), options)
+    return read_names(folder, names) or _refuse_empty(folder, names)
+
+
+def _refuse_empty(folder: str, names: list[str]) -> list[Row]:
+    fix = (
+        "Check the path and the extensions. Images, and folders of frames, are read where a list "
+        "or a sequence names them."
+    )
+    if archive := next(filter(looks_like_archive, names), None):
+        pattern = f"{folder}/*{os.path.splitext(archive)[1]}"
+        fix = f'To read the archives in it, pass a pattern such as "{printable(pattern)}".'
+    raise VideoError(f'There are no videos in "{printable(folder)}". {fix}')
+
+
+def _table_at(path: str, options: ReadOptions) -> _Rooted:
     options = options._replace(root=options.root or os.path.dirname(path))
-    return _from_table(os.path.basename(path), _table_in_file(path, options), options)
+    return _Rooted(_table_in_file(path, options), options.root)
 
 
 def _table_in_file(path: str, options: ReadOptions) -> Table:
-    if is_parquet(path):
+    if is_parquet(path, options.storage):
         return read_parquet(path, options)
-    name, text = os.path.basename(path), read_text(path, options.encoding)
+    name, text = os.path.basename(path), read_text(path, options.encoding, options.storage)
     if not has_json_name(name) and (table := read_csv(name, text, options)):
         return table
     if is_json(name, text):
@@ -100,29 +159,55 @@ def _table_in_file(path: str, options: ReadOptions) -> Table:
     return read_untidy_list(name, text, options)
 
 
-def _from_table(name: str, table: Table, options: ReadOptions) -> Manifest:
-    columns = table.columns
-    rows: list[Row] = []
-    carried: dict[str, list[Any]] = {key: [] for key in columns.carried}
-    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-    for where, cells in table.records:
-        path = resolve(options.root, columns.path_in(where, cells))
-        labels: tuple[str, ...] = ()
-        if columns.label is not None:
-            labels = labels_of(where, cells[columns.label], options.multi_label)
-        segment = None
-        if columns.start is not None or columns.end is not None:
-            # Without one of the two columns, a segment reaches that end of its video.
-            start, end = (0 if i is None else cells[i] for i in (columns.start, columns.end))
-            segment = segment_of(where, start, end, options.segments)
-        rows.append(Row(path, shared.setdefault(labels, labels), segment, where))
-        for key, index in columns.carried.items():
-            carried[key].append(cells[index])
-        if len(rows) > MAX_ROWS:
-            raise too_many_rows(name)
+def _joined(parts: Iterable[_Part], options: ReadOptions) -> Manifest:
+    rows, carried, separators = Rows(), dict[str, list[Any]](), set()
+    for part in parts:
+        if isinstance(part, _Rooted):
+            before = len(rows)
+            _add_table(part, options, rows, carried)
+            separators |= {part.table.separator} if len(rows) > before else set()
+        else:
+            for row in part:
+                rows.add(*row)
+    if None in separators and len(separators) > 1 and carried:
+        raise ConfigurationError(
+            "Some of the tables are text and others have typed cells, so a carried column could "
+            "mean two things. Save them all in one format."
+        )
+    separator = min(separators, key=str, default=None)
     typed = {
-        key: typed_column(key, cells, table.separator, lambda number: rows[number].where)
+        key: typed_column(key, cells, separator, lambda number: rows[number].where)
         for key, cells in carried.items()
     }
     types = {key: kind for key, (kind, _) in typed.items()}
     return Manifest(rows, types, [values for _, values in typed.values()])
+
+
+def _add_table(
+    part: _Rooted, options: ReadOptions, rows: Rows, carried: dict[str, list[Any]]
+) -> None:
+    columns, root = part.table.columns, part.root
+    kept = [(carried.setdefault(key, []), index) for key, index in columns.carried.items()]
+    has_segments = columns.start is not None or columns.end is not None
+    by_cell: dict[Any, tuple[str, ...]] = {}
+    labels: tuple[str, ...] = ()
+    segment = None
+    for where, cells in part.table.records:
+        path = columns.path_in(where, cells)
+        if root:  # The members of shards have their names already.
+            path = resolve(root, path, options.storage)
+        if columns.label is not None:
+            cell = cells[columns.label]
+            # Most cells have been seen before, and equal labels share their memory.
+            if type(cell) not in (str, int):
+                labels = labels_of(where, cell, options.multi_label)
+                labels = by_cell.setdefault(labels, labels)
+            elif not (labels := by_cell.get(cell, ())):
+                labels = by_cell[cell] = labels_of(where, cell, options.multi_label)
+        if has_segments:
+            # Without one of the two columns, a segment reaches that end of its video.
+            start, end = (0 if i is None else cells[i] for i in (columns.start, columns.end))
+            segment = segment_of(where, start, end, options.segments)
+        rows.add(path, labels, segment, where)
+        for column, index in kept:
+            column.append(cells[index])

@@ -3,11 +3,12 @@
 import logging
 import os
 import re
-from typing import BinaryIO
 
 import numpy as np
 from charset_normalizer import from_bytes
 
+from ..storage import Storage, StoredFile, Unreadable
+from ..storage.archives import starts_like_archive
 from .messages import list_error, printable
 from .row import MAX_ROWS, too_many_rows
 
@@ -15,36 +16,41 @@ log = logging.getLogger("dali_lifecycle")
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 65536
+_CHUNK_BYTES = 2**23
 # Given every encoding to choose from, the library guesses wrong on short lists.
 _ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp1252".split()
 _RULE_OR_FENCE = re.compile(r"[\s|:+]*[-=]{3}[-=\s|:+]*|\s*```\w*\s*")
 
 
-def read_text(path: str, encoding: str | None) -> str:
+def read_text(path: str, encoding: str | None, storage: Storage | None = None) -> str:
     """The file's text. Line ends stay as they are, since a CSV cell may hold them."""
     name = os.path.basename(path)
     try:
-        if os.path.getsize(path) > MAX_BYTES:
-            raise list_error(f"{name} is larger than the limit of 4 GiB for a list. Split it.")
-        with open(path, "rb") as file:
-            _refuse_too_many_lines(name, file)
-            file.seek(0)
-            text = _decode(name, file.read(), encoding)
-    except OSError as error:
-        raise list_error(f'"{path}" cannot be read: {error.strerror}.') from None
+        text = _decode(name, _bytes_of(name, (storage or Storage()).locate(path)), encoding)
+    except Unreadable as error:
+        raise list_error(f'"{path}" cannot be read: it {error}.') from None
     # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
 
 
-def _refuse_too_many_lines(name: str, file: BinaryIO) -> None:
-    """Count before decoding, which takes far longer. Blank and indented lines are not rows."""
-    count, last = 0, b"\n"
-    while chunk := file.read(2**20):
-        data = np.frombuffer(last + chunk, np.uint8)
+def _bytes_of(name: str, file: StoredFile) -> bytes:
+    """Count the rows before decoding, which takes far longer. Blank and indented lines are none."""
+    if (size := file.version().size) > MAX_BYTES:
+        raise list_error(f"{name} is larger than the limit of 4 GiB for a list. Split it.")
+    count, chunks = 0, list[bytes]()
+    for start in range(0, size, _CHUNK_BYTES):
+        last = chunks[-1][-1:] if chunks else b"\n"
+        chunks.append(file.read(start, min(size, start + _CHUNK_BYTES))[0])
+        if not start and starts_like_archive(chunks[0]):
+            raise list_error(
+                f"{name} is not a text file, but compressed or an archive. End the name of an "
+                "archive in .tar or .zip, unpack a compressed list, and save a spreadsheet as CSV."
+            )
+        data = np.frombuffer(last + chunks[-1], np.uint8)
         count += int(np.count_nonzero((data[:-1] == ord("\n")) & (data[1:] > ord(" "))))
         if count > MAX_ROWS:
             raise too_many_rows(name)
-        last = chunk[-1:]
+    return b"".join(chunks)
 
 
 def _decode(name: str, data: bytes, encoding: str | None) -> str:

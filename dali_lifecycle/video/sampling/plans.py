@@ -1,7 +1,6 @@
 """Clips and batches as plain data: what both kinds of source ask the engine for."""
 
 import hashlib
-import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError
 from ..index.video import Video
+from ..manifest.paths import shared_folder
 
 Size = tuple[int, int]
 """Height and width."""
@@ -96,10 +96,7 @@ def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None
 def digest_of(items: Sequence[Any]) -> str:
     """Of videos, numbers and names in their order. The folder that holds the videos may move."""
     paths = [item.path if isinstance(item, Video) else str(item) for item in items]
-    # What the first and the last in the alphabet share, all do.
-    ends = (path.split("/")[:-1] for path in (min(paths, default=""), max(paths, default="")))
-    shared = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(*ends, strict=False))
-    root = sum(len(folder) + 1 for folder, _ in shared)
+    root = len(shared_folder(paths))
     names = (
         f"{path[root:]} {getattr(item, 'first', '')}"
         for path, item in zip(paths, items, strict=True)

@@ -16,7 +16,7 @@ from ..._core.seeds import derive
 from ...errors import ConfigurationError
 from ..index.info import count_kinds
 from ..index.video import Video
-from ..index.videoset import VideoSet
+from ..index.videoset import VideoSet, infos_of
 from ..manifest.messages import printable
 from .framing import Framing
 from .plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
@@ -54,33 +54,40 @@ class RegularRecipe:
         self._extras = extras
         self._shuffle = shuffle
         self._weighted = weighted
-        self._kinds = count_kinds(video.info for video in videos)
-        self._clips_before = [0, *itertools.accumulate(map(sampling.count, videos))]
+        self._kinds = count_kinds(infos_of(videos))
+        each = sampling.clips_per_video
+        self._clips_before: Sequence[int] = range(0, len(videos) * each + 1, each)
+        if sampling.clip_step is not None:
+            self._clips_before = [0, *itertools.accumulate(map(sampling.count, videos))]
         self.samples = self._clips_before[-1] * framing.views
 
     def largest_size(self, batch_size: int) -> Size:
         """Of a sample. Raises if the crop does not fit, or if sizes cannot share a batch."""
         framing = self._framing
-        examples = {video.info.upright_size: video.path for video in reversed(self._videos)}
-        described = {
-            size: f'{size[1]}x{size[0]} ("{printable(path)}")'
-            for upright, path in examples.items()
-            for size in framing.resized_sizes(upright)
+        uprights = {
+            size: kind.upright_size
+            for kind in reversed(self._kinds)
+            for size in framing.resized_sizes(kind.upright_size)
         }
-        if framing.crop is None and len(described) > 1 and batch_size > 1:
-            first, second = list(described.values())[:2]
+
+        def described(size: Size) -> str:
+            path = next(v.path for v in self._videos if v.info.upright_size == uprights[size])
+            return f'{size[1]}x{size[0]} ("{printable(path)}")'
+
+        if framing.crop is None and len(uprights) > 1 and batch_size > 1:
+            first, second = map(described, list(uprights)[:2])
             raise ConfigurationError(
                 f"Clips of {first} and of {second} cannot share a batch. Pass crop=224, or "
                 "resize=(height, width)."
             )
         if framing.crop is not None and framing.mode != "random_resized":
-            for size, description in described.items():
+            for size in uprights:
                 if size[0] < framing.crop[0] or size[1] < framing.crop[1]:
                     raise ConfigurationError(
                         f"A crop of {framing.crop[1]}x{framing.crop[0]} does not fit frames of "
-                        f"{description}. Pass resize={max(framing.crop)} or more, or crop less."
+                        f"{described(size)}. Pass resize={max(framing.crop)} or more, or crop less."
                     )
-        return framing.crop or max(described, key=math.prod)
+        return framing.crop or max(uprights, key=math.prod)
 
     def fingerprint(self) -> str:
         return digest_of(self._videos)

@@ -91,7 +91,7 @@ def archive_ends(name: str) -> Iterator[int]:
     return (match.end() for match in _ARCHIVE_END.finditer(name))
 
 
-def looks_like_archive(head: bytes) -> bool:
+def starts_like_archive(head: bytes) -> bool:
     """By a file's first 512 bytes."""
     return head[257:262] == b"ustar" or head.startswith((b"PK\3\4", *_COMPRESSED_STARTS))
 

@@ -88,16 +88,25 @@ class Storage:
             )
         return name
 
-    def allow_folder(self, url: str) -> str:
+    def allow_folder(self, url: Url) -> str:
         """Take a folder that the user gave, whose secrets serve all in it. Returns its name."""
-        parts = Url.parse(url)
-        self._folders[parts.name + "/"] = parts
-        return parts.name
+        self._folders[url.name + "/"] = url
+        return url.name
 
     def allows(self, name: str) -> bool:
         if self._allows_all or name.startswith(tuple(self._folders)) or not is_url(name):
             return True
         return self.split(name)[0] in self._given or name + "/" in self._folders
+
+    def forbidden(self, names: Sequence[str]) -> list[int]:
+        """The places of the names that it does not allow."""
+        folders = ("/", *self._folders)
+        doubted = (n for n, name in enumerate(names) if not name.startswith(folders))
+        return [] if self._allows_all else [n for n in doubted if not self.allows(names[n])]
+
+    def archives(self) -> list[str]:
+        """Those that have been listed."""
+        return list(self._listings)
 
     def split(self, name: str) -> tuple[str, str]:
         """The file that holds these bytes and, if it is an archive, the member."""
@@ -159,7 +168,7 @@ class Storage:
             yield from found
 
     def walk(self, folder: str, depth: int) -> list[str]:
-        """The names of the files under a URL, down to so many levels of folders."""
+        """The files under a URL that are not hidden, down to so many levels of folders."""
         files: list[str] = []
         level = [folder]
         while level and depth > 0:
@@ -167,6 +176,8 @@ class Storage:
             above, level, depth = level, [], depth - 1
             for parent, entries in zip(above, found, strict=True):
                 for last, is_folder, version in entries:
+                    if last.startswith("."):
+                        continue
                     (level if is_folder else files).append(f"{parent}/{last}")
                     if version and not is_folder:
                         self._listed[files[-1]] = version

@@ -1,0 +1,57 @@
+"""`dali-lifecycle index`."""
+
+import os
+from contextlib import closing
+from typing import Any
+
+from ..errors import StorageError
+from ..video.index.build import local_scanners
+from ..video.index.cache import IndexCache
+from ..video.index.catalog import describe_skipped
+from ..video.index.cluster import RayScanners
+from ..video.index.writing import write_index
+from ..video.manifest.messages import printable
+from ..video.storage import Storage, is_url
+
+CAUSES_SHOWN = 20
+
+
+def run(videos: list[str], output: str, ray: bool, arguments: dict[str, Any]) -> bool:
+    """`arguments` are `VideoSet`'s arguments for reading a list. Returns whether it wrote one."""
+    storage_options = arguments.pop("storage_options")
+    written = write_index(
+        videos if len(videos) > 1 else videos[0], output, storage_options, arguments,
+        (lambda paths: RayScanners()) if ray else local_scanners,
+    )  # fmt: skip
+    if written.indexed:
+        print(
+            f"Wrote {printable(output)}: {written.indexed} videos, {written.scanned} scanned now."
+        )
+    if written.skipped:
+        print(f"{len(written.skipped)} of {len(written.rows)} videos cannot be read:")
+    for entry in written.skipped[:CAUSES_SHOWN]:
+        print(f"  {describe_skipped(written.rows, entry)}")
+    if len(written.skipped) > CAUSES_SHOWN:
+        print(
+            f"  and {len(written.skipped) - CAUSES_SHOWN} more; `dali-lifecycle check` lists all."
+        )
+    return written.indexed > 0
+
+
+def prune() -> None:
+    """Entries of URLs stay, since asking for them would take their credentials."""
+    split = Storage().split
+    with closing(IndexCache()) as cache:
+        paths = cache.paths()
+        gone = [path for path in paths if not is_url(path) and _is_gone(split(path)[0])]
+        if not cache.remove(gone):
+            raise StorageError(f'"{cache.file}" cannot be changed. Check its disk, and try again.')
+    print(f"Dropped {len(gone)} of {len(paths)} entries from {cache.file}.")
+
+
+def _is_gone(path: str) -> bool:
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError | ValueError)
+    return False
