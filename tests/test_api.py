@@ -38,9 +38,9 @@ def test_exported_names():
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
-            augment cpu_threads folder_fps"""),
+            augment cpu_threads folder_fps interpolation"""),
         (dl.Audio, "video start seconds rate channels"),
-        (dl.Clip, "video frames times box size hflip"),
+        (dl.Clip, "video frames times box size hflip interpolation format"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
             layout skip_bad decoders cpu_threads collate"""),
     ],

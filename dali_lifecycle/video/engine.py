@@ -133,8 +133,9 @@ class VideoEngine:
     ) -> VideoStream:
         fit = self._fit(placement, assumed=False)
         self._log_routes(fit, placement.device)
-        pixels = self._options.decoded_pixels
-        pool = DecoderPool(placement.device, fit.config, fit.routes.card, pixels, self._health)
+        pool = DecoderPool(
+            placement.device, fit.config, fit.routes.card, self._options, self._health
+        )
         stream = VideoStream(
             placement,
             cursor,
@@ -184,7 +185,7 @@ class VideoEngine:
         copies = AUGMENT_COPIES + (4 if itemsize == 2 else itemsize)
         return BatchNeeds(
             batch_size=batch_size,
-            batch_bytes=levels * itemsize,
+            batch_bytes=levels * itemsize + batch_size * workload.other_bytes,
             clip_frames=workload.clip_frames,
             augment_bytes=0 if self._options.augment is None else levels * copies,
             in_order=workload.in_order,

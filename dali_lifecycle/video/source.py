@@ -68,6 +68,7 @@ class VideoSource(EngineSource):
         storage_options: Passed to fsspec. It also allows the URLs that a list's rows name.
         index: A file or URL that `dali-lifecycle index` wrote for this collection. With it, no
             video is touched before it is decoded.
+        interpolation: Of the resize: "bilinear" or "bicubic", both antialiased, or "nearest".
 
     Attributes:
         videos: The readable videos, as a `VideoSet`.
@@ -122,12 +123,13 @@ class VideoSource(EngineSource):
         folder_fps: float = FOLDER_FPS,
         storage_options: Mapping[str, Any] | None = None,
         index: PathLike | None = None,
+        interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
     ) -> None:
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
         drawn = self.shuffle if random_start is None else bool(random_start)
         sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
-        framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio)
+        framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio, interpolation)
         pixels = Pixels.of(dtype, layout, mean, std)
         options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
         self.skip_bad, self.decoders = options.skip_bad, options.decoders

@@ -18,6 +18,7 @@ from dali_lifecycle.video.decoding.native import SOURCES
 from dali_lifecycle.video.index.container import padded_packet
 
 LAUNCHER = """
+#include <string.h>
 #define __CUDACC_RTC__
 #define __device__
 #define __global__

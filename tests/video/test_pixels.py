@@ -12,8 +12,15 @@ from dali_lifecycle.video.decoding import pixels as oracle
 from dali_lifecycle.video.decoding.formats import PictureFormat
 from dali_lifecycle.video.decoding.geometry import transform_of
 from dali_lifecycle.video.index.info import VideoInfo
-from dali_lifecycle.video.sampling.pixels import DTYPES, LAYOUTS, LEVELS, Pixels
-from dali_lifecycle.video.sampling.plans import View
+from dali_lifecycle.video.sampling.pixels import (
+    DTYPES,
+    FORMATS,
+    LAYOUTS,
+    LEVELS,
+    Pixels,
+    plain_pixels,
+)
+from dali_lifecycle.video.sampling.plans import INTERPOLATIONS, View
 
 SIDES = st.integers(1, 40) | st.integers(1, 300)
 
@@ -49,15 +56,26 @@ def cases(draw):
         *draw(st.just((info.height, info.width)) | st.tuples(SIDES, SIDES)),
         draw(st.sampled_from([8, 10, 12, 16])),
         *draw(st.sampled_from([(1, 1), (0, 1), (0, 0), (1, 0), (0, 2), (2, 2)])),
-        draw(st.sampled_from(["bt601", "bt709", "bt2020", "YCgCo", "rgb"])),
+        draw(st.sampled_from(["bt601", "bt709", "bt2020", "YCgCo", "rgb", "gray"])),
         draw(st.booleans()),
+        draw(st.sampled_from(["", "", "pq", "hlg"])),
     )
     (top, bottom), (left, right) = (draw(edges(side)) for side in info.upright_size)
     own_size = round(bottom - top), round(right - left)
     size = draw(st.just(own_size) | st.tuples(SIDES, SIDES))
-    view = View(top, left, bottom, right, size, draw(st.booleans()), draw(st.booleans()))
+    view = View(
+        top,
+        left,
+        bottom,
+        right,
+        size,
+        draw(st.booleans()),
+        draw(st.booleans()),
+        draw(st.sampled_from(INTERPOLATIONS)),
+    )
     dtype, layout = draw(st.sampled_from(DTYPES)), draw(st.sampled_from(LAYOUTS))
     pixels = Pixels(dtype, layout, (0.4, 0.5, 0.6), (0.2, 0.3, 0.4), ycbcr=draw(st.booleans()))
+    pixels = draw(st.just(pixels) | st.sampled_from([plain_pixels(f, layout) for f in FORMATS]))
     return (
         noise(form, draw(st.integers(0, 99))),
         form,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -19,6 +20,7 @@ from ..release import recipes
 from ..release.samples import recorded
 from ..support import ROOT, plain
 
+HLG = {"x265-params": "log-level=none:colorprim=9:transfer=18:colormatrix=9"}
 KINDS = {
     "a.mp4": ((160, 192), {}),
     "odd_crop.mp4": ((146, 202), {"turns": 1, "bt709": True}),
@@ -26,6 +28,8 @@ KINDS = {
     "open_gop.ts": ((160, 192), {"options": {"x264-params": "open-gop=1:bframes=3"}}),
     "lossless.mp4": ((96, 128), {"options": {"crf": "0"}}),
     "deep.mp4": ((160, 192), {"codec": "libx265", "pixels": "yuv420p10le"}),
+    "hdr.mp4": ((160, 192), {"codec": "libx265", "pixels": "yuv420p10le", "options": HLG}),
+    "gray.mp4": ((160, 192), {"codec": "libx265", "pixels": "gray12le"}),
     "vp8.webm": ((160, 192), {"codec": "libvpx"}),
     "vp9.webm": ((160, 211), {"codec": "libvpx-vp9"}),
     "vp9_narrower.webm": ((160, 135), {"codec": "libvpx-vp9"}),
@@ -73,13 +77,21 @@ def files(tmp_path_factory):
     return [*made, cropped_at_the_corner(made[0], folder / "corner.mp4")]
 
 
-def two_views(video, rng):
+def three_views(video, rng):
     frames = rng.integers(FRAMES, size=3)
     height, width = rng.uniform(2, (video.height, video.width))
     top, left = rng.uniform(0, (video.height - height, video.width - width))
+    deep = str(rng.choice(["rgb48", "gray16"]))
     size = tuple(rng.integers(1, 100, 2))
-    part = dl.Clip(video, frames, box=(top, left, height, width), size=size, hflip=top > left)
-    return {"whole": dl.Clip(video, frames[:2]), "part": part}
+    part = dl.Clip(
+        video,
+        frames,
+        box=(top, left, height, width),
+        size=size,
+        hflip=top > left,
+        interpolation=str(rng.choice(["bilinear", "bicubic", "nearest"])),
+    )
+    return {"whole": dl.Clip(video, frames[:2]), "part": part, "deep": replace(part, format=deep)}
 
 
 @pytest.mark.parametrize(
@@ -97,7 +109,7 @@ def test_every_route_gives_the_same_bytes(
     items = [*dl.VideoSet(files)] * 2
 
     def epoch(device=None):
-        source = dl.ClipSource(items, two_views, batch_size=1, shuffle=True, decoders=2, **output)
+        source = dl.ClipSource(items, three_views, batch_size=1, shuffle=True, decoders=2, **output)
         with dl.PipelineManager(device) as manager:
             return plain(list(manager.add("data", source)))
 

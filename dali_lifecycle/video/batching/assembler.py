@@ -47,7 +47,6 @@ class Assembler:
         self._health = health
         self._most_bytes = most_bytes
         """Of a batch, as a budget counts it."""
-        self._pixels = options.decoded_pixels
         self._numbers = itertools.count()
         self._open: deque[_OpenBatch] = deque()
         self._augmenter: Augmenter | None = None
@@ -124,10 +123,11 @@ class Assembler:
             batch.sounds.silence(row)
         videos = {}
         for number, (stack, video) in enumerate(batch.tensors.items()):
+            format = stack.clips[0].format
             for row in batch.faults:
                 if 0 <= row - stack.first_row < len(video):
-                    self._pixels.blacken(video[row - stack.first_row])
-            if self._augmenter is not None:
+                    self._options.decoded_pixels(format).blacken(video[row - stack.first_row])
+            if self._augmenter is not None and format == "rgb24":
                 video = self._augmenter.apply(video, derive(batch.seed, number))
             videos[stack] = video
         if batch.faults and self._device.type == "cuda":
@@ -135,13 +135,15 @@ class Assembler:
         return FinishedBatch(batch.plan.content, videos, valid, batch.sounds.tensors)
 
     def _allocate(self, plan: BatchPlan) -> dict[ClipStack, torch.Tensor]:
-        tensors = {}
+        tensors, nbytes = {}, 0
         for stack in plan.stacks:
             clip = stack.clips[0]
-            shape = self._pixels.shape(len(stack.clips), len(clip.frames), clip.view.size)
-            tensors[stack] = torch.empty(shape, dtype=self._pixels.dtype, device=self._device)
-        levels = sum(tensor.numel() for tensor in tensors.values())
-        if self._most_bytes and levels * self._options.pixels.dtype.itemsize > self._most_bytes:
+            pixels = self._options.decoded_pixels(clip.format)
+            shape = pixels.shape(len(stack.clips), len(clip.frames), clip.view.size)
+            tensors[stack] = torch.empty(shape, dtype=pixels.dtype, device=self._device)
+            finished = self._options.pixels if clip.format == "rgb24" else pixels
+            nbytes += tensors[stack].numel() * finished.dtype.itemsize
+        if self._most_bytes and nbytes > self._most_bytes:
             self._health.warn_once(
                 "size",
                 "A batch is larger than the samples that were tried for the memory_budget "

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from ..sampling.pixels import Pixels
 from . import driver, native
 from .assignment import DecoderSpec
 from .capabilities import CODECS
@@ -33,7 +32,7 @@ class SpareDecoder:
 class CorePool:
     """Threads may share it until `close`. It makes no decoder before it has work."""
 
-    def __init__(self, device: torch.device, config: DecoderConfig, pixels: Pixels) -> None:
+    def __init__(self, device: torch.device, config: DecoderConfig) -> None:
         self._library, self._quick = native.load()
         self._decoders = config.decoders
         self._results = (native.Result * _RESULTS_A_CALL)()
@@ -42,7 +41,6 @@ class CorePool:
             native.lookup(driver.address_of),
             driver.context_of(device),
             driver.kernel_of(device) if config.decoders else None,
-            native.packed_values(pixels),
             config.threads,
         )
         native.checked(self._quick.pool_create(settings, self._handle))

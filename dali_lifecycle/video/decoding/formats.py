@@ -9,16 +9,17 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from ..index.packets import PacketTable
-from ..index.scan import colours_of
-from .colour import RGB
+from ..index.scan import colours_of, transfer_of
+from .colour import GRAY, RGB
 
 _EXACT_BILINEAR = 0xC0002
 """The flags with which FFmpeg's scaler rounds accurately, and alike on every processor."""
 _UNSPECIFIED = 2
+_LIMITED = 1
 
 
 class PictureFormat(NamedTuple):
-    """Of a picture with three planes. The first five fields are the core's `Format`."""
+    """Of a picture with three planes, or one. The first five fields are the core's `Format`."""
 
     height: int
     width: int
@@ -28,12 +29,18 @@ class PictureFormat(NamedTuple):
     """Chroma has half as many columns as luma where this is 1."""
     colorspace: str
     full_range: bool
+    transfer: str = ""
+    """Of HDR: "pq" or "hlg"."""
 
 
 @functools.cache
 def _planar(name: str) -> tuple[int, int, int] | None:
-    """The depth and the two shifts, if a pixel format is three planes of whole numbers."""
-    if not name.startswith(("yuv4", "yuvj4", "yuva4", "gbrp")) or "f" in name or "msb" in name:
+    """The depth and the two shifts, if a pixel format is one or three planes of whole numbers."""
+    if (
+        not name.startswith(("yuv4", "yuvj4", "yuva4", "gbrp", "gray"))
+        or "f" in name
+        or "msb" in name
+    ):
         return None
     pixels = av.VideoFormat(name, 4, 4)
     if pixels.is_big_endian:
@@ -49,36 +56,56 @@ def format_of(table: PacketTable) -> PictureFormat | None:
     info, name = table.info, table.facts.pixel_format
     if (layout := _planar(name)) is None:
         return None
-    colorspace = RGB if name.startswith("gbr") else info.colorspace
-    return PictureFormat(info.height, info.width, *layout, colorspace, info.full_range)
+    colorspace = _own_colorspace(name) or info.colorspace
+    colours = colorspace, info.full_range, table.facts.transfer
+    return PictureFormat(info.height, info.width, *layout, *colours)
+
+
+def _own_colorspace(name: str) -> str | None:
+    return RGB if name.startswith("gbr") else GRAY if name.startswith("gray") else None
 
 
 def planes_of(
-    frame: av.VideoFrame, table: PacketTable, reformatter: VideoReformatter
+    frame: av.VideoFrame, table: PacketTable, reformatter: VideoReformatter, as_stored: bool = False
 ) -> tuple[list[NDArray[Any]], PictureFormat]:
-    """A frame of PyAV's as three planes, converted to such a format if it has another."""
+    """A frame of PyAV's as three planes. `as_stored` takes a palette's numbers, not its colours."""
     # A decoder that is given only packets does not see the colour tags in the container.
     steady = table.facts.pixel_format == frame.format.name
     colorspace, full_range = (
         (table.info.colorspace, table.info.full_range) if steady else colours_of(frame)
     )
-    pixels = frame.format
-    is_rgb = pixels.is_rgb or pixels.has_palette or len(pixels.components) < 3
-    if _planar(pixels.name) is None:
-        if not is_rgb:
-            frame.colorspace = _UNSPECIFIED  # The scaler refuses some, even where it applies none.
-        levels = "JPEG" if is_rgb or full_range else "MPEG"
-        frame = reformatter.reformat(
-            frame, format="gbrp" if is_rgb else "yuv444p", interpolation=_EXACT_BILINEAR,
-            src_color_range=frame.color_range if is_rgb else levels, dst_color_range=levels,
-            threads=1,
-        )  # fmt: skip
-    layout = _planar(frame.format.name)
+    transfer = table.facts.transfer if steady else transfer_of(frame)
+    if len(frame.format.components) < 3:
+        full_range = frame.color_range != _LIMITED  # Grey has the full range unless it says not.
+    name = "gray" if as_stored and frame.format.has_palette else frame.format.name
+    if _planar(name) is None:
+        frame = _converted(frame, reformatter, full_range)
+        name = frame.format.name
+    layout = _planar(name)
     assert layout is not None
+    colorspace = _own_colorspace(name) or colorspace
     kind = np.uint16 if layout[0] > 8 else np.uint8
-    planes = [
-        np.frombuffer(plane, kind).reshape(plane.height, -1)[:, : plane.width]  # type: ignore[call-overload]
-        for plane in frame.planes[:3]
-    ]
-    colorspace = RGB if is_rgb else colorspace
-    return planes, PictureFormat(frame.height, frame.width, *layout, colorspace, full_range)
+    stored: Any = [frame.planes[0]] * 3 if colorspace == GRAY else frame.planes[:3]
+    planes = [np.frombuffer(p, kind).reshape(p.height, -1)[:, : p.width] for p in stored]
+    return planes, PictureFormat(
+        frame.height, frame.width, *layout, colorspace, full_range, transfer
+    )
+
+
+def _converted(frame: av.VideoFrame, scaler: VideoReformatter, full_range: bool) -> av.VideoFrame:
+    """To planes of the same kind of samples and, where FFmpeg has such a format, the same depth."""
+    pixels = frame.format
+    if pixels.is_rgb or pixels.has_palette:
+        name, levels = "gbrp", "JPEG"
+    else:
+        name, levels = (
+            "gray" if len(pixels.components) < 3 else "yuv444p",
+            "JPEG" if full_range else "MPEG",
+        )
+        frame.colorspace = _UNSPECIFIED  # The scaler refuses some, even where it applies none.
+    if (bits := pixels.components[0].bits) > 8:
+        name += f"{bits if bits in (10, 12, 14) else 16}le"
+    return scaler.reformat(
+        frame, format=name, interpolation=_EXACT_BILINEAR, src_color_range=levels,
+        dst_color_range=levels, threads=1,
+    )  # fmt: skip

@@ -12,8 +12,9 @@ from ..index.images import IMAGE_CODECS
 from ..index.info import FLIP_X, FLIP_Y, VideoInfo
 from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
-from .colour import level_matrix
+from .colour import Levels, colour_levels, stored_levels
 from .formats import PictureFormat
+from .hdr import SIGNAL_TOP
 
 
 class Span(NamedTuple):
@@ -37,7 +38,10 @@ class Transform(NamedTuple):
     transposed: bool
     upside_down: bool
     mirrored: bool
-    matrix: tuple[int, ...]
+    interpolation: str
+    levels: Levels
+    hdr: tuple[str, bool] | None
+    """The arguments of `tones_of`, where the levels are signals that it must map."""
 
 
 def transform_of(view: View, info: VideoInfo, form: PictureFormat, pixels: Pixels) -> Transform:
@@ -61,8 +65,20 @@ def transform_of(view: View, info: VideoInfo, form: PictureFormat, pixels: Pixel
         transposed,
         upside_down,
         flipped != view.mirrored,
-        level_matrix(form.colorspace, form.full_range, form.depth, pixels.ycbcr),
+        view.interpolation,
+        *_levels(form, pixels),
     )
+
+
+def _levels(form: PictureFormat, pixels: Pixels) -> tuple[Levels, tuple[str, bool] | None]:
+    if pixels.channels == 1:
+        return stored_levels(form.colorspace, form.depth, pixels.top), None
+    if form.transfer and pixels.format == "rgb24" and not pixels.ycbcr:
+        signals = colour_levels(form.colorspace, form.full_range, form.depth, SIGNAL_TOP, False)
+        return signals, (form.transfer, form.colorspace != "bt709")
+    return colour_levels(
+        form.colorspace, form.full_range, form.depth, pixels.top, pixels.ycbcr
+    ), None
 
 
 def _spans(

@@ -7,7 +7,7 @@ from ..index.packets import PacketTable
 from ..planning.requests import Destination
 from ..planning.runs import Run
 from ..reading.packets import StoredRun
-from ..sampling.pixels import Pixels
+from ..sampling.recipe import OutputOptions
 from .capabilities import CODECS
 from .formats import PictureFormat
 from .geometry import transform_of
@@ -21,7 +21,7 @@ def job_of(
     run: Run,
     stored: StoredRun,
     destinations: Sequence[Destination],
-    pixels: Pixels,
+    options: OutputOptions,
     on_gpu: bool,
 ) -> JobRequest:
     """The caller sets its ticket and its group."""
@@ -31,6 +31,7 @@ def job_of(
     views: list[bytes] = []
     targets: list[int] = []
     for clip, _, _, address in destinations:
+        pixels = options.decoded_pixels(clip.format)
         before, step = len(targets), pixels.steps(len(clip.frames), clip.view.size)[0]
         for number, frame in enumerate(clip.frames):
             if frame in of_frame:

@@ -16,8 +16,10 @@ from numpy.typing import NDArray
 
 from ...errors import PipelineError
 from ..sampling.pixels import Pixels
+from ..sampling.plans import INTERPOLATIONS
 from .formats import PictureFormat
 from .geometry import Transform
+from .hdr import tones_of
 
 SOURCES = Path(__file__).with_name("core")
 VARIABLE = "DALI_LIFECYCLE_CORE"
@@ -28,7 +30,7 @@ DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
 
 Lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)
 Format = c_int32 * 5
-_VIEW = struct.Struct("ddii" * 4 + "4q14i")
+_VIEW = struct.Struct("ddii" * 4 + "4q2P19i4x")
 
 
 class JobRequest(ctypes.Structure):
@@ -72,7 +74,6 @@ class PoolSettings(ctypes.Structure):
         ("lookup", Lookup),
         ("context", c_void_p),
         ("kernel", c_void_p),
-        ("values", c_char_p),
         ("threads", c_int64),
     )
 
@@ -80,7 +81,7 @@ class PoolSettings(ctypes.Structure):
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "source_checksum": (ctypes.c_uint32,),
     "check_ffmpeg": (c_char_p, Lookup),
-    "finish_frame": (c_char_p, c_void_p, c_void_p, c_void_p, c_char_p, c_char_p, c_void_p),
+    "finish_frame": (c_char_p, c_void_p, c_void_p, c_void_p, c_char_p, c_void_p),
     "pool_create": (c_char_p, POINTER(PoolSettings), POINTER(c_void_p)),
     "pool_add_decoder": (c_char_p, c_void_p, c_char_p, c_int32, c_void_p),
     "pool_submit": (c_char_p, c_void_p, POINTER(JobRequest), c_int32, c_int32),
@@ -164,14 +165,14 @@ def checked(problem: bytes | None) -> None:
         raise PipelineError(f"The decoding core failed: {problem.decode()}.")
 
 
-@functools.lru_cache(16)
-def packed_values(pixels: Pixels) -> bytes:
-    """The core's `Values`."""
-    return pixels.table.astype(np.uint64).tobytes() + struct.pack("q", pixels.table.itemsize)
+@functools.cache
+def _packed_tones(transfer: str, wide_gamut: bool) -> NDArray[np.int32]:
+    """The core's `Tones`. The cache keeps them alive for it."""
+    return np.concatenate([table.flatten() for table in tones_of(transfer, wide_gamut)])
 
 
 def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
-    """The core's `View`, for a clip of so many frames."""
+    """The core's `View`, for a clip of so many frames. It refers to the table of `pixels`."""
     height, width = transform.size[::-1] if transform.transposed else transform.size
     _, channel, down, across = pixels.steps(frames, (height, width))
     origin = transform.upside_down * (height - 1) * down + transform.mirrored * (width - 1) * across
@@ -182,7 +183,13 @@ def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
     steps = (across, down) if transform.transposed else (down, across)
     rows, columns = transform.rows, transform.columns
     spans = *rows[0], *rows[1], *columns[0], *columns[1]
-    return _VIEW.pack(*spans, origin, *steps, channel, *transform.size, *transform.matrix)
+    table = 0 if pixels.table is None else pixels.table.ctypes.data
+    tones = 0 if transform.hdr is None else _packed_tones(*transform.hdr).ctypes.data
+    matrix, shift, top = transform.levels
+    return _VIEW.pack(
+        *spans, origin, *steps, channel, table, tones, *transform.size, pixels.channels,
+        pixels.dtype.itemsize, INTERPOLATIONS.index(transform.interpolation), *matrix, shift, top,
+    )  # fmt: skip
 
 
 def finish_frame(
@@ -190,10 +197,11 @@ def finish_frame(
 ) -> NDArray[Any]:
     """As `pixels.finish_frame`, by the core."""
     size = transform.size[::-1] if transform.transposed else transform.size
-    frame = np.empty((*size, 3) if pixels.layout == "THWC" else (3, *size), pixels.table.dtype)
+    shape = (*size, pixels.channels) if pixels.layout == "THWC" else (pixels.channels, *size)
+    frame = np.empty(shape, pixels.bits_type)
     addresses = (c_void_p * 3)(*(plane.ctypes.data for plane in planes))
     pitches = (c_int32 * 3)(*(plane.strides[0] for plane in planes))
-    view, values = packed_view(transform, pixels, 1), packed_values(pixels)
+    view = packed_view(transform, pixels, 1)
     function = load().library.finish_frame
-    checked(function(addresses, pitches, Format(*form[:5]), view, values, frame.ctypes.data))
+    checked(function(addresses, pitches, Format(*form[:5]), view, frame.ctypes.data))
     return frame

@@ -24,7 +24,7 @@ from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
 from ..reading.ahead import Fetch, Planned, ReadAhead
 from ..reading.files import VideoFiles
 from ..reading.packets import Block, PacketReader
-from ..sampling.pixels import Pixels
+from ..sampling.recipe import OutputOptions
 from ..storage import Unreadable, is_url
 from . import native
 from .capabilities import NvdecCapabilities
@@ -76,16 +76,16 @@ class DecoderPool:
         device: torch.device,
         config: DecoderConfig,
         card: NvdecCapabilities,
-        pixels: Pixels,
+        options: OutputOptions,
         health: FileHealth,
     ) -> None:
         self.device = device
         self.health = health
         self._config = config
         self._card = card
-        self._pixels = pixels
+        self._options = options
         self._files = VideoFiles(self._check_stop)
-        self._core = CorePool(device, config, pixels) if native.load_if_there() else None
+        self._core = CorePool(device, config) if native.load_if_there() else None
         self._one_reader = Workers("read", 1)
         self._many_readers = Workers("read", READERS)
         self._fetchers = Workers("fetch", FETCHERS)
@@ -249,7 +249,7 @@ class DecoderPool:
                 job = None
                 if (stored := reader.read(run)) is not None:
                     job = job_of(
-                        table, form, run, stored, request.destinations, self._pixels, on_gpu
+                        table, form, run, stored, request.destinations, self._options, on_gpu
                     )
                     job.ticket, job.group = next(self._tickets), request.batch
                 tasks.append(_Task(request, list(run.wanted.values()), job))
@@ -302,8 +302,8 @@ class DecoderPool:
     def _decode_in_python(self, task: _Task) -> None:
         def decode(reader: PacketReader) -> None:
             use_side_stream(self.device)
-            destinations, pixels = request.destinations, self._pixels
-            faults = decode_into(reader, task.frames, destinations, pixels, self._check_stop)
+            destinations, options = request.destinations, self._options
+            faults = decode_into(reader, task.frames, destinations, options, self._check_stop)
             request.faults.update(faults)
 
         request = task.request

@@ -4,6 +4,7 @@ It takes the videos that only their container can set a decoder up for, whatever
 failed on, and everything where there is no core. It alone says which frames are damaged.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -13,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 
 from ..planning.requests import Destination
 from ..reading.packets import PacketReader
-from ..sampling.pixels import Pixels
+from ..sampling.recipe import OutputOptions
 from . import native
 from . import pixels as oracle
 from .formats import planes_of
@@ -25,25 +26,27 @@ def decode_into(
     reader: PacketReader,
     frames: Sequence[int],
     destinations: Sequence[Destination],
-    pixels: Pixels,
+    options: OutputOptions,
     check_stop: Callable[[], None],
 ) -> Faults:
     """Write these rising frames wherever they are wanted. It works on the current stream."""
     finish_frame = native.finish_frame if native.load_if_there() else oracle.finish_frame
-    table, reformatter, time_axis = reader.table, VideoReformatter(), pixels.layout.index("T")
+    table, reformatter = reader.table, VideoReformatter()
     wanted_at = defaultdict(list)
     for destination in destinations:
         for place, number in enumerate(destination.clip.frames):
             wanted_at[number].append((destination, place))
 
     def deliver(number: int, frame: av.VideoFrame) -> None:
-        planes, form = planes_of(frame, table, reformatter)
+        planar = functools.cache(functools.partial(planes_of, frame, table, reformatter))
         for (clip, batch, row, _), place in wanted_at[number]:
+            pixels = options.decoded_pixels(clip.format)
+            planes, form = planar(pixels.channels == 1)
             transform = transform_of(clip.view, table.info, form, pixels)
             bits = finish_frame(planes, form, transform, pixels)
             check_stop()
             # torch would start a team of threads for a copy in host memory.
-            target = batch[row].select(time_axis, place).view(torch.uint8)
+            target = batch[row].select(pixels.layout.index("T"), place).view(torch.uint8)
             if target.is_cuda:
                 target.copy_(torch.from_numpy(bits.view("u1")))
             else:

@@ -61,6 +61,8 @@ class StreamFacts(NamedTuple):
     """With `status_ns`, these are the `version`."""
     images: Sequence[str] = ()
     """Where each frame is a file: its name in the folder, or "" for the video's own file."""
+    transfer: str = ""
+    """For HDR, "pq" or "hlg"."""
 
     @property
     def version(self) -> Version:

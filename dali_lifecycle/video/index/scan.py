@@ -73,7 +73,8 @@ def _scan(
     stream = choose_stream(file, container)
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
-    container_colours = colours_of(context)  # Decoding replaces these with the pictures' own.
+    # Decoding replaces these with the pictures' own.
+    container_colours, container_transfer = colours_of(context), transfer_of(context)
     with file.open() as raw:
         survey = survey_packets(container, stream, raw, check_stop)
         hole = find_hole(raw, version.size, kind, stream.id, survey)
@@ -158,6 +159,7 @@ def _scan(
         pixel_format="" if changes else first.format.name,
         size=version.size,
         changed_ns=version.changed_ns,
+        transfer=transfer_of(first) or container_transfer,
     )
     if facts.contiguous and survey.second_pictures:  # Their packets have been taken apart.
         for packet in packets:
@@ -294,6 +296,11 @@ def colours_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[str, bool]
     """The name of the colour matrix, and whether the levels have the full range."""
     is_jpeg = tagged.format is not None and tagged.format.name.startswith("yuvj")
     return _COLORSPACES.get(tagged.colorspace, "bt601"), tagged.color_range == 2 or is_jpeg
+
+
+def transfer_of(tagged: av.VideoFrame | av.VideoCodecContext) -> str:
+    """For HDR, "pq" or "hlg". Else it is empty."""
+    return {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
 
 
 def _orientation(frame: av.VideoFrame) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from ...errors import ConfigurationError
 from ..index.container import MAX_SIDE
 from ..index.info import TIME_TOLERANCE
 from ..index.video import Video
-from .plans import MAX_BATCH_FRAMES, ClipPlan, View
+from .pixels import FORMATS
+from .plans import MAX_BATCH_FRAMES, ClipPlan, View, checked_interpolation
 
 _BOX_TOLERANCE = 0.001
 
@@ -27,6 +28,10 @@ class Clip:
         box: Top, left, height and width in the upright picture. Default: all of it.
         size: The height and width to which the box is stretched. Default: its own.
         hflip: Mirror the result.
+        interpolation: "bilinear" or "bicubic", both antialiased, or "nearest" for masks.
+        format: "rgb24"; "rgb48", uint16 over its full range; or "gray" (uint8) and "gray16"
+            (uint16), one channel of the stored values, for masks and depth. Only "rgb24" has HDR
+            mapped to ordinary tones, and gets the source's `dtype`, `mean`, `std` and `augment`.
     """
 
     video: Video
@@ -36,6 +41,8 @@ class Clip:
     box: Any = None
     size: Any = None
     hflip: bool = False
+    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    format: Literal["rgb24", "rgb48", "gray", "gray16"] = "rgb24"
 
 
 def plan_clip(clip: Clip) -> ClipPlan:
@@ -54,8 +61,22 @@ def plan_clip(clip: Clip) -> ClipPlan:
         size = int(sides[0]), int(sides[1])
     if isinstance(flip := clip.hflip, float | np.floating | str):
         raise ConfigurationError(f"hflip={flip!r} must be True or False, as rng.random() < 0.5 is")
-    view = View(top, left, top + height, left + width, size, bool(clip.hflip), cut_first=True)
-    return ClipPlan(video, _frames(clip, video), view)
+    view = View(
+        top, left, top + height, left + width, size, bool(clip.hflip), cut_first=True,
+        interpolation=checked_interpolation(clip.interpolation),
+    )  # fmt: skip
+    return ClipPlan(video, _frames(clip, video), view, _format(clip.format, video))
+
+
+def _format(name: Any, video: Video) -> str:
+    if not isinstance(name, str) or name not in FORMATS:
+        raise ConfigurationError(f"format must be one of {tuple(FORMATS)}, not {name!r}")
+    if name == "gray" and video.info.bit_depth > 8:
+        raise ConfigurationError(
+            f'its values have {video.info.bit_depth} bits, which format="gray" cannot hold. Pass '
+            'format="gray16"'
+        )
+    return name
 
 
 def _numbers(name: str, given: Any) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
@@ -26,7 +25,8 @@ from ..index.videoset import VideoSet
 from ..manifest.messages import printable, warn
 from .audio import Audio, stack_audio
 from .clip import Clip, plan_clip
-from .plans import AudioStack, BatchPlan, ClipStack, Draw, check_batch_size, digest_of
+from .pixels import FORMATS
+from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, check_batch_size, digest_of
 from .recipe import Workload
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
@@ -78,13 +78,16 @@ class CustomRecipe:
         clips = [clip for sample in samples for clip in sample]
         tried = count_kinds(clip.video.info for clip in clips)
         kinds = self._kinds | tried
-        pixels = [sum(len(c.frames) * math.prod(c.view.size) for c in sample) for sample in samples]
+        pixels = [sum(c.pixels for c in sample if c.format == "rgb24") for sample in samples]
+        others = [sum(map(_other_bytes, sample)) for sample in samples]
         frames = [
             len({n for clip in sample if clip.video.path == path for n in clip.frames})
             for sample in samples
             for path in {clip.video.path for clip in sample}
         ]
-        return Workload(kinds, max([1, *pixels]), max(frames, default=1), self._in_order)
+        return Workload(
+            kinds, max([1, *pixels]), max(frames, default=1), self._in_order, max([0, *others])
+        )
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         samples = [self._call(seed, epoch, draw) for draw in draws]
@@ -174,6 +177,8 @@ class CustomRecipe:
                 f"one has {first}, and the other {second}. Give them one size= and one length, "
                 "keep them apart with bucket=, or join them with a collate= of your own"
             )
+        if len(formats := sorted({plan.format for plan in plans})) > 1:
+            raise ConfigurationError("one has the format {}, and the other {}".format(*formats))
         check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, self._itemsize)
         return ClipStack(plans)
 
@@ -191,6 +196,11 @@ class CustomRecipe:
         with suppress(Exception):
             return f"item {draw.item} ({_short(self._items[draw.item])})"
         return f"item {draw.item}"
+
+
+def _other_bytes(clip: ClipPlan) -> int:
+    channels, dtype = FORMATS[clip.format]
+    return 0 if clip.format == "rgb24" else clip.pixels * channels * dtype.itemsize
 
 
 def _short(value: Any) -> str:

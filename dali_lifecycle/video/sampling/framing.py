@@ -9,7 +9,7 @@ from typing import Any
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
 from ..index.container import MAX_SIDE
-from .plans import Size, View
+from .plans import Size, View, checked_interpolation
 from .timing import draw_below
 
 CROP_MODES = ("center", "random", "random_resized", "three")
@@ -23,9 +23,19 @@ class Framing:
     hflip: float
     scale: tuple[float, float]
     ratio: tuple[float, float]
+    interpolation: str
 
     @classmethod
-    def of(cls, resize: Any, crop: Any, mode: Any, hflip: Any, scale: Any, ratio: Any) -> "Framing":
+    def of(
+        cls,
+        resize: Any,
+        crop: Any,
+        mode: Any,
+        hflip: Any,
+        scale: Any,
+        ratio: Any,
+        interpolation: Any,
+    ) -> "Framing":
         """Check the arguments of `VideoSource`."""
         if isinstance(resize, range):
             if not resize:
@@ -43,7 +53,13 @@ class Framing:
             raise ConfigurationError(f"hflip is a chance from 0 to 1, not {hflip!r}.")
         crop = None if crop is None else _size("crop", crop)
         return cls(
-            resize, crop, mode, float(hflip), _bounds("scale", scale), _bounds("ratio", ratio)
+            resize,
+            crop,
+            mode,
+            float(hflip),
+            _bounds("scale", scale),
+            _bounds("ratio", ratio),
+            checked_interpolation(interpolation),
         )
 
     @property
@@ -76,7 +92,9 @@ class Framing:
             top = (full[0] - box[0]) * number // 2
         rows = [edge * upright[0] / full[0] for edge in (top, top + box[0])]
         columns = [edge * upright[1] / full[1] for edge in (left, left + box[1])]
-        return View(rows[0], columns[0], rows[1], columns[1], size, mirrored)
+        return View(
+            rows[0], columns[0], rows[1], columns[1], size, mirrored, False, self.interpolation
+        )
 
     def _resized(self, upright: Size, choice: int) -> Size:
         if not isinstance(self.resize, range):

@@ -13,6 +13,13 @@ from ...errors import ConfigurationError
 from .plans import Size
 
 LAYOUTS = ("TCHW", "THWC", "CTHW")
+FORMATS = {
+    "rgb24": (3, torch.uint8),
+    "rgb48": (3, torch.uint16),
+    "gray": (1, torch.uint8),
+    "gray16": (1, torch.uint16),
+}
+"""The channels of each, and the type of its levels."""
 DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -22,10 +29,9 @@ class Pixels:
     layout: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
-    full_scale: float = 255
-    """Floats are levels divided by this, before `mean` and `std`."""
     ycbcr: bool = False
     """The channels are the Y, Cb and Cr of BT.601, and not red, green and blue."""
+    format: str = "rgb24"
 
     @classmethod
     def of(cls, dtype: Any, layout: Any, mean: Any, std: Any) -> "Pixels":
@@ -48,26 +54,45 @@ class Pixels:
             )
         return cls(dtype, layout, means, deviations)
 
+    @property
+    def channels(self) -> int:
+        return FORMATS[self.format][0]
+
+    @property
+    def top(self) -> int:
+        """The highest level."""
+        return 255 if FORMATS[self.format][1] == torch.uint8 else 65535
+
+    @property
+    def bits_type(self) -> str:
+        """The NumPy type that holds a value's bits."""
+        return f"u{self.dtype.itemsize}"
+
     def shape(self, clips: int, frames: int, size: Size) -> list[int]:
-        lengths = {"T": frames, "H": size[0], "W": size[1], "C": 3}
+        lengths = {"T": frames, "H": size[0], "W": size[1], "C": self.channels}
         return [clips, *(lengths[axis] for axis in self.layout)]
 
     def steps(self, frames: int, size: Size) -> tuple[int, int, int, int]:
         """In a clip, the bytes from one frame, channel, row and column to the next."""
-        item = self.dtype.itemsize
+        item, channels = self.dtype.itemsize, self.channels
         row, plane = size[1] * item, size[0] * size[1] * item
         if self.layout == "THWC":
-            return 3 * plane, item, 3 * row, 3 * item
+            return channels * plane, item, channels * row, channels * item
         if self.layout == "TCHW":
-            return 3 * plane, plane, row, item
+            return channels * plane, plane, row, item
         return plane, frames * plane, row, item
 
     @functools.cached_property
-    def table(self) -> NDArray[Any]:
-        """For each channel and level, the bits of its value. Every route looks values up here."""
-        return self._values().view(torch.uint8).numpy().view(f"u{self.dtype.itemsize}")
+    def table(self) -> NDArray[np.uint64] | None:
+        """For each channel and level, the bits of its float. Every route looks values up here."""
+        if not self.dtype.is_floating_point:
+            return None
+        return self._values().view(torch.uint8).numpy().view(self.bits_type).astype(np.uint64)
 
     def blacken(self, clip: torch.Tensor) -> None:
+        if self.format != "rgb24":
+            clip.view(torch.uint8).zero_()
+            return
         levels = (16, 128, 128) if self.ycbcr else (0, 0, 0)
         for channel, (values, level) in enumerate(zip(self._values(), levels, strict=True)):
             clip.select(self.layout.index("C"), channel).fill_(values[level].item())
@@ -80,7 +105,7 @@ class Pixels:
             levels = levels if levels.dtype == torch.uint8 else levels.clamp(0, 255)
             return levels.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
         values = levels.to(exact, copy=True, memory_format=torch.contiguous_format)
-        terms = np.array([self.mean, self.std])[:, : values.shape[channel_axis]] * self.full_scale
+        terms = np.array([self.mean, self.std])[:, : values.shape[channel_axis]] * 255
         mean, std = torch.tensor(terms, dtype=exact, device=levels.device)
         values.movedim(channel_axis, -1).sub_(mean).div_(std)
         return values.to(self.dtype)
@@ -89,7 +114,13 @@ class Pixels:
         return self.values_of(torch.arange(256, device="cpu").expand(3, 256), 0)
 
 
-LEVELS = Pixels(torch.uint8, "THWC", (0, 0, 0), (1, 1, 1))
+@functools.cache
+def plain_pixels(format: str, layout: str) -> Pixels:
+    """Whole numbers, as they are."""
+    return Pixels(FORMATS[format][1], layout, (0, 0, 0), (1, 1, 1), format=format)
+
+
+LEVELS = plain_pixels("rgb24", "THWC")
 """As `augment` sees them."""
 
 

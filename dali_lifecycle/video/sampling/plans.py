@@ -13,6 +13,8 @@ from ..manifest.paths import shared_folder
 Size = tuple[int, int]
 """Height and width."""
 
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
+"""In the order of `Interpolation` in the core."""
 MAX_BATCH_BYTES = 128 * 2**30
 MAX_BATCH_FRAMES = 2**24
 
@@ -28,12 +30,18 @@ class View(NamedTuple):
     mirrored: bool
     cut_first: bool = False
     """The resize sees nothing beyond the box. If not, it is as if the crop came after it."""
+    interpolation: str = "bilinear"
 
 
 class ClipPlan(NamedTuple):
     video: Video
     frames: Sequence[int]
     view: View
+    format: str = "rgb24"
+
+    @property
+    def pixels(self) -> int:
+        return len(self.frames) * self.view.size[0] * self.view.size[1]
 
 
 @dataclass(eq=False)
@@ -81,6 +89,12 @@ class BatchPlan(NamedTuple):
     stacks: list[ClipStack]
     valid: list[bool]
     sounds: Sequence[AudioStack] = ()
+
+
+def checked_interpolation(name: Any) -> str:
+    if not isinstance(name, str) or name not in INTERPOLATIONS:
+        raise ConfigurationError(f"interpolation must be one of {INTERPOLATIONS}, not {name!r}")
+    return name
 
 
 def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
 from ..index.info import VideoInfo
-from .pixels import LEVELS, Pixels
+from .pixels import LEVELS, Pixels, plain_pixels
 from .plans import BatchPlan, Draw
 
 MAX_DECODERS = 1024
@@ -24,9 +24,10 @@ class OutputOptions:
     decoders: int | None
     cpu_threads: int | None
 
-    @property
-    def decoded_pixels(self) -> Pixels:
-        """What the decoders write: the finished pixels, or the levels that `augment` sees."""
+    def decoded_pixels(self, format: str) -> Pixels:
+        """What the decoders write for a clip: finished pixels, or the levels for `augment`."""
+        if format != "rgb24":
+            return plain_pixels(format, self.pixels.layout)
         return self.pixels if self.augment is None else LEVELS
 
     @classmethod
@@ -57,6 +58,8 @@ class Workload(NamedTuple):
     """The different frames that a sample takes from one video."""
     in_order: bool
     """Neighbouring samples come from the same video."""
+    other_bytes: int = 0
+    """What a sample holds besides its `sample_pixels`, which are those in "rgb24"."""
 
 
 class Recipe(Protocol):

@@ -33,10 +33,9 @@ EXPORT const char* check_ffmpeg(Lookup lookup) {
 
 // Writes one frame in host memory, from planes that PyAV has decoded.
 EXPORT const char* finish_frame(const unsigned char* const* planes, const int* pitches,
-                                const Format* format, const View* view, const Values* values,
-                                unsigned char* frame) {
+                                const Format* format, const View* view, unsigned char* frame) {
   return guarded([&] {
-    TransformBlock block(*view, *format, *values);
+    TransformBlock block(*view, *format);
     finish_picture(planar_picture(planes, pitches, *format), block.get(), view->channel_step,
                    frame);
   });

@@ -87,8 +87,8 @@ class CpuDecoder {
     if (cuda) uploader_.emplace(*cuda);
   }
 
-  void decode(const Job& job, const Values& values, Pulse& pulse) {
-    auto transforms = job.transforms(values);
+  void decode(const Job& job, Pulse& pulse) {
+    auto transforms = job.transforms();
     // A job that ends early frees the decoder, with whatever it still holds.
     Owned<> context = take_context(job);
     int format = av_.find_format(job.pixel_format.c_str());

@@ -117,22 +117,25 @@ SHARED void filter_row(const Picture& picture, const Transform& transform, int p
   }
 }
 
+// `levels` may be bytes only where no level is above 255.
+template <class Level>
 SHARED void colour_row(const Transform& transform, const int* __restrict values, int64_t length,
-                       uint8_t* __restrict levels) {
-  for (int channel = 0; channel < 3; channel++, levels += length) {
-    const int* source = transform.matrix[channel];
-    const int row[4] = {source[0], source[1], source[2], source[3]};
+                       Level* __restrict levels) {
+  const Levels rule = transform.levels;
+  for (int channel = 0; channel < transform.channels; channel++, levels += length) {
     for (int64_t x = 0; x < length; x++) {
-      levels[x] = level_of(row, values[x], values[length + x], values[2 * length + x]);
+      levels[x] = level_of(rule, channel, values[x], values[length + x], values[2 * length + x]);
     }
   }
 }
 
-template <int ITEMSIZE>
-SHARED void store_row(const Transform& transform, const uint8_t* __restrict levels, int length,
+template <class Level>
+SHARED void store_row(const Transform& transform, const Level* __restrict levels, int64_t length,
                       int64_t channel_step, unsigned char* __restrict row) {
   const int64_t step = transform.column_step, width = transform.width;
-  if (ITEMSIZE == 1 && step == 3) {
+  const int itemsize = transform.itemsize;
+  const bool plain_bytes = sizeof(Level) == 1 && !transform.has_table && itemsize == 1;
+  if (plain_bytes && step == 3 && channel_step == 1) {
     for (int64_t x = 0; x < width; x++) {
       for (int channel = 0; channel < 3; channel++) {
         row[3 * x + channel] = levels[channel * length + x];
@@ -140,13 +143,15 @@ SHARED void store_row(const Transform& transform, const uint8_t* __restrict leve
     }
     return;
   }
-  for (int channel = 0; channel < 3; channel++, levels += length, row += channel_step) {
-    if (ITEMSIZE == 1 && step == 1) {
+  for (int n = 0; n < transform.channels; n++, levels += length, row += channel_step) {
+    if (plain_bytes && step == 1) {
       std::memcpy(row, levels, width);
-      continue;
+    } else if (transform.has_table) {
+      const unsigned long long* table = transform.table[n];
+      for (int64_t x = 0; x < width; x++) store(row + x * step, itemsize, table[levels[x]]);
+    } else {
+      for (int64_t x = 0; x < width; x++) store(row + x * step, itemsize, levels[x]);
     }
-    const unsigned long long* table = transform.table[channel];
-    for (int64_t x = 0; x < width; x++) store(row + x * step, ITEMSIZE, table[levels[x]]);
   }
 }
 
@@ -155,8 +160,11 @@ SHARED void store_row(const Transform& transform, const uint8_t* __restrict leve
 inline Picture planar_picture(const unsigned char* const* planes, const int* pitches,
                               const Format& format) {
   Picture picture{{}, {}, 1, format.depth > 8, 16 - format.depth};
-  std::copy_n(planes, 3, picture.planes);
-  std::copy_n(pitches, 3, picture.pitches);
+  for (int plane = 0; plane < 3; plane++) {
+    int source = planes[plane] ? plane : 0;  // A grey picture has only the first.
+    picture.planes[plane] = planes[source];
+    picture.pitches[plane] = pitches[source];
+  }
   return picture;
 }
 
@@ -166,26 +174,22 @@ FOR_EACH_PROCESSOR inline void finish_picture(const Picture& picture, const Tran
                                               int64_t channel_step, unsigned char* frame) {
   using namespace finishing;
   const int length = transform.columns[0].length;
-  std::vector<int> lines, planes(3 * length);
-  std::vector<uint8_t> levels(3 * length);
+  std::vector<int> lines, planes(3 * length), deep(3 * length);
+  std::vector<uint8_t> bytes(3 * length);
   for (int y = 0; y < transform.height; y++) {
     filter_row<1>(picture, transform, 0, y, lines, &planes[0]);
     filter_row<2>(picture, transform, 1, y, lines, &planes[length]);
-    colour_row(transform, planes.data(), length, levels.data());
     unsigned char* row = frame + transform.origin + y * transform.row_step;
-    switch (transform.itemsize) {
-      case 1:
-        store_row<1>(transform, levels.data(), length, channel_step, row);
-        break;
-      case 2:
-        store_row<2>(transform, levels.data(), length, channel_step, row);
-        break;
-      case 4:
-        store_row<4>(transform, levels.data(), length, channel_step, row);
-        break;
-      default:
-        store_row<8>(transform, levels.data(), length, channel_step, row);
+    if (transform.levels.top == 255) {
+      colour_row(transform, planes.data(), length, bytes.data());
+      store_row(transform, bytes.data(), length, channel_step, row);
+      continue;
     }
+    colour_row(transform, planes.data(), length, deep.data());
+    for (int x = 0; transform.tones >= 0 && x < transform.width; x++) {
+      map_tones(transform, deep[x], deep[length + x], deep[2 * length + x]);
+    }
+    store_row(transform, deep.data(), length, channel_step, row);
   }
 }
 

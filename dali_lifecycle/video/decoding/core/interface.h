@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "pixels.h"
+
 namespace core {
 
 // Gives the address of a function of FFmpeg or of the driver, or null.
@@ -15,13 +17,20 @@ struct Span {
   int32_t low, high;
 };
 
+enum Interpolation : int32_t { BILINEAR, BICUBIC, NEAREST };
+
 // How a decoded picture becomes a frame of one clip. Index 0 is for luma, and 1 for chroma.
 struct View {
   Span rows[2], columns[2];
   // Where a value goes, in bytes from the frame's address. These steps also rotate and mirror.
   int64_t origin, row_step, column_step, channel_step;
+  // Python keeps these two alive. Either may be null.
+  const uint64_t* table;  // For each channel and each of 256 levels, the bits of its value.
+  const Tones* tones;
   int32_t height, width;  // Of the result, before any rotation.
-  int32_t matrix[3][4];
+  int32_t channels, itemsize;
+  Interpolation interpolation;
+  Levels levels;
 };
 
 // One frame to write.
@@ -74,17 +83,10 @@ struct DecoderSpec {
   int32_t codec, depth, height, width;
 };
 
-// The type of the result. `table` has its bits for each channel and level.
-struct Values {
-  uint64_t table[3][256];
-  int64_t itemsize;
-};
-
 struct PoolSettings {
   Lookup lookup;
   void* context;  // Of CUDA; null where batches lie in host memory.
   void* kernel;   // Null without hardware decoders.
-  const Values* values;
   int64_t threads;
 };
 

@@ -40,9 +40,9 @@ struct Job {
     return {found.first, found.second};
   }
 
-  std::vector<TransformBlock> transforms(const Values& values) const {
+  std::vector<TransformBlock> transforms() const {
     std::vector<TransformBlock> blocks;
-    for (const View& view : views) blocks.emplace_back(view, format, values);
+    for (const View& view : views) blocks.emplace_back(view, format);
     return blocks;
   }
 

@@ -24,13 +24,13 @@ class GpuDecoder {
       : cuda_(cuda), library_(library), kernel_(kernel), stream_(cuda) {}
 
   // However it ends, nothing is written to the batch afterwards.
-  void decode(const Job& job, const DecoderSpec& spec, const Values& values, Pulse& pulse) {
+  void decode(const Job& job, const DecoderSpec& spec, Pulse& pulse) {
     if (!covers(spec_, job)) {
       reset();
       spec_ = spec;
     }
     try {
-      run_ = Run{&job, &pulse, job.transforms(values)};
+      run_ = Run{&job, &pulse, job.transforms()};
       upload_transforms();
       feed();
       stream_.wait();

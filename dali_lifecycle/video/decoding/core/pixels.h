@@ -2,19 +2,20 @@
 // numbers alone, so the CPU and the GPU give the same bytes. pixels.py repeats it in NumPy.
 //
 // Samples are scaled to 16 bits, filtered down the columns, rounded, filtered along the rows, and
-// rounded again. A matrix then gives three levels, and a table gives their values.
+// rounded again. A matrix then gives the levels, HDR is mapped to ordinary tones, and a table
+// gives each level's value.
 #pragma once
 
 #ifdef __CUDACC_RTC__
 #define SHARED __device__ inline
 #else
+#include <string.h>
 #define SHARED [[gnu::always_inline]] inline
 #endif
 
 namespace core {
 
 constexpr int WEIGHT_BITS = 14;  // A filter's weights add up to 1 << WEIGHT_BITS.
-constexpr int MATRIX_BITS = 20;
 constexpr int HALF_WEIGHT = 1 << (WEIGHT_BITS - 1);
 
 struct Picture {
@@ -34,12 +35,27 @@ struct Filter {
   int copies;   // Each output is just the sample after the last one's.
 };
 
+// A level is (matrix x samples) >> shift, from 0 to `top`. The last column is an offset.
+struct Levels {
+  int matrix[3][4];
+  int shift, top;
+};
+
+// hdr.py makes and explains these tables.
+struct Tones {
+  static constexpr int GAIN_BITS = 12, GAMUT_BITS = 14, DOUBLINGS = 27;
+  int luminance[3], gamut[3][3];
+  int light[4096], gain[256 * DOUBLINGS + 1], level[256 * DOUBLINGS + 1];
+};
+
 struct Transform {
   unsigned long long table[3][256];
   long long origin, row_step, column_step, channel_step;
   Filter rows[2], columns[2];
-  int matrix[3][4];
-  int height, width, itemsize;
+  Levels levels;
+  int height, width, channels, itemsize;
+  int has_table;  // Without one, a level is its own value.
+  int tones;      // Their place in the words, or -1.
 };
 
 SHARED const int* words_of(const Transform& transform) {
@@ -49,9 +65,32 @@ SHARED const int* words_of(const Transform& transform) {
 // From a weighted sum of samples to one sample of 16 bits.
 SHARED int rounded(int sum, int shift) { return (sum * (1 << shift) + HALF_WEIGHT) >> WEIGHT_BITS; }
 
-SHARED int level_of(const int* row, int first, int second, int third) {
-  int level = (row[0] * first + row[1] * second + row[2] * third + row[3]) >> MATRIX_BITS;
-  return level < 0 ? 0 : level > 255 ? 255 : level;
+SHARED int level_of(const Levels& levels, int channel, int first, int second, int third) {
+  const int* row = levels.matrix[channel];
+  int level = (row[0] * first + row[1] * second + row[2] * third + row[3]) >> levels.shift;
+  return level < 0 ? 0 : level > levels.top ? levels.top : level;
+}
+
+// Where a mix of three lights stands in a table: its exponent as a float, and its first 8 bits.
+SHARED int place_of(const int* weights, const long long* light) {
+  constexpr long long MOST = 1 << Tones::DOUBLINGS;
+  long long mixed =
+      (weights[0] * light[0] + weights[1] * light[1] + weights[2] * light[2]) >> Tones::GAMUT_BITS;
+  float real = int(mixed < 1 ? 1 : mixed > MOST ? MOST : mixed);
+  int bits;
+  memcpy(&bits, &real, sizeof bits);
+  return (bits >> 15) - (127 << 8);
+}
+
+// Replaces a pixel's HDR signals by its levels.
+SHARED void map_tones(const Transform& transform, int& red, int& green, int& blue) {
+  const Tones& tones = *reinterpret_cast<const Tones*>(words_of(transform) + transform.tones);
+  long long light[3] = {tones.light[red], tones.light[green], tones.light[blue]};
+  int gain = tones.gain[place_of(tones.luminance, light)];
+  for (long long& channel : light) channel = channel * gain >> Tones::GAIN_BITS;
+  red = tones.level[place_of(tones.gamut[0], light)];
+  green = tones.level[place_of(tones.gamut[1], light)];
+  blue = tones.level[place_of(tones.gamut[2], light)];
 }
 
 SHARED void store(unsigned char* address, int itemsize, unsigned long long bits) {
@@ -98,12 +137,15 @@ extern "C" __global__ void finish_picture(Picture picture, const Transform* shar
   if (x >= transform.width || y >= transform.height) return;
   int first = filtered(picture, transform, 0, y, x), second = filtered(picture, transform, 1, y, x),
       third = filtered(picture, transform, 2, y, x);
+  int levels[3];
+  for (int n = 0; n < 3; n++) levels[n] = level_of(transform.levels, n, first, second, third);
+  if (transform.tones >= 0) map_tones(transform, levels[0], levels[1], levels[2]);
   unsigned char* pixel =
       frame + transform.origin + y * transform.row_step + x * transform.column_step;
-  for (int channel = 0; channel < 3; channel++) {
-    int level = level_of(transform.matrix[channel], first, second, third);
-    store(pixel + channel * transform.channel_step, transform.itemsize,
-          transform.table[channel][level]);
+  for (int n = 0; n < 3; n++) {
+    if (n >= transform.channels) break;
+    store(pixel + n * transform.channel_step, transform.itemsize,
+          transform.has_table ? transform.table[n][levels[n]] : levels[n]);
   }
 }
 

@@ -41,8 +41,7 @@ struct Worker {
 // Threads share the ownership of the pool, because one that is stuck in the driver may outlive it.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  explicit Pool(const PoolSettings& settings)
-      : av_{settings.lookup}, kernel_(settings.kernel), values_(*settings.values) {
+  explicit Pool(const PoolSettings& settings) : av_{settings.lookup}, kernel_(settings.kernel) {
     if (settings.context) cuda_.emplace(Cuda{settings.lookup, settings.context});
     if (settings.kernel) library_.emplace(cuvid::Library{settings.lookup});
     for (int n = 0; n < settings.threads; n++) cpu_.push_back(std::make_shared<Worker>());
@@ -260,10 +259,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
       if (on_gpu) {
         if (!worker.decoder)
           worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
-        worker.decoder->decode(job, *worker.spec_for(job), values_, worker.pulse);
+        worker.decoder->decode(job, *worker.spec_for(job), worker.pulse);
       } else {
         if (!software) software.emplace(av_, cuda_);
-        software->decode(job, values_, worker.pulse);
+        software->decode(job, worker.pulse);
       }
     } catch (const Cancelled&) {
       return;
@@ -286,7 +285,6 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::optional<Cuda> cuda_;
   std::optional<cuvid::Library> library_;
   void* const kernel_;
-  const Values values_;
 
   std::mutex mutex_;  // Guards all that follows, and the workers but for their decoders.
   std::condition_variable news_;

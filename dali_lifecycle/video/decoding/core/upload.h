@@ -15,19 +15,23 @@ class Uploader {
 
   void add(const Picture& picture, const Transform& transform, uint64_t address) {
     int64_t plane = int64_t(transform.height) * transform.width * transform.itemsize;
-    if (used_ + 3 * plane > capacity_) flush();
-    if (3 * plane > capacity_) {
+    int64_t frame = plane * transform.channels;
+    used_ += -used_ & 7;  // Values of any size may follow one another.
+    if (used_ + frame > capacity_) flush();
+    if (frame > capacity_) {
       capacity_ = 0;
       pinned_.reset();
-      int64_t size = std::max(3 * plane, LEAST_BYTES);
+      int64_t size = std::max(frame, LEAST_BYTES);
       pinned_ = make_owned(cuda_, cuda_.allocate_pinned, cuda_.free_pinned, size);
       capacity_ = size;
     }
     // In the layout CTHW, a frame's three channels lie far apart.
     int64_t step = std::max<int64_t>(plane, transform.channel_step);
     finish_picture(picture, transform, std::min<int64_t>(plane, transform.channel_step), at(used_));
-    for (int channel = 0; channel < 3; channel++, address += step, used_ += plane) {
-      if (copies_.empty() || copies_.back().address + copies_.back().size != address) {
+    for (int channel = 0; channel < transform.channels;
+         channel++, address += step, used_ += plane) {
+      if (copies_.empty() || copies_.back().address + copies_.back().size != address ||
+          copies_.back().offset + copies_.back().size != used_) {
         copies_.push_back({address, used_, 0});
       }
       copies_.back().size += plane;
