@@ -144,7 +144,7 @@ def test_hdr_becomes_an_ordinary_picture(tmp_path, route, transfer, tag):
         for values, step in ((64 + 876 * luma, 1), (512 + 896 * blue, 2), (512 + 896 * red, 2))
     ]
     tags = {"colorspace": 9, "color_primaries": 9, "color_trc": tag}
-    frames = [frame_of(planes, "yuv420p10le")]
+    frames = [frame_of(planes, "yuv420p10le") for _ in range(4)]
     video = write(tmp_path / "a.mp4", frames, "libx265", LOSSLESS_HEVC, **tags)
     sample = {format: dl.Clip(video, format=format) for format in ("rgb24", "rgb48")}
     found = {
