@@ -30,6 +30,7 @@ SETTINGS = [
     ("720p", 16, None, {"resize": (224, 224)}),
     ("720p", 16, "500MiB", {"resize": (224, 224), "bt709": True, **FLOAT}),
     ("720p", 16, "1GiB", {"resize": (224, 224), "shuffle": False}),
+    ("720p", 16, None, {"resize": (224, 224), "shuffle": False}),
     ("1080p", 8, "150MiB", {"crop": 256}),
     ("1080p", 8, None, {"bt709": True}),
     ("1080p", 64, "2GiB", {"resize": 256, "crop": 224, **FLOAT}),

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import queue
 import threading
 from random import Random
@@ -10,7 +11,6 @@ import torch
 from torch.nn.functional import interpolate
 
 THREADS = 14
-WORKERS = 16
 BATCH_SIZE = 8
 
 
@@ -102,8 +102,8 @@ def torchcodec_gpu(videos, draw, finish=crop_224):
     )  # fmt: skip
 
 
-def torchcodec_cpu(videos, draw, finish=crop_224):
-    """A DataLoader's workers decode and resize, and the batches are uploaded."""
+def torchcodec_cpu(videos, draw, finish=crop_224, device="cuda"):
+    """A DataLoader with a worker for each core decodes and resizes, and uploads the batches."""
 
     class Clips(torch.utils.data.IterableDataset):
         def __iter__(self):
@@ -114,5 +114,8 @@ def torchcodec_cpu(videos, draw, finish=crop_224):
                     _torchcodec_read(video.path, draw(video.frames, random), "cpu"), random
                 )
 
-    loader = torch.utils.data.DataLoader(Clips(), BATCH_SIZE, num_workers=WORKERS, pin_memory=True)
-    return (batch.cuda(non_blocking=True) for batch in loader)
+    workers, on_gpu = len(os.sched_getaffinity(0)), device == "cuda"
+    loader = torch.utils.data.DataLoader(
+        Clips(), BATCH_SIZE, num_workers=workers, pin_memory=on_gpu
+    )
+    return (batch.to(device, non_blocking=True) for batch in loader)

@@ -6,7 +6,9 @@ python benchmarks/real_data.py [part of a case's name ...]
 
 import itertools
 import math
+import os
 import time
+from contextlib import closing
 from functools import partial
 
 import peers
@@ -51,17 +53,23 @@ def draw(name, count, random):
     return list(range(start, start + frames * stride, stride))
 
 
+def rate_of(batches, seconds=SECONDS, warm_up=1.5):
+    """Samples a second, once decoders are made and queues are empty."""
+    next(batches)
+    for span in (warm_up, seconds):
+        started, count = time.perf_counter(), 0
+        while time.perf_counter() - started < span:
+            count += len(next(batches))
+        if torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
+    return round(count / (time.perf_counter() - started))
+
+
 def steady(batches, seconds=SECONDS, warm_up=1.5):
-    """Samples a second once decoders are made and queues are empty, and the peak from the start."""
+    """That rate, and the peak of memory from the start."""
     with Peak() as peak:
-        next(batches)
-        for span in (warm_up, seconds):
-            started, count = time.perf_counter(), 0
-            while time.perf_counter() - started < span:
-                count += len(next(batches))
-            torch.cuda.synchronize()
-            rate = count / (time.perf_counter() - started)
-    return {"clips/s": round(rate), "MiB": peak.mib}
+        rate = rate_of(batches, seconds, warm_up)
+    return {"clips/s": rate, "MiB": peak.mib}
 
 
 def endless(source, key="video"):
@@ -110,15 +118,22 @@ def trainer():
 
 
 def training():
+    """The model's pace alone and fed, in turn. Memory is not sampled, as that would slow it."""
     step = trainer()
     batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
-    rates = {"resident": steady(map(step, itertools.repeat(batch)), 3, 1.5)["clips/s"]}
-    for name in ("kinetics", "web"):
-        batches = endless(video_source(name))
-        rates[name] = steady(map(step, batches), 4)["clips/s"]
-        batches.close()
-    rates["resident again"] = steady(map(step, itertools.repeat(batch)), 3, 0.5)["clips/s"]
-    return rates
+    alone = [rate_of(map(step, itertools.repeat(batch)), 2, 1.5)]
+    rates = {}
+    for name in ("kinetics", "ssv2", "web"):
+        with closing(endless(video_source(name))) as batches:
+            fed = rate_of(map(step, batches), 4)
+        alone.append(rate_of(map(step, itertools.repeat(batch)), 2, 0.5))
+        rates[name] = {"clips/s": fed, "share": round(2 * fed / sum(alone[-2:]), 2)}
+    return {"alone": alone, **rates}
+
+
+def on_four_cores(case):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:4])
+    return case()
 
 
 def random_crop(video, rng, frames):
@@ -197,6 +212,11 @@ CASES = {"prepare": prepare}
 for name in CLIPS:
     CASES[f"{name}, VideoSource"] = partial(ours, name)
     CASES |= {f"{name}, {title}": partial(peer, read, name) for title, read in PEERS.items()}
+CASES |= {
+    name.replace("kinetics", "four cores"): partial(on_four_cores, case)
+    for name, case in CASES.items()
+    if name.startswith("kinetics")
+}
 CASES |= {
     "VideoMAE": training,
     "one crop, ClipSource": partial(crops, 1),

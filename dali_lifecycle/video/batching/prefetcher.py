@@ -20,6 +20,8 @@ SAMPLE_WAIT_SECONDS = 1.0
 """A teardown waits no longer for a user's function."""
 HELPED_BATCHES = 4
 """By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait."""
+LEAST_AHEAD_TO_YIELD = 4
+"""With so many batches in hand, this thread can wait a step for a pause of the training thread."""
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -44,6 +46,7 @@ class BatchPrefetcher:
         self._config = config
         self._ready: queue.SimpleQueue[FinishedBatch | BaseException] = queue.SimpleQueue()
         self._asked = self._requested = self._begun = self._last_wait = 0
+        self._trainer = 0
         self._planning_error: Exception | None = None
         self._stopping = self._in_recipe = False
         self._thread = threading.Thread(
@@ -61,6 +64,8 @@ class BatchPrefetcher:
 
     def take(self) -> FinishedBatch:
         self._asked += 1
+        if self._config.ahead >= LEAST_AHEAD_TO_YIELD:
+            self._trainer = time.pthread_getcpuclockid(threading.get_ident())
         if self._ready.empty():
             self._last_wait = self._asked
         self._pool.set_helpers(self._helpers())
@@ -120,7 +125,7 @@ class BatchPrefetcher:
             self._wait()
 
     def _wait(self) -> None:
-        for request in self._pool.wait():
+        for request in self._pool.wait(self._trainer):
             self._assembler.note_decoded(request)
 
     def _pass_on(self) -> None:

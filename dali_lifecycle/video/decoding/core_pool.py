@@ -69,9 +69,11 @@ class CorePool:
     def replace_stalled(self, ticks: int) -> None:
         native.checked(self._quick.pool_replace_stalled(self._handle, ticks))
 
-    def wait(self, seconds: float) -> list[native.Result]:
+    def wait(self, seconds: float, trainer: int) -> list[native.Result]:
         """For one thread. The results hold until its next call."""
-        count = self._library.pool_wait(self._handle, seconds, self._results, _RESULTS_A_CALL)
+        count = self._library.pool_wait(
+            self._handle, seconds, trainer, self._results, _RESULTS_A_CALL
+        )
         return self._results[:count]
 
     def wake(self) -> None:

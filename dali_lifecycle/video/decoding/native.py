@@ -87,7 +87,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "pool_submit": (c_char_p, c_void_p, POINTER(JobRequest), c_int32, c_int32),
     "pool_set_helpers": (c_char_p, c_void_p, c_int32),
     "pool_replace_stalled": (c_char_p, c_void_p, c_int32),
-    "pool_wait": (c_int32, c_void_p, c_double, POINTER(Result), c_int32),
+    "pool_wait": (c_int32, c_void_p, c_double, c_int32, POINTER(Result), c_int32),
     "pool_wake": (None, c_void_p),
     "pool_totals": (None, c_void_p, c_void_p),
     "pool_stop": (None, c_void_p),

@@ -136,13 +136,17 @@ class DecoderPool:
         for _, group in itertools.groupby(at_hand, lambda pair: pair[0].batch):
             self._one_reader.submit(partial(self._read, list(group)))
 
-    def wait(self) -> list[DecodeRequest]:
-        """Sleep until there is news. Returns the requests whose frames are all in place."""
+    def wait(self, trainer: int = 0) -> list[DecodeRequest]:
+        """Sleep until there is news. Returns the requests whose frames are all in place.
+
+        `trainer` may be the CPU clock of the training thread. The news then waits until that
+        thread pauses or asks for another batch, so that the two do not compete for the GIL.
+        """
         if self._core is None:
             self._news.wait(WATCH_SECONDS)
             self._news.clear()
         else:
-            for result in self._core.wait(WATCH_SECONDS):
+            for result in self._core.wait(WATCH_SECONDS, trainer):
                 self._take_result(self._core, result)
             if time.monotonic() > self._next_watch:
                 self._next_watch = time.monotonic() + WATCH_SECONDS

@@ -64,8 +64,9 @@ EXPORT const char* pool_replace_stalled(PoolHandle* pool, int ticks) {
   return guarded([&] { (*pool)->replace_stalled(ticks); });
 }
 
-EXPORT int pool_wait(PoolHandle* pool, double seconds, Result* results, int capacity) {
-  return (*pool)->wait(seconds, results, capacity);
+EXPORT int pool_wait(PoolHandle* pool, double seconds, clockid_t trainer, Result* results,
+                     int capacity) {
+  return (*pool)->wait(seconds, trainer, results, capacity);
 }
 
 EXPORT void pool_wake(PoolHandle* pool) { (*pool)->wake(); }

@@ -79,13 +79,16 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void wake() {
     std::lock_guard lock(mutex_);
     has_news_ = true;
+    wakes_++;
     news_.notify_all();
   }
 
   // Waits for a group's end, a failure or `wake`. Returns how many results it has written.
-  int wait(double seconds, Result* results, int capacity) {
+  // Unless `trainer` is 0, it is the CPU clock of a thread whose next pause is waited for too.
+  int wait(double seconds, clockid_t trainer, Result* results, int capacity) {
     std::unique_lock lock(mutex_);
     news_.wait_for(lock, std::chrono::duration<double>(seconds), [&] { return has_news_; });
+    if (trainer) wait_for_a_pause(trainer, lock);
     int count = std::min<size_t>(capacity, results_.size());
     std::copy_n(results_.begin(), count, results);
     results_.erase(results_.begin(), results_.begin() + count);
@@ -153,11 +156,28 @@ class Pool : public std::enable_shared_from_this<Pool> {
   using Queue = std::deque<std::shared_ptr<const Job>>;
   static constexpr size_t CHOICES = 8;
   static constexpr int NICENESS = 10;
+  static constexpr std::chrono::microseconds LOOK{300};
+  static constexpr int MOST_LOOKS = 300;
 
   std::vector<std::shared_ptr<Worker>> everyone() const {
     auto workers = cpu_;
     workers.insert(workers.end(), gpu_.begin(), gpu_.end());
     return workers;
+  }
+
+  // Python is about to take the GIL for some milliseconds. That costs the training thread nothing
+  // while it sleeps, as it does during each backward pass. Its next call to `wake` ends the wait.
+  void wait_for_a_pause(clockid_t trainer, std::unique_lock<std::mutex>& lock) {
+    auto used = [&] {
+      timespec time{};
+      clock_gettime(trainer, &time);
+      return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+    };
+    auto is_over = [&, wakes = wakes_] { return stopping_ || wakes_ != wakes; };
+    for (int look = 0; look < MOST_LOOKS; look++) {
+      auto before = used();
+      if (news_.wait_for(lock, LOOK, is_over) || used() - before < LOOK / 10) return;
+    }
   }
 
   void dispatch() {
@@ -294,6 +314,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::deque<Result> results_;
   Totals totals_{};
   int helpers_ = 0;
+  uint64_t wakes_ = 0;
   bool has_news_ = false, stopping_ = false;
 };
 
