@@ -15,6 +15,7 @@ def test_exported_names():
         ConfigurationError DeviceError Estimate Holder
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
+        StorageError
         UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
         find_holders memory_usage per_clip release_memory
     """.split()
@@ -34,11 +35,11 @@ def test_exported_names():
         (dl.SessionReport, """name batches build_seconds wait_seconds teardown_seconds peak_bytes
             freed_bytes seconds busy_seconds"""),
         (dl.VideoSet, """videos root classes labels segments columns multi_label encoding skip_bad
-            folder_fps"""),
+            folder_fps storage_options index"""),
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
-            augment cpu_threads folder_fps interpolation"""),
+            augment cpu_threads folder_fps storage_options index interpolation"""),
         (dl.Audio, "video start seconds rate channels"),
         (dl.Clip, "video frames times box size hflip interpolation format"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
