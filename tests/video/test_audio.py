@@ -4,8 +4,10 @@ import os
 import tarfile
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import av
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -118,6 +120,17 @@ def test_an_edit_list_that_hides_the_start(tmp_path):
     assert onset(batch["sound"][0].cpu().numpy()) == pytest.approx(0.4, abs=0.005)
 
 
+def test_a_beep_in_a_container_without_timestamps(tmp_path):
+    video = write(tmp_path / "a.avi", "pcm_s16le")
+    assert onset(*heard(dl.Audio(video, 2, 1))) == pytest.approx(0.4, abs=0.005)
+
+
+def test_the_sound_of_joined_recordings_is_refused(tmp_path):
+    (tmp_path / "joined.ts").write_bytes(2 * Path(write(tmp_path / "a.ts").path).read_bytes())
+    with pytest.raises(dl.VideoError, match="has timestamps that start again"):
+        heard(dl.Audio(dl.VideoSet(tmp_path / "joined.ts")[0], 6, 1))
+
+
 def test_a_gap_in_the_sound_is_silence(tmp_path):
     video = write(tmp_path / "a.mkv", "pcm_s16le", lost=range(50, 60))
     assert onset(*heard(dl.Audio(video, 1, 1))) == pytest.approx(0.6, abs=0.005)
@@ -220,11 +233,13 @@ def test_with_collate_sounds_may_differ_in_length(beeping):
         assert np.array_equal(sample["sounds"][0].cpu(), alone)
 
 
-def test_sound_from_an_archive(tmp_path, beeping):
+def test_sound_from_an_archive_and_from_a_url(tmp_path, beeping):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(beeping.path, "a.mp4")
-    (member,) = dl.VideoSet([tmp_path / "a.tar/a.mp4"])
-    assert np.array_equal(*heard(dl.Audio(member, 1, 2), dl.Audio(beeping, 1, 2)))
+    fsspec.filesystem("memory").put_file(beeping.path, url := f"memory://{tmp_path.name}/a.mp4")
+    for video in dl.VideoSet([tmp_path / "a.tar/a.mp4", url], storage_options={}):
+        assert video.has_audio
+        assert np.array_equal(*heard(dl.Audio(video, 1, 2), dl.Audio(beeping, 1, 2)))
 
 
 def test_an_entry_without_has_audio_asks_the_file(beeping, videos):

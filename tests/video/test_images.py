@@ -1,7 +1,9 @@
 """Images, and folders of frames, as videos. Pillow writes them, and says what they should show."""
 
 import os
+import shutil
 
+import fsspec
 import numpy as np
 import pytest
 import torch
@@ -199,3 +201,19 @@ def test_frames_that_were_resized_in_place_are_noticed(tmp_path):
     with pytest.raises(dl.VideoError, match="has changed since it was indexed"):
         shown([folder])
     assert shown([folder])[0].shape == (45, 67, 3)
+
+
+@pytest.mark.parametrize("place", ["tar", "zip", "memory"])
+def test_images_and_folders_in_other_storage(tmp_path, place):
+    folder_of_frames(tmp_path / "data/frames", 3)
+    save(tmp_path / "data/still.png", clips.picture(9, 0, (96, 128)))
+    if place == "memory":
+        top = f"memory://{tmp_path.name}"
+        fsspec.filesystem("memory").put(str(tmp_path / "data"), top, recursive=True)
+    else:
+        top = shutil.make_archive(tmp_path / "data", place, tmp_path / "data")
+    here, there = (
+        clips.samples([f"{at}/frames", f"{at}/still.png"], frames=3, storage_options={})
+        for at in (tmp_path / "data", top)
+    )
+    assert plain(there) == plain(here) and clips.numbers(there[0]["video"]) == [4, 5, 6]

@@ -322,6 +322,8 @@ class DecoderPool:
             assert request.sound is not None
             (plan, target), facts = request.sound, reader.table.facts
             reader.check_version()
+            if facts.clock_restarts:
+                raise Unreadable("has timestamps that start again, so its sound cannot be placed")
             # A server's files stay in this process, which has the connections to it.
             run = decode_sound if is_url(reader.path) else self._sound_processes.decode
             target[...] = run(Stretch(reader.file, facts.stream, facts.origin, *plan[1:]))

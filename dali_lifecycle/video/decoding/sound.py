@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import av
 import av.container
+import av.filter
 import av.stream
 import numpy as np
 from numpy.typing import NDArray
@@ -73,18 +74,21 @@ def _decode(
     if (stream := _choose_stream(container)) is None:
         return _mixed([], 0, wanted)
     video, tick = container.streams[wanted.video_stream], float(stream.time_base or 1)
-    start = wanted.origin + wanted.start
+    kind = container.format.name.split(",")[0]
+    # AVI has no timestamps, and those that FFmpeg makes up for pictures can be a frame late.
+    start = wanted.start + (0 if kind == "avi" else wanted.origin)
     end = start + wanted.length / wanted.rate
     needed = start - RUN_UP_SECONDS
 
     # Only without a seek does FFmpeg drop the samples that an encoder puts before the sound.
     if seeks := needed - short > _start_of(stream):
-        guide = stream if container.format.name.split(",")[0] in _SEEK_BY_SOUND else video
+        guide = stream if kind in _SEEK_BY_SOUND else video
         try:
             container.seek(int((needed - short) / (guide.time_base or 1)), stream=guide)
         except av.FFmpegError:
             return None
-    for other in container.streams:
+    # Spare the reading of other streams' packets. PyAV 17 has no way to.
+    for other in container.streams if hasattr(av.stream, "Discard") else ():
         if other.index != stream.index:
             other.discard = av.stream.Discard.all
     packets: Iterator[av.Packet[Any]] = (each for each in container.demux(stream) if each.size)
@@ -161,7 +165,7 @@ def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
         return np.zeros((wanted.channels, wanted.length), np.float32)
     rate, layout, margin = (
         pieces[0].kind[0],
-        f"{wanted.channels}c",
+        av.AudioLayout(f"{wanted.channels}c"),
         round(MARGIN_SECONDS * wanted.rate),
     )
     start -= margin / wanted.rate
@@ -180,8 +184,18 @@ def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
     return track[:, margin : margin + wanted.length]
 
 
-def _converted(frame: av.AudioFrame, layout: av.AudioLayout | str, rate: int) -> Samples:
-    resampler = av.AudioResampler("fltp", layout, rate)
-    parts = [*resampler.resample(frame), *resampler.resample(None)]
-    nothing = np.zeros((av.AudioLayout(layout).nb_channels, 0), np.float32)
-    return np.concatenate([nothing, *(part.to_ndarray() for part in parts)], axis=1)
+def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Samples:
+    graph = av.filter.Graph()
+    graph.threads = 1  # PyAV's own resampler would start a thread for each core.
+    graph.link_nodes(
+        graph.add_abuffer(None, frame.sample_rate, frame.format, frame.layout.name),
+        graph.add("aformat", f"sample_fmts=fltp:sample_rates={rate}:channel_layouts={layout.name}"),
+        graph.add("abuffersink"),
+    ).configure()
+    graph.push(frame)
+    graph.push(None)
+    parts: list[NDArray[Any]] = [np.zeros((layout.nb_channels, 0), np.float32)]
+    with suppress(av.EOFError):
+        while True:
+            parts.append(graph.pull().to_ndarray())
+    return np.concatenate(parts, axis=1)

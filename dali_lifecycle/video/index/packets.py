@@ -63,6 +63,8 @@ class StreamFacts(NamedTuple):
     """Where each frame is a file: its name in the folder, or "" for the video's own file."""
     transfer: str = ""
     """For HDR, "pq" or "hlg"."""
+    clock_restarts: bool = False
+    """The timestamps go back in mid-file, as where recordings were joined byte to byte."""
 
     @property
     def version(self) -> Version:

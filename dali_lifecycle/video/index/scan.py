@@ -160,6 +160,7 @@ def _scan(
         size=version.size,
         changed_ns=version.changed_ns,
         transfer=transfer_of(first) or container_transfer,
+        clock_restarts=_clock_restarts(shown, float(stream.time_base or 1)),
     )
     if facts.contiguous and survey.second_pictures:  # Their packets have been taken apart.
         for packet in packets:
@@ -189,6 +190,11 @@ def _times(
     near = np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < DRIFT)
     even = even_rate(seconds, rate, stream) if near else 0
     return seconds, even or rate, bool(even)
+
+
+def _clock_restarts(shown: list[Packet], tick: float) -> bool:
+    stamps = [packet.time for packet in shown if packet.time is not None]
+    return bool(np.any(np.diff(stamps) * tick < -1))
 
 
 def _goes_back(before: Packet, packet: Packet) -> bool:
