@@ -8,7 +8,7 @@ import av
 import torch
 from torch import nn
 
-from dali_lifecycle import VideoSource
+from dali_lifecycle import PipelineManager, VideoSource
 from dali_lifecycle.video.synthetic import make_clips
 
 scratch = tempfile.TemporaryDirectory()
@@ -66,3 +66,26 @@ def small_model(classes):
         nn.Flatten(),
         nn.Linear(16, classes),
     )
+
+
+def train_with_checkpoints(model, source, folder, epochs=2):
+    """`model(batch)` gives the loss. Each step is saved, and a new run goes on from the last."""
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    optimiser = torch.optim.Adam(model.parameters())
+    folder.mkdir(parents=True, exist_ok=True)
+    with PipelineManager(seed=0) as manager:
+        train = manager.add("train", source)
+        parts = {"model": model, "optimiser": optimiser, "data": manager}
+        if saved := sorted(folder.glob("step-*.pt")):
+            for name, state in torch.load(saved[-1], weights_only=True).items():
+                parts[name].load_state_dict(state)
+        for epoch in range(train.epoch, epochs):
+            train.set_epoch(epoch)
+            for step, batch in enumerate(train, epoch * len(train) + train.position + 1):
+                optimiser.zero_grad()
+                (loss := model(batch)).backward()
+                optimiser.step()
+                print(f"step {step}: loss {loss.item():.4f}")
+                states = {name: part.state_dict() for name, part in parts.items()}
+                torch.save(states, folder / "step.part")
+                (folder / "step.part").replace(folder / f"step-{step:08}.pt")
