@@ -217,3 +217,15 @@ def test_images_and_folders_in_other_storage(tmp_path, place):
         for at in (tmp_path / "data", top)
     )
     assert plain(there) == plain(here) and clips.numbers(there[0]["video"]) == [4, 5, 6]
+
+
+def test_a_folder_of_16_bit_pngs_comes_back_exactly(tmp_path, manager):
+    depths = np.random.default_rng(0).integers(0, 2**16, (3, 45, 67), np.uint16)
+    for number, depth in enumerate(depths):
+        Image.fromarray(depth).save(tmp_path / f"{number}.png")
+
+    def sample(video, rng):
+        return {"depth": dl.Clip(video, format="gray16")}
+
+    (batch,) = manager.add("data", dl.ClipSource(dl.VideoSet([tmp_path]), sample, batch_size=1))
+    assert np.array_equal(batch["depth"][0, :, 0].cpu().numpy(), depths)
