@@ -294,6 +294,7 @@ def test_the_sample_of_version_3_opens_whole(tmp_path):
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
     assert (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
     assert table.facts.contiguous and table.facts.pixel_format == "yuv420p"
+    assert table.info.has_audio is False and not (table.facts.images or table.facts.clock_restarts)
 
 
 def as_version_2_had_it(path, **facts):
