@@ -29,10 +29,10 @@ SIZES = {"256p": (256, 340), "360p": (360, 640), "480p": (480, 854), "720p": (72
 SIZES["1080p"] = 1080, 1920
 
 
-def video(size, bt709=False):
+def video(size, bt709=False, frames=300):
     """10 s of H.264 at 30 fps, a key frame every 60: a texture that slides across itself."""
     height, width = SIZES.get(size, size)
-    path = DATA / f"{width}x{height}{'-bt709' * bt709}.mp4"
+    path = DATA / f"{width}x{height}{'-bt709' * bt709}{f'-{frames}' * (frames != 300)}.mp4"
     if path.exists():
         return path
     DATA.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ def video(size, bt709=False):
         context.height, context.width, context.thread_type = height, width, "FRAME"
         if bt709:
             context.colorspace = 1
-        for number in range(300):
+        for number in range(frames):
             picture = planes.copy()
             picture[:height] = np.roll(planes[:height], 3 * number, 1) // 2
             picture[:height] += np.roll(planes[:height], -number, 0) // 2

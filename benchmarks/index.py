@@ -1,19 +1,55 @@
-"""Opening a large collection with a warm index, scanning, and fetching tables. Needs no GPU.
+"""Opening large collections, scanning, and fetching tables. Needs no GPU.
 
-python benchmarks/index.py
+python benchmarks/make_collections.py FOOTAGE
+python benchmarks/index.py [part of a case's name ...]
+
+With BENCHMARK_BASELINE set to a checkout of another release, "scanning" runs that too.
 """
 
 import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
-from harness import Peak, collection, host_mib, main
+from harness import DATA, Peak, collection, host_mib, main, video
 
 from dali_lifecycle import PipelineManager, VideoSource
 from dali_lifecycle.video.index.cache import IndexCache
 from dali_lifecycle.video.index.packets import PacketTable
+from dali_lifecycle.video.index.portable import IndexWriter
 from dali_lifecycle.video.index.scan import scan
+
+ROOT = Path(__file__).resolve().parents[1]
+MILLION = DATA / "million"
+SCANNING = """
+import json, os, sys, time
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from dali_lifecycle import VideoSet
+started, used = time.perf_counter(), sum(os.times()[:4])
+count = len(VideoSet(sys.argv[1]))
+seconds, cpu = time.perf_counter() - started, sum(os.times()[:4]) - used
+print(json.dumps({"files/s": round(count / seconds), "files a CPU second": round(count / cpu)}))
+"""
+FIRST_BATCH = """
+import json, os, re, sys, time
+from dali_lifecycle import PipelineManager, VideoSource
+peak = lambda: int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) // 1024
+result = {"import CPU seconds": round(time.process_time(), 1), "import MiB": peak()}
+touched = set()
+sys.addaudithook(lambda event, args: event == "open" and touched.add(str(args[0])))
+source = VideoSource(sys.argv[1], index=sys.argv[2], frames=16, batch_size=8, crop=224, shuffle=True)
+PipelineManager().add("data", source).run()
+result |= {"CPU seconds": round(time.process_time(), 1), "MiB": peak()}
+result["videos opened"] = sum(name.endswith(".mp4") for name in list(touched))
+print(json.dumps(result), flush=True)
+os._exit(0)
+"""
 
 
 def prepare():
@@ -49,9 +85,68 @@ def costs_of_a_video():
     }
 
 
+def run(script, *arguments, root=ROOT, **variables):
+    environment = {**os.environ, "PYTHONPATH": str(root), **variables}
+    command = [sys.executable, "-c", script, *arguments]
+    return json.loads(subprocess.check_output(command, cwd=root, env=environment))
+
+
+def scanning(count=1000):
+    """Kinetics, on one core and from an empty cache, with the start of the worker process."""
+    roots = {"now": ROOT, "baseline": os.environ.get("BENCHMARK_BASELINE")}
+    with tempfile.TemporaryDirectory() as folder:
+        originals = itertools.cycle(sorted((DATA / "kinetics").glob("*.mp4")))
+        for number, original in zip(range(count), originals, strict=False):
+            os.symlink(original, f"{folder}/{number}.mp4")
+        return {
+            name: run(SCANNING, folder, root=root, XDG_CACHE_HOME=f"{folder}/.{name}")
+            for name, root in roots.items()
+            if root
+        }
+
+
+def prepare_a_million():
+    """A table and an index of a million paths. Links make them all one short video."""
+    import pyarrow.parquet
+
+    if not (MILLION / "videos.index").exists():
+        (MILLION / "files").mkdir(parents=True, exist_ok=True)
+        original = video("256p", frames=20)
+        for number in range(1000):
+            for link, target in (
+                (f"class-{number:03}", "files"),
+                (f"files/{number:011}.mp4", original),
+            ):
+                if not (MILLION / link).exists():
+                    os.symlink(target, MILLION / link)
+        paths = [f"class-{n % 1000:03}/{n // 1000:011}.mp4" for n in range(10**6)]
+        table = pyarrow.table({"path": paths, "label": [n % 1000 for n in range(10**6)]})
+        pyarrow.parquet.write_table(table, MILLION / "train.parquet")
+        found = scan(str(original))
+        with open(MILLION / "part", "wb") as file:
+            writer = IndexWriter(file, "")
+            for number, path in enumerate(paths):
+                # As in a real collection, the videos are of some thousands of kinds.
+                info = found.info._replace(missing_frames=number % 5000)
+                writer.add_video(path, info, b"", found.packed_table)
+            writer.finish()
+        os.rename(MILLION / "part", MILLION / "videos.index")
+    return {"index MiB": os.path.getsize(MILLION / "videos.index") // 2**20}
+
+
+def a_million_rows():
+    """From the start of a script to its first batch."""
+    started = time.perf_counter()
+    result = run(FIRST_BATCH, MILLION / "train.parquet", MILLION / "videos.index")
+    return {"seconds": round(time.perf_counter() - started, 1), **result}
+
+
 CASES = {
     "prepare": prepare,
     "one video": costs_of_a_video,
+    "scanning": scanning,
+    "a million: writing": prepare_a_million,
+    "a million: first batch": a_million_rows,
     **{f"open {count:,}": partial(open_collection, count) for count in (20_000, 200_000)},
 }
 

@@ -1,6 +1,7 @@
 """Scanning files on the machines of a Ray cluster."""
 
 import functools
+import logging
 from concurrent.futures import Future
 from typing import Any
 
@@ -23,8 +24,8 @@ class RayScanners(Scanners):
                 f"--ray needs Ray, which cannot be imported ({error}). Run pip install "
                 "'dali-lifecycle[ray]'."
             ) from None
-        ray.init(ignore_reinit_error=True, logging_level="warning")
-        self.count = max(1, int(ray.cluster_resources().get("CPU", 0)))  # type: ignore[no-untyped-call]
+        ray.init(ignore_reinit_error=True, logging_level=logging.WARNING)
+        self.count = max(1, int(ray.cluster_resources().get("CPU", 0)))
         self._ray: Any = ray
         self._task = self._ray.remote(_scan_some)
         self._unsent: dict[Future[Scan | str], StoredFile] = {}

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import closing, suppress
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -11,6 +12,7 @@ from ...errors import ConfigurationError, StorageError
 from ..manifest.paths import shared_folder
 from ..manifest.row import Rows
 from ..storage import BufferedFile, Storage, Unreadable, is_url
+from ..storage.urls import is_web
 from .access import Access, CachedListings, name_given
 from .build import Index, complete, local_scanners, stamp_all
 from .cache import IndexCache, cache_file
@@ -23,6 +25,7 @@ from .portable import IndexFile, IndexWriter, is_index
 from .scanners import Scanners
 
 _VIDEOS_A_QUERY = 500
+_JOURNAL = "journal.sqlite"
 
 
 class Written(NamedTuple):
@@ -47,9 +50,13 @@ def write_index(
     """
     storage = Storage(storage_options)
     output = name_given(storage, output)
-    work = _work_folder(output)
-    with one_at_a_time(work / "lock"), closing(IndexCache(work / "journal.sqlite")) as journal:
-        old = _old_index(storage, output)
+    if is_web(output):
+        raise ConfigurationError(
+            f'"{output}" is on a web server, which takes no files. Write the index to a disk or an '
+            "object store, and copy it there."
+        )
+    old = _old_index(storage, output)
+    with _work_folder(output) as work, closing(IndexCache(work / _JOURNAL)) as journal:
         storage.caches = [CachedListings(journal.file), *([old] if old else [])]
         rows = read_collection(videos, Access(storage), **arguments)[0].rows
         index = stamp_all(rows.paths, Access(storage))
@@ -62,10 +69,7 @@ def write_index(
                 storage.upload(str(work / "index"), output)
             else:
                 os.replace(work / "index", output)
-        for name in ("index", "journal.sqlite", "journal.claims", "journal.lock", "lock"):
-            (work / name).unlink(missing_ok=True)
-        with suppress(OSError):
-            work.rmdir()
+        journal.file.unlink(missing_ok=True)
     causes = index.causes
     skipped = [
         Skipped(path, causes[path], n) for n, path in enumerate(rows.paths) if path in causes
@@ -73,20 +77,21 @@ def write_index(
     return Written(rows, skipped, len(index.infos), scanned)
 
 
-def _work_folder(output: str) -> Path:
-    """Hidden, so that a walk of the collection passes over it."""
+@contextmanager
+def _work_folder(output: str) -> Iterator[Path]:
+    """It is hidden, so a walk of the collection passes over it. It stays while it has a journal."""
     if is_url(output):
-        if output.startswith("http"):
-            raise ConfigurationError(
-                f'"{output}" is on a web server, which takes no files. Write the index to a disk '
-                "or an object store, and copy it there."
-            )
         digest = hashlib.blake2s(os.fsencode(output), digest_size=8).hexdigest()
         folder = cache_file().with_name(f"unfinished-{digest}")
     else:
         folder = Path(output).with_name(f".{Path(output).name}.unfinished")
     folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    with one_at_a_time(folder / "lock"):
+        try:
+            yield folder
+        finally:
+            if not (folder / _JOURNAL).exists():
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _old_index(storage: Storage, output: str) -> IndexFile | None:

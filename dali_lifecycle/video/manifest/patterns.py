@@ -59,7 +59,7 @@ def _names_a_collection(item: Any) -> bool:
 def _without_braces(path: str) -> list[str]:
     if "{" not in path:
         return [path]
-    from braceexpand import UnbalancedBracesError, braceexpand
+    from braceexpand import braceexpand
 
     ranges = (abs(int(last) - int(first)) + 1 for first, last in _RANGE.findall(path))
     choices = (text.count(",") + 1 for text in path.split("{")[1:])
@@ -67,7 +67,7 @@ def _without_braces(path: str) -> list[str]:
         raise ConfigurationError(
             f'"{printable(path)}" names more than the limit of {MOST_FILES:,} files. Narrow it.'
         )
-    with suppress(UnbalancedBracesError):
+    with suppress(ValueError):  # Braces that do not pair up.
         return list(braceexpand(path, escape=False))
     return [path]
 

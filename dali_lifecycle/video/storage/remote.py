@@ -23,6 +23,7 @@ TIMEOUT_SECONDS = 30.0
 SLOWEST_BYTES_A_SECOND = 2**17
 """A request may take `TIMEOUT_SECONDS`, and the time that its bytes take at this pace."""
 LISTING_SECONDS = 1800.0
+"""An object store lists a folder in many requests, which have their own timeouts."""
 CONNECTIONS = 96
 
 _VALIDATORS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "last_modified", "mtime")
@@ -56,7 +57,8 @@ class RemoteFile:
 
     def entries(self) -> list[tuple[str, bool, Version | None]]:
         """What the folder holds: each name, whether it is a folder, and its version if told."""
-        found = retried(self.name, lambda: self._call("ls", LISTING_SECONDS, self.url, detail=True))
+        seconds = TIMEOUT_SECONDS if is_web(self.url) else LISTING_SECONDS
+        found = retried(self.name, lambda: self._call("ls", seconds, self.url, detail=True))
         own = self._file_system()._strip_protocol(self.url).rstrip("/")  # noqa: SLF001
         entries: dict[str, tuple[bool, Version | None]] = {}
         for entry in found:
@@ -236,16 +238,13 @@ def _on_a_thread(call: Callable[[], Any]) -> "Future[Any]":
     return future
 
 
-def _status(error: BaseException | None) -> int:
-    """The HTTP status behind an error of aiohttp, gcsfs, httpx or botocore, or 0."""
-    if error is None:
-        return 0
-    response: Any = getattr(error, "response", None)
-    with suppress(KeyError, TypeError):
-        return int(response["ResponseMetadata"]["HTTPStatusCode"])
-    places = (error, "status"), (error, "code"), (response, "status_code")
+def _status(error: Exception) -> int:
+    """The HTTP status behind an error of s3fs, aiohttp, gcsfs or httpx, or 0."""
+    with suppress(AttributeError, KeyError, TypeError):
+        return int(error.__cause__.response["ResponseMetadata"]["HTTPStatusCode"])  # type: ignore[union-attr]
+    places = (error, "status"), (error, "code"), (getattr(error, "response", None), "status_code")
     numbers = (getattr(owner, name, None) for owner, name in places)
-    return next((n for n in numbers if isinstance(n, int)), 0) or _status(error.__cause__)
+    return next((number for number in numbers if isinstance(number, int)), 0)
 
 
 def _version(info: Mapping[str, Any]) -> Version:
