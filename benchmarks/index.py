@@ -43,7 +43,8 @@ peak = lambda: int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read
 result = {"import CPU seconds": round(time.process_time(), 1), "import MiB": peak()}
 touched = set()
 sys.addaudithook(lambda event, args: event == "open" and touched.add(str(args[0])))
-source = VideoSource(sys.argv[1], index=sys.argv[2], frames=16, batch_size=8, crop=224, shuffle=True)
+clips = dict(frames=16, batch_size=8, crop=224, shuffle=True)
+source = VideoSource(sys.argv[1], index=sys.argv[2], **clips)
 PipelineManager().add("data", source).run()
 result |= {"CPU seconds": round(time.process_time(), 1), "MiB": peak()}
 result["videos opened"] = sum(name.endswith(".mp4") for name in list(touched))

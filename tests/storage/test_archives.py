@@ -169,3 +169,10 @@ def test_videos_inside_parquet_are_told_how_to_come_out(one, tmp_path, columns, 
     pandas.DataFrame({"video": [cell], "label": [0]}).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(dl.ListError, match=r"'video' holds videos.*Unpack them"):
         dl.VideoSet(tmp_path / "a.parquet", columns=columns)
+
+
+def test_a_message_names_its_row_in_a_long_table(one, tmp_path):
+    rows = [f"{'gone.mp4' if number in (1500, 2400) else one},0\n" for number in range(2500)]
+    (tmp_path / "a.csv").write_text("".join(rows))
+    with pytest.raises(dl.VideoError, match=r"(?s)line 1501: .*line 2401: "):
+        dl.VideoSet(tmp_path / "a.csv")

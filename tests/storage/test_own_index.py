@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tempfile
 
 import pytest
 from typer.testing import CliRunner
@@ -16,7 +17,7 @@ from dali_lifecycle.video.reading import files
 
 from .. import clips
 from ..clips import ids
-from ..support import ROOT
+from ..support import ROOT, script
 from .conftest import epoch, source, write_shards
 
 
@@ -157,6 +158,33 @@ def test_pruning_drops_the_files_that_are_gone(data, site, scanned):
     assert b"a.mp4" not in cache_file().read_bytes()
     assert len(dl.VideoSet(data)) == len(dl.VideoSet(site / "train-001.tar")) == 3
     assert len(scanned) == 12
+
+
+ON_A_CLUSTER = """
+    import sys, ray
+    from dali_lifecycle.cli.main import app
+
+    settings = dict(num_cpus=2, resources={"TPU": 0}, object_store_memory=100 * 2**20)
+    with ray.init("local", include_dashboard=False, **settings):
+        app(["index", *sys.argv[1:], "--ray"])
+"""
+
+
+@pytest.mark.slow
+def test_a_ray_cluster_writes_the_same_index(data, site, tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    (data / "cat/empty.mp4").touch()
+    videos = site / write_shards(site, data)
+    command("index", videos, "--output", tmp_path / "alone")
+    # Ray stays on loopback, and with this file it does not ask the clouds' metadata addresses.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    with tempfile.TemporaryDirectory() as sockets:  # Their paths must be short.
+        monkeypatch.setenv("RAY_TMPDIR", sockets)
+        script(ON_A_CLUSTER, videos, "--output", tmp_path / "spread")
+    assert (tmp_path / "spread").read_bytes() == (tmp_path / "alone").read_bytes()
 
 
 def test_the_sample_of_version_1_opens_whole(manager):

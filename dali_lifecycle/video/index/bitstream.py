@@ -104,6 +104,16 @@ class _H264(_UnitInspector):
     _x264_version = b""
 
     def flags(self, data: bytes, marked_key: bool) -> int:
+        # Most packets are one slice of an ordinary picture, with the headers of the one before.
+        length = self.length_bytes
+        whole = length and int.from_bytes(data[:length], "big") == len(data) - length
+        if (
+            whole
+            and data[length] & 0x9F == 1
+            and self._sequence in self.formats
+            and self._sequence[1:2] != _H264_444
+        ):
+            return 0 if data[length] >> 5 else DROPPABLE
         slices, sets, recovers = [], [], False
         for unit in self._units(data):
             kind = unit[0] & 0x1F

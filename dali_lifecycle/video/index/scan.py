@@ -65,7 +65,7 @@ def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) 
 
 
 def _scan(
-    file: StoredFile,
+    file: BufferedFile,
     version: Version,
     container: av.container.InputContainer,
     check_stop: Callable[[], None],
@@ -75,8 +75,8 @@ def _scan(
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
     # Decoding replaces these with the pictures' own.
     container_colours, container_transfer = colours_of(context), transfer_of(context)
+    survey = survey_packets(container, stream, file, check_stop)
     with file.open() as raw:
-        survey = survey_packets(container, stream, raw, check_stop)
         hole = find_hole(raw, version.size, kind, stream.id, survey)
     if hole is not None:
         raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {version.size:,}")

@@ -3,24 +3,25 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import BinaryIO
 
 import av
 import av.container
 import av.video
 
-from ..storage import Unreadable
+from ..storage import BufferedFile, Unreadable
 from .bitstream import INSPECTORS, UNSURE, VOP, Inspector
 from .container import EXACT_PICTURES
 from .packets import DROPPABLE, KEY, UNEVEN_START
 from .units import Malformed
 
+_ANY_PICTURES = {**EXACT_PICTURES, "skip_loop_filter": "all"}
+"""The first frame is decoded for its size and its tags."""
 _ZEROS = bytes(64)
 _LONGEST_PACKET_HEADER = 32
 _LONGEST_PLACEHOLDER = 19
 
 
-@dataclass
+@dataclass(slots=True)
 class Packet:
     position: int
     """As the demuxer reports it, or -1."""
@@ -63,11 +64,11 @@ class Survey:
 def survey_packets(
     container: av.container.InputContainer,
     stream: av.video.VideoStream,
-    raw: BinaryIO,
+    file: BufferedFile,
     check_stop: Callable[[], None],
 ) -> Survey:
     context = stream.codec_context
-    context.thread_count, context.options = 1, dict(EXACT_PICTURES)
+    context.thread_count, context.options = 1, dict(_ANY_PICTURES)
     codec = context.codec.canonical_name
     survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""))
     cut_off, start = False, None
@@ -75,7 +76,7 @@ def survey_packets(
         check_stop()
         if packet.size:
             cut_off = packet.is_corrupt
-            row = _describe(survey, packet, raw)
+            row = _describe(survey, packet, file)
             # H.264 can also recover gradually, from a picture that only its parser marks.
             if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
                 start = len(survey.packets)
@@ -109,9 +110,12 @@ def _first_frame(
         return None
 
 
-def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: BinaryIO) -> Packet:
+def _describe(
+    survey: Survey, packet: "av.Packet[av.video.VideoStream]", file: BufferedFile
+) -> Packet:
     data, inspector = bytes(packet), survey.inspector
-    if packet.has_sidedata("new_extradata"):
+    has_more = next(packet.iter_sidedata(), None) is not None  # Asking by name is slow.
+    if has_more and packet.has_sidedata("new_extradata"):
         inspector.configure(bytes(packet.get_sidedata("new_extradata")))
         survey.reconfigured = True
     try:
@@ -121,7 +125,7 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: Bi
         # A recording may well start in the middle of a packet.
         survey.malformed |= bool(survey.packets)
         survey.damaged_start |= not any(row.flags & KEY for row in survey.packets)
-    if packet.has_sidedata("palette"):
+    if has_more and packet.has_sidedata("palette"):
         survey.has_palette = True
     elif survey.has_palette:  # A start here would lack the colours.
         flags &= ~KEY
@@ -130,11 +134,10 @@ def _describe(survey: Survey, packet: "av.Packet[av.video.VideoStream]", raw: Bi
     if isinstance(inspector, INSPECTORS["mpeg4"]) and data.count(VOP) > 1:
         survey.second_pictures[len(survey.packets)] = data.find(VOP, data.find(VOP) + 4)
 
-    position = -1 if packet.pos is None else packet.pos
+    position = -1 if (position := packet.pos) is None else position
     found = -1
     if survey.contiguous and position >= 0:
-        raw.seek(position)
-        found = raw.read(len(data) + _LONGEST_PACKET_HEADER).find(data)
+        found = file.find(data, position, _LONGEST_PACKET_HEADER)
     survey.contiguous = found >= 0
     preamble = survey.preambles.setdefault(inspector.preamble, len(survey.preambles))
     return Packet(

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
 from typing import Any
 
 from ...errors import ConfigurationError, StorageError
@@ -62,30 +64,34 @@ def is_parquet(path: str, storage: Storage) -> bool:
 
 
 def read_parquet(path: str, options: ReadOptions) -> Table:
-    """Only the columns that are used are read."""
+    """Only the columns that are used are read, and only a part of each is in memory at a time."""
     name = os.path.basename(path)
     arrow = _pyarrow(name)
-    try:
-        source = options.storage.locate(path).open()
-        with source, arrow.parquet.ParquetFile(source, pre_buffer=False) as file:
-            headings = file.schema_arrow.names
 
-            def column(index: int, rows: int) -> list[Any]:
-                cells: list[Any] = []
-                size, wanted = min(rows, 65536) or 1, [headings[index]]
-                for batch in file.iter_batches(size, columns=wanted, use_threads=False):
-                    cells += batch.column(headings[index]).to_pylist()
-                    if len(cells) >= rows:
-                        break
-                return cells
+    @contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except StorageError:
+            raise
+        except Unreadable as error:
+            raise list_error(f'"{path}" {error}. Try again.') from None
+        except (arrow.ArrowException, OSError) as error:
+            raise list_error(f"{name} cannot be read as Parquet: {error} Save it again.") from None
 
-            return _from_columns(name, headings, file.metadata.num_rows, column, options)
-    except StorageError:
-        raise
-    except Unreadable as error:
-        raise list_error(f'"{path}" {error}. Try again.') from None
-    except (arrow.ArrowException, OSError) as error:
-        raise list_error(f"{name} cannot be read as Parquet: {error} Save it again.") from None
+    def parts(heading: str, rows: int) -> Iterator[list[Any]]:
+        with explained():
+            for batch in file.iter_batches(min(rows, 8192), columns=[heading], use_threads=False):
+                yield batch.column(heading).to_pylist()
+                arrow.default_memory_pool().release_unused()
+
+    def column(index: int, rows: int) -> Iterable[Any]:
+        return islice(chain.from_iterable(parts(headings[index], rows)), rows)
+
+    with explained():
+        file = arrow.parquet.ParquetFile(options.storage.locate(path).open(), pre_buffer=False)
+        headings = file.schema_arrow.names
+    return _from_columns(name, headings, file.metadata.num_rows, column, options)
 
 
 def _pyarrow(what: str) -> Any:
@@ -104,7 +110,7 @@ def _from_columns(
     name: str,
     headings: Sequence[Any],
     count: int,
-    column: Callable[[int, int], list[Any]],
+    column: Callable[[int, int], Iterable[Any]],
     options: ReadOptions,
 ) -> Table:
     """`column(index, rows)` gives the first `rows` cells of a column."""
@@ -115,7 +121,7 @@ def _from_columns(
 
     def refuse_videos_in(indexes: Iterable[int]) -> None:
         for index in indexes:
-            _refuse_a_video(name, headings[index], column(index, 1)[0])
+            _refuse_a_video(name, headings[index], next(iter(column(index, 1))))
 
     def sample() -> Iterable[Sequence[Any]]:
         refuse_videos_in(range(len(headings)))
@@ -124,8 +130,7 @@ def _from_columns(
     columns = choose_columns(name, headings, sample, options)
     refuse_videos_in(index for index in columns.of_path if index < len(headings))
     used = {index: column(index, count) for index in columns.used if index < len(headings)}
-    empty = [None] * count
-    cells = [used.get(index, empty) for index in range(max(columns.used) + 1)]
+    cells = [used.get(index, repeat(None, count)) for index in range(max(columns.used) + 1)]
     places = (f"{name} row {number}" for number in range(count))
     return Table(zip(places, zip(*cells, strict=True), strict=True), columns)
 

@@ -1,5 +1,8 @@
 """One entry of a collection, before its video is opened."""
 
+import functools
+import marshal
+import zlib
 from collections.abc import Iterator, Sequence
 from itertools import chain, starmap
 from typing import Any, NamedTuple
@@ -8,7 +11,7 @@ from ...errors import ListError
 from .messages import list_error
 
 MAX_ROWS = 20_000_000
-_PLACES_A_TEXT = 1024
+_PLACES_A_GROUP = 1024
 
 
 class Row(NamedTuple):
@@ -30,9 +33,9 @@ class Rows(Sequence[Row]):
         self.labels: list[tuple[str, ...]] = []
         self.segments: list[tuple[float, float] | None] = []
         self._named = bytearray()
-        self._joined_places: list[str] = []
+        self._packed_places: list[bytes] = []
         self._places: list[str] = []
-        """Those that are not joined yet."""
+        """Those that are not packed yet."""
 
     def add(
         self,
@@ -47,8 +50,8 @@ class Rows(Sequence[Row]):
         self.segments.append(segment)
         self._named.append(named)
         self._places.append(where)
-        if len(self._places) == _PLACES_A_TEXT:
-            self._joined_places.append("\0".join(p.replace("\0", "") for p in self._places))
+        if len(self._places) == _PLACES_A_GROUP:
+            self._packed_places.append(zlib.compress(marshal.dumps(self._places), 1))
             self._places = []
         if len(self.paths) > MAX_ROWS:
             raise too_many_rows("The collection")
@@ -63,18 +66,21 @@ class Rows(Sequence[Row]):
         return len(self.paths)
 
     def __getitem__(self, number: Any) -> Any:
-        text, place = divmod(range(len(self))[number], _PLACES_A_TEXT)
-        joined = self._joined_places[text : text + 1]
-        where = (joined[0].split("\0", place + 1) if joined else self._places)[place]
+        group, place = divmod(range(len(self))[number], _PLACES_A_GROUP)
+        packed = self._packed_places[group : group + 1]
+        where = (_unpacked(packed[0]) if packed else self._places)[place]
         cells = self.paths[number], self.labels[number], self.segments[number]
         return Row(*cells, where, bool(self._named[number]))
 
     def __iter__(self) -> Iterator[Row]:
-        places = chain(
-            chain.from_iterable(t.split("\0") for t in self._joined_places), self._places
-        )
+        places = chain(chain.from_iterable(map(_unpacked, self._packed_places)), self._places)
         columns = self.paths, self.labels, self.segments, places, map(bool, self._named)
         return starmap(Row, zip(*columns, strict=True))
+
+
+@functools.lru_cache(1)
+def _unpacked(places: bytes) -> list[str]:
+    return list(marshal.loads(zlib.decompress(places)))
 
 
 def too_many_rows(what: str) -> ListError:

@@ -29,6 +29,13 @@ class BufferedFile:
             start = first + len(block)
         return b"".join(pieces), self._version
 
+    def find(self, data: bytes, start: int, slack: int) -> int:
+        """How far after `start` these bytes lie, if at most `slack`. Else -1."""
+        first, block = self._blocks[0] if self._blocks else (0, b"")
+        if first <= start and block.startswith(data, start - first):
+            return 0
+        return self.read(start, start + len(data) + slack)[0].find(data)
+
     def open(self) -> BinaryIO:
         if self._version.is_folder:
             raise Unreadable("is not a regular file")
