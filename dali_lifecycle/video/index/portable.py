@@ -4,6 +4,7 @@ It has a header, a record for each video and each archive, and a directory. Open
 header and the directory. A record is read when its video is decoded.
 """
 
+import bisect
 import hashlib
 import json
 import os
@@ -85,9 +86,10 @@ class IndexFile:
     def load(self, path: str) -> tuple[bytes, bytes]:
         """A video's packed times and table. Both are empty if its record is missing or damaged."""
         name = self._relative(path)
-        key = np.frombuffer(_key(name), "<u8")[0]
-        row = int(self._keys.searchsorted(key))
-        if row == len(self._keys) or self._keys[row] != key:
+        # NumPy's own search would hand over the GIL.
+        key = int.from_bytes(_key(name), "little")
+        row = bisect.bisect_left(self._keys, key, key=int)
+        if row == len(self._keys) or int(self._keys[row]) != key:
             return b"", b""
         return self._record(name, int(self._starts[row]), int(self._lengths[row]))
 

@@ -15,7 +15,7 @@ from ..index.bitstream import without_packed_mark
 from ..index.container import open_container
 from ..index.packets import KEY
 from ..index.units import START_CODE, Malformed, split_units
-from ..planning.runs import Run, packets_a_restart, plan_runs
+from ..planning.runs import Run, key_packets
 from ..storage import Changed, StoredFile, is_url
 from .images import read_joined
 from .known import KnownFile
@@ -73,10 +73,9 @@ class PacketReader:
         table, spans = self.table, list[tuple[int, int]]()
         if not table.facts.contiguous:
             return []
-        for run in plan_runs(table, frames, packets_a_restart(table.info)):
-            packets = slice(run.packets[0], run.packets[-1] + 1)
-            offsets = table.offsets[packets]
-            start, end = int(offsets.min()), int((offsets + table.sizes[packets]).max())
+        offsets, sizes, packets = table.offsets.data, table.sizes.data, table.of_frame.data
+        for key, frame in zip(key_packets(table, frames), frames, strict=True):
+            start, end = offsets[key], offsets[packets[frame]] + sizes[packets[frame]]
             if spans and spans[-1][0] <= start <= spans[-1][1] + GAP_BYTES:
                 start, end = spans[-1][0], max(end, spans.pop()[1])
             spans.append((start, end))

@@ -58,6 +58,7 @@ class Storage:
         self._variants: dict[str, dict[str, str]] = {}
         self._listed: dict[str, Version] = {}
         self._listings: dict[str, Listing] = {}
+        self._archives: dict[str, StoredFile] = {}
         self._in_folders: dict[tuple[str, Version], dict[str, dict[str, Entry]]] = {}
 
     def name_of(self, url: str) -> str:
@@ -129,7 +130,9 @@ class Storage:
             if members := self._in_folders[key].get(inner):
                 return ArchiveFolder(name, self._whole_file(outer), listing.version, members)
             raise Unreadable("does not exist in its archive")
-        return Member(name, self._whole_file(outer), listing.version, listing.members[inner])
+        if outer not in self._archives:
+            self._archives[outer] = self._whole_file(outer)
+        return Member(name, self._archives[outer], listing.version, listing.members[inner])
 
     def locate_anew(self, name: str) -> StoredFile:
         """The file as it is now, even if its archive has changed since it was listed."""
