@@ -149,6 +149,12 @@ def test_the_command_overwrites_nothing_but_an_index(data):
     assert "--output" in command("index", data, status=2)
 
 
+def test_an_output_that_cannot_be_written(data, web, bucket):
+    assert "takes no files" in command("index", data, "--output", f"{web.url}/index", status=1)
+    options = "--output", f"{bucket.url}-missing/index", "--storage-options"
+    assert "Create its" in command("index", data, *options, json.dumps(bucket.options), status=1)
+
+
 def test_pruning_drops_the_files_that_are_gone(data, site, scanned):
     for videos in (data, site / write_shards(site, data)):
         dl.VideoSet(videos)

@@ -1,5 +1,6 @@
 """Wherever the videos lie, the batches are those of the local files."""
 
+import pickle
 import shutil
 import subprocess
 import zipfile
@@ -103,6 +104,11 @@ def test_a_state_moves_from_a_disk_to_a_server(data, web, expected, manager):
         remote = other.add("data", source(f"{web.url}/data/"))
         remote.load_state_dict(local.state_dict())
         assert list(map(plain, remote)) == expected[1:]
+
+
+def test_a_set_on_a_server_can_go_to_another_process(data, site, web, expected):
+    videos = dl.VideoSet(f"{web.url}/{write_shards(site, data)}")
+    assert epoch(pickle.loads(pickle.dumps(videos))) == expected
 
 
 def test_a_file_system_without_coroutines_serves_too(data, expected):

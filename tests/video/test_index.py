@@ -293,6 +293,7 @@ def test_the_sample_of_version_3_opens_whole(tmp_path):
         table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"])
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
     assert (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
+    assert table.facts.version[:2] == (1, 2) and table.checksums.all()
     assert table.facts.contiguous and table.facts.pixel_format == "yuv420p"
     assert table.info.has_audio is False and not (table.facts.images or table.facts.clock_restarts)
 

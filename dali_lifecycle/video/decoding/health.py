@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from ..manifest.messages import printable
-from ..storage import Unreadable, Version, locate
+from ..storage import LocalFile, Storage, Unreadable, Version
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -30,6 +30,7 @@ class FileHealth:
 
 
 def _version(path: str) -> Version | None:
+    """Of the file or of its archive. A URL has none, since that would cost a request."""
     with suppress(Unreadable):
-        return locate(path).version()
+        return LocalFile(Storage().split(path)[0]).version()
     return None

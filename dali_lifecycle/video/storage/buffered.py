@@ -8,7 +8,7 @@ from .protocol import Changed, StoredFile, Unreadable, Version
 
 
 class BufferedFile:
-    """A `StoredFile` that keeps the last blocks of another. It belongs to one thread."""
+    """A `StoredFile` that keeps the last blocks of another."""
 
     def __init__(self, file: StoredFile, block_bytes: int = 2**18, blocks: int = 4) -> None:
         self.name = file.name
@@ -42,10 +42,11 @@ class BufferedFile:
         return cast(BinaryIO, _Cursor(self))
 
     def _block_at(self, start: int, end: int) -> tuple[int, bytes]:
-        for first, block in self._blocks:
+        blocks = tuple(self._blocks)  # Another thread may add one.
+        for first, block in blocks:
             if first <= start < first + len(block):
                 return first, block
-        held = (first for first, _ in self._blocks if first > start)
+        held = (first for first, _ in blocks if first > start)
         end = min(max(end, start + self._block_bytes), self._version.size, *held)
         block, version = self._file.read(start, end)
         if len(block) < end - start or version not in (None, self._version):

@@ -1,6 +1,5 @@
 """What lies directly in a folder: on a disk, in an archive or in an object store."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -8,7 +7,7 @@ from typing import NoReturn
 from .archives import Entry
 from .local import LocalFile
 from .members import Member
-from .protocol import FOLDER_SIZE, StoredFile, Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, StoredFile, Unreadable, Version
 from .remote import RemoteFile
 
 
@@ -45,11 +44,7 @@ def names_in(folder: StoredFile) -> list[str]:
         return list(folder.members)
     if isinstance(folder, RemoteFile):
         return [name for name, _, _ in folder.entries()]
-    try:
-        return os.listdir(folder.name)
-    except OSError as error:
-        refuse_if_exhausted(error)
-        raise Unreadable(f"cannot be listed ({error.strerror})") from None
+    return LocalFile(folder.name).names()
 
 
 def file_in(folder: StoredFile, name: str) -> StoredFile:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, StorageError
 from .archives import (
     COMPRESSED_ARCHIVES,
     IS_COMPRESSED,
@@ -187,7 +187,12 @@ class Storage:
         return files
 
     def upload(self, path: str, name: str) -> None:
-        self._remote(name).upload(path)
+        try:
+            self._remote(name).upload(path)
+        except Unreadable:
+            raise StorageError(
+                f'"{name}" cannot be written. Create its bucket or folder.'
+            ) from None
 
     def listing(self, archive: str) -> Listing:
         """What an archive holds, with its texts. Raises `Unreadable`."""

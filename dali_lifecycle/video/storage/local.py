@@ -31,6 +31,16 @@ class LocalFile(NamedTuple):
     def open(self) -> BinaryIO:
         return BufferedFile(self).open()
 
+    def names(self) -> list[str]:
+        """Of what the folder holds."""
+        return retried(self.name, self._list)
+
+    def _list(self) -> list[str]:
+        try:
+            return os.listdir(self.name)
+        except (OSError, ValueError) as error:
+            raise _explained(error, "cannot be listed") from None
+
     def _stat(self) -> Version:
         try:
             if stat.S_ISDIR((status := os.stat(self.name)).st_mode):
