@@ -27,6 +27,19 @@ class Segments(str, Enum):
     seconds = "seconds"
 
 
+class CropMode(str, Enum):
+    center = "center"
+    random = "random"
+    random_resized = "random_resized"
+
+
+class Dtype(str, Enum):
+    uint8 = "uint8"
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+    float32 = "float32"
+
+
 RootOption = Annotated[
     str | None, typer.Option(help="Where a list's relative paths start. Default: at the list.")
 ]
@@ -173,6 +186,52 @@ def check(
         options = _list_options(root, segments, columns, encoding, storage_options)
         healthy = run(videos, decode, {**options, "multi_label": multi_label, "index": index})
     raise typer.Exit(0 if healthy else 1)
+
+
+@app.command()
+def bench(
+    videos: Annotated[str, typer.Argument(help=VIDEOS_HELP)],
+    frames: Annotated[int, typer.Option(help="Frames in a clip.")] = 16,
+    batch_size: Annotated[int, typer.Option(help="Clips in a batch.")] = 8,
+    stride: Annotated[str, typer.Option(help="The distance between frames, or 'spread'.")] = "1",
+    fps: Annotated[float | None, typer.Option(help="Count the stride at this rate.")] = None,
+    clip_step: Annotated[int | None, typer.Option(help="Take every clip, so far apart.")] = None,
+    shuffle: Annotated[bool, typer.Option(help="Random clips in a random order.")] = True,
+    resize: Annotated[int, typer.Option(help="The short side. 0 keeps the size.")] = 256,
+    crop: Annotated[int, typer.Option(help="The side of a square. 0 keeps all.")] = 224,
+    crop_mode: Annotated[CropMode, typer.Option(help="Where to crop.")] = CropMode.center,
+    dtype: Annotated[Dtype, typer.Option(help="Of the pixels.")] = Dtype.uint8,
+    decoders: Annotated[int | None, typer.Option(help="Decoders side by side.")] = None,
+    cpu_threads: Annotated[int | None, typer.Option(help="CPU threads that may decode.")] = None,
+    memory_budget: Annotated[str | None, typer.Option(help="On the GPU, such as 1GiB.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 10,
+    root: RootOption = None,
+    segments: SegmentsOption = None,
+    columns: ColumnsOption = None,
+    encoding: EncodingOption = None,
+    storage_options: StorageOption = None,
+    index: IndexOption = None,
+) -> None:
+    """Measure a VideoSource alone, and say what limits it and what to do."""
+    from .bench import run
+
+    clips = {
+        "frames": frames,
+        "batch_size": batch_size,
+        "stride": int(stride) if stride.isdecimal() else stride,
+        "fps": fps,
+        "clip_step": clip_step,
+        "shuffle": shuffle,
+        "resize": resize or None,
+        "crop": crop or None,
+        "crop_mode": crop_mode.value,
+        "dtype": dtype.value,
+        "decoders": decoders,
+        "cpu_threads": cpu_threads,
+    }
+    with _plain_errors():
+        options = _list_options(root, segments, columns, encoding, storage_options)
+        run(videos, seconds, memory_budget, {**options, "index": index}, clips)
 
 
 @app.command()
