@@ -136,8 +136,10 @@ class VideoFeed:
         )  # fmt: skip
         pixels = replace(LEVELS, ycbcr=True) if arguments.ycbcr else LEVELS
         options = OutputOptions.of(pixels, None, arguments.listing.skip_bad, None)
+        # Beside the floats that a script holds, one more batch of levels costs little memory.
+        on_request = self.large and (budget is not None or not arguments.floats)
         return VideoEngine(
-            settings.name, "reader", self._sequences, order, options, budget, on_request=self.large
+            settings.name, "reader", self._sequences, order, options, budget, on_request=on_request
         )
 
     def _finished(self, stacks: list[torch.Tensor], lengths: list[int]) -> Any:

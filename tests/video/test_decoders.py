@@ -68,7 +68,7 @@ def test_the_cpu_stands_in_where_a_decoder_fails(
     idle = resources()
 
     def fail_on_one_video(call):
-        if len(nvdec.packets) != before + 1:
+        if len(nvdec.packets) != before + 3:  # The two before it only warm the decoder up.
             return call()
         if fault.endswith("frame"):
             return 0 if fault == "loses a frame" else call() or call()
@@ -100,6 +100,17 @@ def test_a_teardown_gives_up_on_a_stuck_decoder(manager, videos, nvdec, monkeypa
     assert "is stuck" in caplog.text
     over.set()
     assert settles_to(idle) and nvdec.alive == 0
+
+
+def test_a_slow_start_of_the_decoders_holds_no_batch_up(manager, videos, nvdec, monkeypatch):
+    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    over = threading.Event()
+    nvdec.hooks["cuvidCreateDecoder"] = lambda call: (over.wait(30), call())[-1]
+    batches = iter(manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2)))
+    found = [ids(next(batches)) for _ in range(12)]
+    made = nvdec.made
+    over.set()
+    assert found == [[n, n + 1] for n in range(0, 24, 2)] and made == 0
 
 
 def test_a_card_without_memory_is_no_fault_of_the_video(manager, videos, nvdec, caplog):

@@ -81,7 +81,7 @@ class CorePool:
 
     def busy_seconds(self) -> tuple[float, float]:
         """Of all threads together: on the CPU, and on the GPU."""
-        totals = (ctypes.c_int64 * 4)()
+        totals = (ctypes.c_int64 * 2)()
         self._quick.pool_totals(self._handle, totals)
         return totals[0] / 1e9, totals[1] / 1e9
 

@@ -92,7 +92,7 @@ struct PoolSettings {
 
 // Index 0 is for the CPU, and 1 for the GPU.
 struct Totals {
-  int64_t busy_nanoseconds[2], jobs[2];
+  int64_t busy_nanoseconds[2];
 };
 
 }  // namespace core

@@ -31,6 +31,23 @@ struct Job {
     std::stable_sort(targets.begin(), targets.end(), by_packet);
   }
 
+  // A job that has a decoder made for videos like this one, and that writes nothing.
+  std::shared_ptr<const Job> warm_up() const {
+    auto job = std::make_shared<Job>(*this);
+    job->own_data = std::make_shared<std::vector<uint8_t>>();
+    if (has_packet(0)) job->own_data->assign(data + offsets[0], data + offsets[0] + sizes[0]);
+    job->data = job->own_data->data();
+    job->data_size = job->own_data->size();
+    job->offsets = {0};
+    job->sizes = {int32_t(job->data_size)};
+    job->outputs = {0};
+    job->views.clear();
+    job->targets.clear();
+    return job;
+  }
+
+  bool is_warm_up() const { return own_data != nullptr; }
+
   int packets() const { return sizes.size(); }
   int64_t pixels() const { return int64_t(format.height) * format.width * packets(); }
 
@@ -48,9 +65,8 @@ struct Job {
 
   // Puts a packet into `bytes`, with start codes for lengths, and the first after the preamble.
   void read_packet(int packet, std::vector<uint8_t>& bytes) const {
-    int64_t offset = offsets[packet], size = sizes[packet];
-    require(offset >= 0 && size > 0 && size <= data_size - offset, "a packet is cut off");
-    const uint8_t *at = data + offset, *end = at + size;
+    require(has_packet(packet), "a packet is cut off");
+    const uint8_t *at = data + offsets[packet], *end = at + sizes[packet];
     bytes.assign(preamble.begin(), packet ? preamble.begin() : preamble.end());
     if (!length_bytes) {
       bytes.insert(bytes.end(), at, end);
@@ -67,6 +83,11 @@ struct Job {
     }
   }
 
+  bool has_packet(int packet) const {
+    return offsets[packet] >= 0 && sizes[packet] > 0 &&
+           sizes[packet] <= data_size - offsets[packet];
+  }
+
   static bool by_packet(const Target& one, const Target& other) {
     return one.packet < other.packet;
   }
@@ -77,6 +98,7 @@ struct Job {
   int nvdec_codec, codec_tag, reorder_depth, length_bytes;
   const uint8_t* data;
   int64_t data_size;
+  std::shared_ptr<std::vector<uint8_t>> own_data;
   std::vector<uint8_t> preamble;
   std::vector<int64_t> offsets;
   std::vector<int32_t> sizes, outputs;

@@ -20,6 +20,21 @@ namespace core {
 
 using Clock = std::chrono::steady_clock;
 
+// The nanoseconds that a pixel has lately taken.
+class Pace {
+ public:
+  void add(double nanoseconds, double pixels) {
+    nanoseconds_ = nanoseconds_ * MEMORY + nanoseconds;
+    pixels_ = pixels_ * MEMORY + pixels;
+  }
+  bool known() const { return pixels_ > 0; }
+  double get() const { return nanoseconds_ / pixels_; }
+
+ private:
+  static constexpr double MEMORY = 0.95;
+  double nanoseconds_ = 0, pixels_ = 0;
+};
+
 struct Worker {
   std::vector<DecoderSpec> specs;  // The hardware decoders that it may hold; none for the CPU.
   std::unique_ptr<GpuDecoder> decoder;
@@ -107,6 +122,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
       worker->pulse.stopped = true;
       worker->thread.detach();
       report(*worker, STALLED, "it gave no sign of life");
+      // A fresh worker that stalls in its warm-up must not be followed by another for ever.
+      fresh->warm = worker->job->is_warm_up();
       worker = fresh;
       start_threads();
     }
@@ -154,7 +171,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
  private:
   using Queue = std::deque<std::shared_ptr<const Job>>;
-  static constexpr size_t CHOICES = 8;
+  static constexpr double USUALLY_SLOWER = 3, EAGERNESS = 1.5;
   static constexpr int NICENESS = 10;
   static constexpr std::chrono::microseconds LOOK{300};
   static constexpr int MOST_LOOKS = 300;
@@ -188,33 +205,48 @@ class Pool : public std::enable_shared_from_this<Pool> {
       auto fits = [&](const auto& job) { return (*worker)->spec_for(*job); };
       give(*worker, for_any_, std::find_if(for_any_.begin(), for_any_.end(), fits));
     }
-    start_a_decoder();
-    auto is_helping = [](const auto& worker) {
-      return worker->job && worker->job->nvdec_codec >= 0;
-    };
-    int helping = std::count_if(cpu_.begin(), cpu_.end(), is_helping);
     for (auto& worker : cpu_) {
-      if (worker->job) continue;
-      if (!for_cpu_.empty()) {
-        give(worker, for_cpu_, for_cpu_.begin());
-      } else if (helping++ < helpers_) {
-        // The CPU is slower, and an engine loses most on small frames, so a helper takes those.
-        auto end = for_any_.begin() + std::min<size_t>(CHOICES, for_any_.size());
-        auto smaller = [](auto& one, auto& other) { return one->pixels() < other->pixels(); };
-        give(worker, for_any_, std::min_element(for_any_.begin(), end, smaller));
-      }
+      if (!worker->job) give(worker, for_cpu_, for_cpu_.begin());
     }
+    int helping = std::count_if(cpu_.begin(), cpu_.end(), helps);
+    for (auto& worker : cpu_) {
+      if (!worker->job && helping++ < helpers_) give(worker, for_any_, sooner_on_the_cpu());
+    }
+    warm_a_decoder();
   }
 
-  // The driver makes one decoder at a time, and slowly, so a new one gets the least urgent job.
-  void start_a_decoder() {
-    auto is_starting = [](const auto& worker) { return worker->job && !worker->warm; };
-    if (std::any_of(gpu_.begin(), gpu_.end(), is_starting)) return;
+  static bool helps(const std::shared_ptr<Worker>& worker) {
+    return worker->job && worker->job->nvdec_codec >= 0;
+  }
+
+  // Batches leave in order, so a CPU thread that takes too urgent a job holds all others up. It
+  // takes the first that it will finish before the hardware decoders would have.
+  Queue::iterator sooner_on_the_cpu() {
+    int warm = std::count_if(gpu_.begin(), gpu_.end(), [](auto& worker) { return worker->warm; });
+    double slower =
+        paces_[0].known() && paces_[1].known() ? paces_[0].get() / paces_[1].get() : USUALLY_SLOWER;
+    double before = 0;
+    return std::find_if(for_any_.begin(), for_any_.end(), [&](const auto& job) {
+      before += job->pixels();
+      return job->pixels() * (slower - 1) * warm <= before * EAGERNESS;
+    });
+  }
+
+  // The driver makes one decoder at a time, and slowly, so no real job waits for that. One is made
+  // for as long as there are jobs that the warm ones have not got.
+  void warm_a_decoder() {
+    auto is_warming = [](const auto& worker) { return worker->job && !worker->warm; };
+    if (std::any_of(gpu_.begin(), gpu_.end(), is_warming)) return;
+    Queue unserved = for_any_;
+    for (auto& worker : cpu_) {
+      if (helps(worker)) unserved.push_back(worker->job);
+    }
     for (auto& worker : gpu_) {
-      if (worker->warm) continue;
-      auto fits = [&](const auto& job) { return worker->spec_for(*job); };
-      auto last = std::find_if(for_any_.rbegin(), for_any_.rend(), fits);
-      if (last != for_any_.rend()) return give(worker, for_any_, std::prev(last.base()));
+      auto fits = [&](const auto& job) { return !worker->warm && worker->spec_for(*job); };
+      if (auto job = std::find_if(unserved.begin(), unserved.end(), fits); job != unserved.end()) {
+        Queue one{(*job)->warm_up()};
+        return give(worker, one, one.begin());
+      }
     }
   }
 
@@ -235,6 +267,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   }
 
   void report(const Worker& worker, Status status, const char* message) {
+    if (worker.job->is_warm_up()) return;
     Result result{worker.job->ticket, status, !worker.specs.empty(), {}};
     std::snprintf(result.message, sizeof result.message, "%s", message);
     results_.push_back(result);
@@ -293,8 +326,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
     }
     std::lock_guard lock(mutex_);
     if (worker.pulse.stopped) return;
-    totals_.busy_nanoseconds[on_gpu] += std::chrono::nanoseconds(Clock::now() - started).count();
-    totals_.jobs[on_gpu]++;
+    int64_t nanoseconds = std::chrono::nanoseconds(Clock::now() - started).count();
+    totals_.busy_nanoseconds[on_gpu] += nanoseconds;
+    if (job.nvdec_codec >= 0 && !job.is_warm_up()) paces_[on_gpu].add(nanoseconds, job.pixels());
     report(worker, outcome.status, outcome.what());
     worker.job.reset();
     worker.warm = true;
@@ -313,6 +347,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::map<int64_t, int> open_jobs_;  // By group.
   std::deque<Result> results_;
   Totals totals_{};
+  Pace paces_[2];  // On the CPU, and on the GPU.
   int helpers_ = 0;
   uint64_t wakes_ = 0;
   bool has_news_ = false, stopping_ = false;
