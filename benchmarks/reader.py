@@ -26,7 +26,7 @@ IMPORTS = {"DALI": nvidia.dali, "ours": dali_lifecycle}
 ITERATORS = {nvidia.dali: dali_iterators, dali_lifecycle: our_iterators}
 READER = {"device": "gpu", "file_list_include_preceding_frame": False}
 MEAN, STD = (0.45, 0.45, 0.45), (0.225, 0.225, 0.225)
-BUDGET = "500MiB"
+BUDGET = "300MiB"
 
 
 def graph(define, batch_size=8):

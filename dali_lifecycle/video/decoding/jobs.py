@@ -26,8 +26,7 @@ def job_of(
 ) -> JobRequest:
     """The caller sets its ticket and its group."""
     info, facts = table.info, table.facts
-    places = dict(zip(run.packets, range(len(run.packets)), strict=True))
-    of_frame = {frame: places[packet] for packet, frame in run.wanted.items()}
+    of_frame = dict(zip(run.wanted.values(), run.wanted, strict=True))
     views: list[bytes] = []
     targets: list[int] = []
     for clip, _, _, address in destinations:
@@ -40,7 +39,7 @@ def job_of(
             transform = transform_of(clip.view, info, form, pixels)
             views.append(packed_view(transform, pixels, len(clip.frames)))
     # A hardware decoder's pictures are known by counting them.
-    outputs = list(map(places.__getitem__, run.outputs)) if on_gpu and run.outputs else []
+    outputs = run.outputs if on_gpu and run.outputs else []
     return JobRequest(
         decoder=decoder_name(info.codec).encode(),
         pixel_format=facts.pixel_format.encode(),
@@ -57,6 +56,7 @@ def job_of(
         data_size=len(stored.data),
         preamble=stored.preamble,
         data=stored.data,
+        numbers=array("i", run.packets).tobytes(),
         offsets=stored.offsets.tobytes(),
         sizes=stored.sizes.tobytes(),
         outputs=array("i", outputs).tobytes(),

@@ -52,6 +52,7 @@ class JobRequest(ctypes.Structure):
         ("data_size", c_int64),
         ("preamble", c_char_p),
         ("data", c_char_p),
+        ("numbers", c_char_p),
         ("offsets", c_char_p),
         ("sizes", c_char_p),
         ("outputs", c_char_p),

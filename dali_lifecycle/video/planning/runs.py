@@ -11,6 +11,7 @@ from ..index.packets import DROPPABLE, UNEVEN_START, PacketTable
 PIXELS_A_PICTURE = 300_000
 """Starting a picture takes an engine as long as decoding so many pixels."""
 _PIXELS_A_RESTART = 4_000_000
+_IS_NEEDED = bytes(not flags & DROPPABLE for flags in range(256))
 
 
 class Run(NamedTuple):
@@ -64,19 +65,21 @@ def _has_leading(table: PacketTable, key: int) -> bool:
 
 
 def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
-    span = slice(key, max(wanted) + 1)
-    ranks, flags = table.ranks[span].tolist(), table.flags[span].tolist()
-    rough = flags[0] & UNEVEN_START
-    # Leading pictures depend on what precedes the key frame, and no later one depends on them.
-    leading = range(0 if rough or ranks[next(iter(wanted)) - key] < ranks[0] else ranks[0])
-    packets = [
-        packet
-        for packet, rank, flag in zip(itertools.count(key), ranks, flags)
-        if packet in wanted or not (flag & DROPPABLE or rank in leading)
-    ]
-    outputs = [packet for packet in packets if ranks[packet - key] >= 0]
-    outputs.sort(key=lambda packet: ranks[packet - key])
-    return Run(packets, wanted, None if rough else outputs)
+    # This runs for every clip beside the model, so the rare cases are looked for only once.
+    end, ranks = max(wanted) + 1, table.ranks.data
+    flags = table.flags[key:end].tobytes()
+    needed = itertools.compress(range(key, end), flags.translate(_IS_NEEDED))
+    packets = sorted({*needed, *wanted})
+    if flags[0] & UNEVEN_START:
+        return Run(packets, wanted, None)
+    outputs = sorted(packets, key=ranks.__getitem__)
+    if outputs[0] == key and ranks[key] >= 0:
+        return Run(packets, wanted, outputs)
+    if ranks[next(iter(wanted))] >= ranks[key]:
+        # Leading pictures depend on what precedes the key frame, and no later one depends on them.
+        packets = [p for p in packets if p in wanted or not 0 <= ranks[p] < ranks[key]]
+    outputs = sorted((packet for packet in packets if ranks[packet] >= 0), key=ranks.__getitem__)
+    return Run(packets, wanted, outputs)
 
 
 def packets_a_restart(info: VideoInfo) -> int:

@@ -107,7 +107,7 @@ class CpuDecoder {
                     frame.format == format,
                 "a picture has another size or format");
         seen[frame.pts] = true;
-        for (const Target& target : job.targets_of(frame.pts)) {
+        for (const Target& target : job.targets_of(job.numbers[frame.pts])) {
           pulse.check();
           write(job.format, transforms.at(target.view).get(), target.address);
           written++;

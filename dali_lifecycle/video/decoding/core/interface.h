@@ -35,7 +35,7 @@ struct View {
 
 // One frame to write.
 struct Target {
-  int64_t packet;  // Its place among the job's packets.
+  int64_t packet;  // Its number in the video.
   int64_t view;
   uint64_t address;
 };
@@ -62,6 +62,7 @@ struct JobRequest {
   int64_t data_size;
   const uint8_t* preamble;
   const uint8_t* data;
+  const int32_t* numbers;  // Of each packet in the video.
   const int64_t* offsets;  // Of each packet in `data`.
   const int32_t* sizes;
   const int32_t* outputs;  // The packets whose pictures come out, in that order. For NVDEC.

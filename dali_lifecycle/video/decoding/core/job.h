@@ -23,6 +23,7 @@ struct Job {
         data(request.data),
         data_size(request.data_size),
         preamble(request.preamble, request.preamble + request.preamble_size),
+        numbers(request.numbers, request.numbers + request.packet_count),
         offsets(request.offsets, request.offsets + request.packet_count),
         sizes(request.sizes, request.sizes + request.packet_count),
         outputs(request.outputs, request.outputs + request.output_count),
@@ -40,7 +41,7 @@ struct Job {
     job->data_size = job->own_data->size();
     job->offsets = {0};
     job->sizes = {int32_t(job->data_size)};
-    job->outputs = {0};
+    job->outputs = {numbers[0]};
     job->views.clear();
     job->targets.clear();
     return job;
@@ -100,6 +101,7 @@ struct Job {
   int64_t data_size;
   std::shared_ptr<std::vector<uint8_t>> own_data;
   std::vector<uint8_t> preamble;
+  std::vector<int32_t> numbers;
   std::vector<int64_t> offsets;
   std::vector<int32_t> sizes, outputs;
   std::vector<View> views;

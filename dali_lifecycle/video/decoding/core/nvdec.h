@@ -141,10 +141,13 @@ class GpuDecoder {
     require(found.chroma_format == cuvid::CHROMA_420 && found.extra_luma_bits == format.depth - 8 &&
                 found.extra_chroma_bits == format.depth - 8,
             "its pictures have another format");
-    require(found.right - found.left == format.width && found.bottom - found.top == format.height &&
-                found.left >= 0 && found.top >= 0 && (found.left | found.top) % 2 == 0 &&
-                found.right <= int(found.coded_width) && found.bottom <= int(found.coded_height),
-            "its pictures have another size");
+    if (found.right - found.left != format.width || found.bottom - found.top != format.height ||
+        found.left < 0 || found.top < 0 || (found.left | found.top) % 2 ||
+        found.right > int(found.coded_width) || found.bottom > int(found.coded_height)) {
+      using std::to_string;
+      throw Failure("it sees the rows " + to_string(found.top) + " to " + to_string(found.bottom) +
+                    " and the columns " + to_string(found.left) + " to " + to_string(found.right));
+    }
   }
 
   // Returns the number of surfaces among which the parser may choose.
