@@ -97,7 +97,8 @@ def test_check_finds_hidden_damage_by_decoding(damaged):
 
 def test_doctor_finds_all_well():
     lines = run("doctor").splitlines()
-    assert len(lines) == 9 and re.match("ok +trial decode +trial: 2 batches", lines[-1])
+    assert len(lines) == 10 and re.match("ok +trial decode +trial: 2 batches", lines[-1])
+    assert re.fullmatch("ok +core +compiled", lines[4])
 
 
 @pytest.mark.slow
