@@ -10,6 +10,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import textwrap
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -246,16 +247,29 @@ def test_a_damaged_table_of_packets_is_noticed(videos):
 @pytest.mark.slow
 def test_ctrl_c_stops_the_indexing_and_keeps_what_is_done(videos, tmp_path):
     paths = links(videos, tmp_path, 6000)
-    code = (
-        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
-        "import dali_lifecycle as dl; dl.VideoSet(sys.argv[1])"
-    )
-    command = [sys.executable, "-c", code, tmp_path]
-    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
-        while not (done := len(cached(paths[:50]))):
-            time.sleep(0.05)
+    # The script waits after its first results, so it cannot finish before the signal comes.
+    code = """
+        import signal, sys, time
+        import dali_lifecycle as dl
+        from dali_lifecycle.video.index.cache import IndexCache
+
+        def store_and_wait(cache, scans, store=IndexCache.store):
+            store(cache, scans)
+            if scans:
+                IndexCache.store = store
+                print(len(scans), flush=True)
+                time.sleep(60)
+
+        IndexCache.store = store_and_wait
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        dl.VideoSet(sys.argv[1])
+    """
+    command = [sys.executable, "-c", textwrap.dedent(code), tmp_path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        done = int(process.stdout.readline())
         process.send_signal(signal.SIGINT)
-        assert "KeyboardInterrupt" in process.communicate()[1]
+        assert process.communicate()[1].endswith("KeyboardInterrupt\n")
     assert done <= len(cached(paths)) < 6000
 
 
