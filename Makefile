@@ -73,3 +73,12 @@ $(VENV)/.demo: $(VENV)/.made setup.cfg $(CORE_SOURCES)
 $(VENV)/.test: $(VENV)/.made setup.cfg $(CORE_SOURCES)
 	$(BIN)/pip install -q -e '.[test]'
 	touch $@
+
+# The manual, as a site in build/site. A broken link or a wrong docstring fails the build.
+.PHONY: docs
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
+$(VENV)/.docs: $(VENV)/.made setup.cfg
+	$(BIN)/pip install -q -e '.[docs]'
+	touch $@

@@ -48,7 +48,10 @@ class UnknownLoaderError(LifecycleError, KeyError):
 
 
 class UsageError(LifecycleError, RuntimeError):
-    """A call came at the wrong time, or from the wrong process."""
+    """A call came after `close()` or `remove()`, from a forked process, or on the wrong object.
+
+    A source must be added to a manager, and a loader cannot serve as a `Dataset`.
+    """
 
 
 class DeviceError(LifecycleError, RuntimeError):
@@ -60,7 +63,7 @@ class PipelineError(LifecycleError, RuntimeError):
 
 
 class OutOfMemoryError(PipelineError):
-    """DALI could not allocate memory."""
+    """DALI or a video decoder could not allocate memory."""
 
 
 class StateError(LifecycleError, ValueError):

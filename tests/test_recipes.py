@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from dali_lifecycle import PipelineManager, VideoSet, VideoSource
 
@@ -29,10 +31,10 @@ def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     managers = []
 
-    def run(title, edit=lambda code: code, **variables):
+    def run(title, **variables):
         exec(CODE["Recipes"], variables)
         managers.append(variables["manager"])
-        exec(compile(edit(CODE[title]), title, "exec"), variables)
+        exec(compile(CODE[title], title, "exec"), variables)
         return variables
 
     yield run
@@ -107,7 +109,12 @@ def test_jester(run, lay_out):
         "jester-v1-train.csv": "34870;Thumb Up\n5;Swiping Left\n",
         "jester-v1-labels.csv": "Swiping Left\nSwiping Right\nThumb Up\n",
     }
-    lay_out(["videos/34870.mp4", "videos/5.mp4"], texts)
+    lay_out([], texts)
+    for video, name in enumerate(["34870", "5"]):
+        Path(f"20bn-jester-v1/{name}").mkdir(parents=True)
+        for frame in range(3):
+            picture = Image.fromarray(clips.picture(video, frame, (96, 128)))
+            picture.save(f"20bn-jester-v1/{name}/{frame + 1:05}.jpg")
     assert shown(run("Jester")["videos"], "label") == [(0, 2), (1, 0)]
 
 
@@ -140,6 +147,18 @@ def test_epic_kitchens(run, lay_out):
     assert shown(videos, "label", "noun", "start") == [(0, 1, 3, 3), (0, 0, 8, 9)]
 
 
+def test_ucf101(run, lay_out):
+    texts = {
+        "classInd.txt": "1 Archery\r\n2 Biking\r\n",
+        "trainlist01.txt": "Archery/a.avi 1\r\nBiking/b.avi 2\r\n",
+        "testlist01.txt": "Biking/c.avi\r\n",
+    }
+    lay_out([f"UCF-101/{path}.avi" for path in ("Archery/a", "Biking/b", "Biking/c")], texts)
+    made = run("UCF101")
+    assert shown(made["videos"], "label") == [(0, 0), (1, 1)]
+    assert shown(made["test_videos"], "label") == [(2, 1)]
+
+
 def test_hmdb51(run, lay_out):
     texts = {
         "testTrainMulti_7030_splits/brush_hair_test_split1.txt": "#1_a.avi 1 \nb.avi 2 \n",
@@ -161,8 +180,8 @@ def test_hugging_face(run, lay_out, name):
             '{"file_name": "b.mp4", "text": "1984"}\n'
         ),
     }
-    lay_out(["train/a.mp4", "train/b.mp4"], texts)
-    made = run("Hugging Face video folder", lambda code: code.replace("metadata.csv", name))
+    lay_out(["train/a.mp4", "train/b.mp4"], {f"train/{name}": texts[f"train/{name}"]})
+    made = run("Hugging Face video folder")
     assert shown(made["videos"], "caption") == [(0, "A dog runs, fast."), (1, "1984")]
 
 
@@ -231,26 +250,23 @@ def test_balanced_classes(run, videos):
     assert counts.total() == 100 and 35 <= counts[1] <= 65
 
 
-def test_cameras(run):
-    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    steps = [(episode, step) for episode in range(2) for step in range(12)]
-    for episode in range(2):
-        for camera, name in enumerate(["top", "wrist"]):
-            path = Path(f"videos/observation.images.{name}/episode_{episode:06}.mp4")
-            clips.write(path, 10 * camera + episode, rate=10)
-    table = {
-        "episode_index": [episode for episode, _ in steps],
-        "timestamp": arrow.array([step / 10 for _, step in steps], arrow.float32()),
-        "action": [[float(episode), float(step)] for episode, step in steps],
-    }
-    parquet.write_table(arrow.table(table), "steps.parquet")
+def test_lerobot(run):
+    """A square's column and distance tell the episode and the step that a frame is from."""
+    pytest.importorskip("pyarrow")
+    data = runpy.run_path(str(ROOT / "examples/lerobot_v3_data.py"))
+    data["make_dataset"](Path("robot"))
+    near, far, shift = data["NEAR"] + data["SHIFT"], data["FAR"] + data["SHIFT"], data["SHIFT"]
     seen = []
-    for one in each(run("Several cameras at given times")["loader"]):
-        episode, step = one["action"].int().tolist()
-        assert stamps(one["top"]) == [(episode, max(0, step - 2)), (episode, step)]
-        assert stamps(one["wrist"]) == [(10 + episode, max(0, step - 2)), (10 + episode, step)]
-        seen.append((episode, step))
-    assert sorted(seen) == steps
+    for one in each(run("A LeRobot v3 data set")["loader"]):
+        before, now = ((frame[0, 48] > 128).nonzero()[0].item() for frame in one["top"])
+        code = one["depth"].cpu().numpy()[1, 0, 48, now + 16]
+        metres = near * (far / near) ** (code / 4095) - shift
+        seen.append((now, before, round(20 * metres), round(one["action"][0].item())))
+    assert sorted(seen) == sorted(
+        (6 * episode + 4 * n, 6 * episode + 4 * max(0, n - 2), 20 + 4 * episode + n, 4 * left)
+        for episode, length in enumerate(data["LENGTHS"])
+        for n, left in enumerate(reversed(range(length)))
+    )
 
 
 def test_a_long_video(run, long_video):

@@ -363,11 +363,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 class LifecycleTrainer(LifecycleTrainerMixin, Trainer):
     """A `Trainer` whose `train_dataset` and `eval_dataset` may be loaders.
 
-    `LifecycleTrainerMixin` says what it does with them.
-
-    Args:
-        *args: As for `Trainer`. A `data_collator` cannot apply to a loader: use its `transform`.
-        **kwargs: As for `Trainer`.
+    `LifecycleTrainerMixin` says what it does with them. It takes `Trainer`'s arguments, but a
+    `data_collator` cannot apply to a loader: use its `transform`, or a `ClipSource`'s `collate`.
     """
 
 
