@@ -8,6 +8,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,13 @@ import torch
 from PIL import Image
 
 import dali_lifecycle
+from dali_lifecycle.plugin.pytorch import DALIGenericIterator
 from dali_lifecycle.video.synthetic import make_clips
 
 from .cli.test_commands import run
 from .storage.conftest import bucket, isolated, s3_endpoint, write_tar  # noqa: F401
 from .support import ROOT
+from .trainers.conftest import one_thread  # noqa: F401
 
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
@@ -46,14 +49,14 @@ def run_page(name, text, capsys):
                 compiled = compile(code, name, "exec")
                 if not not_run:
                     exec(compiled, variables)
-                    printed = variables["printed"] = capsys.readouterr().out
+                    printed = capsys.readouterr().out
                     for expected in re.findall(r"print\(.*\)  # (.*)", code):
                         assert expected in printed.splitlines()
     finally:
         for value in list(variables.values()):
             if isinstance(value, dali_lifecycle.PipelineManager):
                 value.close()
-            elif hasattr(type(value), "teardown") and hasattr(value, "checkpoints"):
+            elif isinstance(value, DALIGenericIterator):
                 value.teardown()
     return variables
 
@@ -81,6 +84,15 @@ def files(tmp_path_factory):
         Image.new("RGB", (128, 96), "teal").save(folder / f"frames/up/000/{number + 1}.jpg")
     Image.fromarray(np.full((96, 128), 40000, np.uint16)).save(folder / "depth.png")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def forget_accelerate():
+    """Its settings are global, and would reach other tests."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()
 
 
 @pytest.fixture

@@ -61,7 +61,8 @@ def run(
     print(f"  {'clips a second':<17}{report.batches * shape[0] / report.seconds:.1f}")
     print(f"  {'peak memory':<17}{gpu}{host} in the process")
     for stage, share in shares.items():
-        print(f"  {stage:<17}{share:.0%} busy")
+        # Reading adds up several sets of threads, so it can pass the whole time.
+        print(f"  {stage:<17}{min(share, 1):.0%} busy")
     print(f"Limit: {verdict.limit}.")
     print(textwrap.fill(verdict.advice, 88))
 
