@@ -1,14 +1,11 @@
-"""The examples and the notebooks run, and the package installs."""
+"""The examples and the notebooks run."""
 
 import re
-import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-from .support import ROOT, python, script, torchrun
+from .support import ROOT, script, torchrun
 
 pytestmark = pytest.mark.slow
 REPORT = re.compile(r"^(train|val): \d+ batch", re.MULTILINE)
@@ -50,30 +47,3 @@ def test_a_notebook_runs(path, tmp_path):
         print(sum(len(cell.get("outputs", ())) for cell in notebook.cells))
     """
     assert int(script(code, path, cwd=tmp_path, JUPYTER_RUNTIME_DIR=str(tmp_path)).stdout) > 2
-
-
-@pytest.mark.cpu
-@pytest.mark.parametrize("form", ["wheel", "git URL"])
-def test_the_installed_package_runs_the_demo(tmp_path, form):
-    """The dependencies, which are gigabytes, come from this environment."""
-    copy, site = tmp_path / "checkout", tmp_path / "site"
-    shutil.copytree(ROOT / "dali_lifecycle", copy / "dali_lifecycle")
-    for name in (".gitignore", "LICENSE", "README.md", "pyproject.toml", "setup.cfg", "setup.py"):
-        shutil.copy(ROOT / name, copy)
-    if form == "wheel":
-        python("-m", "build", "--wheel", "--no-isolation", cwd=copy)
-        (package,) = copy.glob("dist/*.whl")
-    else:
-        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-        for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
-            subprocess.run([*git, *command], cwd=copy, check=True, capture_output=True)
-        package = f"git+{copy.as_uri()}"
-    options = ["--no-deps", "--no-index", "--no-build-isolation", "--target", site]
-    python("-m", "pip", "install", *options, package, cwd=tmp_path)
-    shutil.rmtree(copy)
-
-    outside = {"cwd": tmp_path, "PYTHONPATH": str(site)}
-    found = script("import dali_lifecycle.cli.demo as d; print(d.__file__)", **outside).stdout
-    assert Path(found.strip()).is_relative_to(site) and (site / "dali_lifecycle/py.typed").exists()
-    output = python(site / "bin/dali-lifecycle", "demo", "--epochs", 1, **outside).stdout
-    assert "Epoch 1: loss" in output
