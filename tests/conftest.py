@@ -1,5 +1,6 @@
 """Managers in these tests take the default device, so a machine with a GPU tests its GPU."""
 
+import gc
 import os
 
 import av
@@ -9,6 +10,8 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from dali_lifecycle import PipelineManager
+from dali_lifecycle.memory import references
+from dali_lifecycle.video.decoding import native
 
 from . import clips
 
@@ -25,12 +28,20 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--gpu") and not torch.cuda.is_available():
         raise pytest.UsageError("--gpu needs a GPU, and torch finds none.")
+    # Most tests would pass by the Python route, and so say nothing about a sanitizer's build.
+    if os.environ.get(native.VARIABLE, "off") != "off":
+        native.load()
 
 
 def pytest_collection_modifyitems(config, items):
     unfit = "cpu" if torch.cuda.is_available() else "gpu"
     config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(unfit)])
     items[:] = [item for item in items if not item.get_closest_marker(unfit)]
+
+
+def pytest_collection_finish():
+    # Each full collection of garbage would go through all the objects of the imported libraries.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,6 +53,15 @@ def private_cache(tmp_path_factory):
 def manager():
     with PipelineManager() as manager:
         yield manager
+
+
+@pytest.fixture
+def quick_search(monkeypatch):
+    """`find_holders` skips the modules of unrelated libraries, which take it ten seconds."""
+    is_module, related = references._is_module, ("__main__", "dali_lifecycle", "nvidia", "tests")
+    monkeypatch.setattr(
+        references, "_is_module", lambda one: is_module(one) and one.__name__.startswith(related)
+    )
 
 
 @pytest.fixture(scope="session")

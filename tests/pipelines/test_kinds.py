@@ -57,6 +57,7 @@ def test_a_new_manager_goes_on_from_every_position(arrays, kind):
     assert plain(found) == plain(expected)
 
 
+@pytest.mark.slow
 def test_parallel_workers_are_exact_and_leave_with_the_pipeline(manager):
     expected = epochs_of(partial(factories.external, factories.by_sample, batch=False),
                          {"epoch_size": 10})  # fmt: skip

@@ -56,6 +56,7 @@ def test_iterators_take_turns_without_a_manager(make):
     assert reports == [(train.name, 3), (val.name, 3)]
 
 
+@pytest.mark.usefixtures("quick_search")
 @pytest.mark.parametrize("ending", ["teardown", "with", "del", "close"])
 def test_nothing_is_held_though_the_script_keeps_pipeline_and_batch(manager, make, ending):
     with DALIGenericIterator(make(), NAMES, manager=manager) as first:

@@ -187,6 +187,7 @@ def test_dalis_readers_are_recognised(videos):
 
 
 @pytest.mark.gpu
+@pytest.mark.usefixtures("quick_search")
 def test_a_teardown_returns_the_memory_and_a_busy_stream_spoils_nothing(videos, either_size):
     gc.collect()
     left_by_others = dl.find_holders()

@@ -11,7 +11,6 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
