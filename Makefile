@@ -1,19 +1,29 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+OLDEST = $(VENV)-oldest
+
+# Tests run side by side, so torch's own threads would only compete for the cores. Many start
+# Python again, which takes seconds longer where the environment forbids it to cache bytecode.
+PARALLEL = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= \
+	$(1)/bin/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 CORE = dali_lifecycle/video/decoding/core
 CORE_SOURCES = $(wildcard $(CORE)/*.h $(CORE)/*.cpp)
+LIBRARY = dali_lifecycle/video/decoding/_native.so
 
-.PHONY: demo test test-gpu test-sanitizers lint test-oldest-dali
+.PHONY: demo test test-slow test-gpu lint test-sanitizers test-oldest test-oldest-dali docs
 
-demo: $(VENV)/.demo
+demo: $(VENV)/.demo $(LIBRARY)
 	$(BIN)/dali-lifecycle demo $(ARGS)
 
-test: $(VENV)/.test
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+test: $(VENV)/.test $(LIBRARY)
+	$(call PARALLEL,$(VENV)) -m "not slow"
 
-test-gpu: $(VENV)/.test
+test-slow: $(VENV)/.test $(LIBRARY)
+	$(call PARALLEL,$(VENV)) -m slow
+
+test-gpu: $(VENV)/.test $(LIBRARY)
 	$(BIN)/python -c "import torch, sys; torch.cuda.is_available() or sys.exit('There is no GPU.')"
 	$(BIN)/pip install -q "cupy-cuda$$($(BIN)/python -c 'import torch; print(torch.version.cuda[:2])')x"
 	$(BIN)/pytest --gpu $(ARGS)
@@ -28,57 +38,70 @@ lint: $(VENV)/.test
 		-c $(CORE)/core.cpp -o /dev/null
 
 # The core's tests, on builds of it that check every access to memory, and then every lock.
+# Python is not built with a sanitizer, so the sanitizer's library has to be loaded ahead of it.
+# A report ends the process at once, and would be lost if pytest captured the descriptors.
 CORE_TESTS = $(addprefix tests/video/test_,pixels.py routes.py decoders.py)
-SANITIZED = DALI_LIFECYCLE_CORE=$$(find $(VENV)/$(1) -name _native.so) \
-	LD_PRELOAD="$$($(CXX) -print-file-name=$(2)) $$($(CXX) -print-file-name=libstdc++.so)"
+SANITIZED = DALI_LIFECYCLE_CORE=$(abspath $(VENV)/$(1)/$(LIBRARY)) \
+	LD_PRELOAD="$$($(CXX) -print-file-name=$(2)) $$($(CXX) -print-file-name=libstdc++.so)" \
+	$(call PARALLEL,$(VENV)) --capture=sys --max-worker-restart 0 $(CORE_TESTS)
 
-test-sanitizers: $(VENV)/address/.built $(VENV)/thread/.built
-	$(call SANITIZED,address,libasan.so) ASAN_OPTIONS=detect_leaks=0 \
-		$(BIN)/pytest --capture=sys $(CORE_TESTS)
-	$(call SANITIZED,thread,libtsan.so) TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" \
-		setarch -R $(BIN)/pytest --capture=sys $(CORE_TESTS)
+# The thread sanitizer of g++ 12 cannot start at randomised addresses, which setarch turns off.
+test-sanitizers: $(VENV)/address/$(LIBRARY) $(VENV)/thread/$(LIBRARY)
+	ASAN_OPTIONS=detect_leaks=0 $(call SANITIZED,address,libasan.so)
+	TSAN_OPTIONS="halt_on_error=1 suppressions=$(abspath tests/thread-sanitizer.supp)" \
+		setarch -R env $(call SANITIZED,thread,libtsan.so)
 
-$(VENV)/%/.built: $(VENV)/.test
-	CXXFLAGS=-fsanitize=$* LDFLAGS=-fsanitize=$* \
-		$(BIN)/python setup.py -q build_ext --force --build-lib $(@D) --build-temp $(@D)
-	touch $@
+# The core tests, on the lowest version of each requirement that setup.cfg allows.
+test-oldest test-oldest-dali: $(OLDEST)/.test $(LIBRARY)
+	$(call PARALLEL,$(OLDEST)) -m "not slow" --ignore tests/trainers
 
-# The core tests, on the oldest DALI and PyAV that setup.cfg allows.
-OLDEST = $(VENV)-oldest-dali
+# The manual, as a site in build/site. A broken link or a wrong docstring fails the build.
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
 
-test-oldest-dali: $(OLDEST)/.core
-	$(OLDEST)/bin/pytest -n auto --maxprocesses 4 -m "not slow" --ignore tests/trainers
+# Installing the package builds the core. This builds it again after its sources have changed.
+$(LIBRARY): $(CORE_SOURCES) setup.py | $(VENV)/.made
+	$(BIN)/python setup.py -q build_ext --force --inplace
+
+# setup.py goes on where the compiler fails, so the last line checks that there is a result.
+$(VENV)/%/$(LIBRARY): $(CORE_SOURCES) setup.py | $(VENV)/.test
+	rm -f $@
+	CFLAGS=-fsanitize=$* CXXFLAGS=-fsanitize=$* LDFLAGS=-fsanitize=$* \
+		$(BIN)/python setup.py -q build_ext --build-lib $(VENV)/$* --build-temp $(VENV)/$*
+	test -f $@
 
 # Without a GPU, torch's CPU build saves gigabytes. Where pip finds none, the usual one is taken.
-TRY = $(@D)/bin/pip install -q --retries 0 --timeout 10 --no-deps
+TRY = $(BIN)/pip install -q --retries 0 --timeout 10 --no-deps
 
-$(VENV)/.made $(OLDEST)/.made:
-	$(PYTHON) -m venv $(@D)
+$(VENV)/.made:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q 'setuptools>=70.1'
 	nvidia-smi -L >/dev/null 2>&1 \
 		|| $(TRY) torch==2.13.0+cpu 2>/dev/null \
 		|| $(TRY) torch --index-url https://download.pytorch.org/whl/cpu 2>/dev/null \
 		|| echo "No CPU build of torch was found."
 	touch $@
 
-$(OLDEST)/.core: $(OLDEST)/.made setup.cfg
-	$(@D)/bin/pip install -q -e '.[plot]' hypothesis pillow pytest pytest-timeout pytest-xdist \
-		nvidia-dali-cuda120==$$(sed -n 's/.*nvidia-dali-cuda120>=//p' setup.cfg) \
-		"av==$$(sed -n 's/^ *av>=//p' setup.cfg).*"
-	touch $@
-
-$(VENV)/.demo: $(VENV)/.made setup.cfg $(CORE_SOURCES)
+$(VENV)/.demo: $(VENV)/.made setup.cfg
 	$(BIN)/pip install -q -e '.[plot]'
 	touch $@
 
-$(VENV)/.test: $(VENV)/.made setup.cfg $(CORE_SOURCES)
+$(VENV)/.test: $(VENV)/.made setup.cfg
 	$(BIN)/pip install -q -e '.[test]'
 	touch $@
 
-# The manual, as a site in build/site. A broken link or a wrong docstring fails the build.
-.PHONY: docs
-docs: $(VENV)/.docs
-	$(BIN)/mkdocs build
-
 $(VENV)/.docs: $(VENV)/.made setup.cfg
 	$(BIN)/pip install -q -e '.[docs]'
+	touch $@
+
+# uv finds the lowest versions, and the tests' own tools then have to fit them. torchvision is
+# tested here, because PyPI's does not load beside the CPU build of torch in the other environment.
+$(OLDEST)/.test: setup.cfg
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install -q uv
+	$(OLDEST)/bin/uv pip install -q --python $(OLDEST) --resolution lowest-direct \
+		-e '.[plot,parquet,remote]'
+	$(OLDEST)/bin/uv pip freeze --python $(OLDEST) --exclude-editable >$(OLDEST)/versions.txt
+	$(OLDEST)/bin/uv pip install -q --python $(OLDEST) --constraint $(OLDEST)/versions.txt \
+		flask flask-cors hypothesis 'moto[s3]' pandas pytest pytest-timeout pytest-xdist torchvision
 	touch $@

@@ -10,7 +10,7 @@ from setuptools.command.build_ext import build_ext
 CORE = Path("dali_lifecycle/video/decoding/core")
 FILES = sorted([*CORE.glob("*.h"), *CORE.glob("*.cpp")])
 # The filters' weights must come out as NumPy's do, so no multiplication is fused with an addition.
-FLAGS = ["-std=c++17", "-O3", "-g0", "-fwrapv", "-ffp-contract=off", "-fvisibility=hidden"]
+FLAGS = ["-std=c++17", "-O3", "-g1", "-fwrapv", "-ffp-contract=off", "-fvisibility=hidden"]
 
 
 class BuildLibrary(build_ext):
