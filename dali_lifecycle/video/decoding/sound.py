@@ -186,7 +186,8 @@ def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
 
 def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Samples:
     graph = av.filter.Graph()
-    graph.threads = 1  # PyAV's own resampler would start a thread for each core.
+    if hasattr(graph, "threads"):  # PyAV 17.0 cannot set it.
+        graph.threads = 1  # PyAV's own resampler would start a thread for each core.
     graph.link_nodes(
         graph.add_abuffer(None, frame.sample_rate, frame.format, frame.layout.name),
         graph.add("aformat", f"sample_fmts=fltp:sample_rates={rate}:channel_layouts={layout.name}"),
