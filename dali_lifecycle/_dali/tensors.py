@@ -22,7 +22,8 @@ def copy_to_torch(source: Any, target: torch.Tensor) -> None:
         return
     pointer = ctypes.c_void_p(target.data_ptr())
     if target.is_cuda:
-        stream = torch.cuda.current_stream(target.device).cuda_stream
+        # DALI takes a plain number for the default stream, without a word.
+        stream = ctypes.c_void_p(torch.cuda.current_stream(target.device).cuda_stream)
         source.copy_to_external(pointer, stream, non_blocking=True)
     else:
         source.copy_to_external(pointer)

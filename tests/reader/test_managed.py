@@ -1,6 +1,5 @@
 """The reader under the manager and our iterators."""
 
-import gc
 import itertools
 import json
 import pickle
@@ -189,8 +188,6 @@ def test_dalis_readers_are_recognised(videos):
 @pytest.mark.gpu
 @pytest.mark.usefixtures("quick_search")
 def test_a_teardown_returns_the_memory_and_a_busy_stream_spoils_nothing(videos, either_size):
-    gc.collect()
-    left_by_others = dl.find_holders()
     with dl.PipelineManager() as manager, torch.cuda.stream(torch.cuda.Stream()):
         copies = []
         for batch in manager.add("train", reading(videos)):
@@ -199,4 +196,4 @@ def test_a_teardown_returns_the_memory_and_a_busy_stream_spoils_nothing(videos, 
         assert sequences(copies) == every_sequence(26)
         del batch, copies
     dl.release_memory()
-    assert set(dl.find_holders()) <= set(left_by_others)
+    assert dl.find_holders() == []
