@@ -10,6 +10,7 @@ from dali_lifecycle.errors import BudgetError
 from dali_lifecycle.video.decoding.assignment import DecoderSpec, Routes
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, NvdecCapabilities
 from dali_lifecycle.video.decoding.config import BatchNeeds, choose_config
+from dali_lifecycle.video.decoding.readers import readers_for
 from dali_lifecycle.video.index.info import VideoInfo
 from dali_lifecycle.video.planning.shuffle import Permutation
 from dali_lifecycle.video.sampling.pixels import LEVELS
@@ -80,3 +81,26 @@ def test_a_config_fits_its_budget_or_the_error_names_one_that_does(mib):
             config([kind()], budget=(advised - 1) * MIB)
     else:
         assert sum(chosen.parts(NEEDS).values()) <= chosen.ceiling(NEEDS) <= mib * MIB
+
+
+@pytest.mark.parametrize(
+    ("milliseconds", "cpu_milliseconds", "readers"),
+    [
+        (0, 0, 1),
+        (0.5, 0.4, 1),
+        (0.5, 0, 1),
+        (5.4, 0.4, 4),
+        (200, 0.4, 32),
+        (12, 10, 5),
+        (900, 900, 8),
+    ],
+)
+def test_readers_are_added_only_where_they_help(milliseconds, cpu_milliseconds, readers):
+    assert readers_for(milliseconds / 1000, cpu_milliseconds / 1000) == readers
+
+
+def test_readers_that_only_wait_for_one_another_fall_back_to_one():
+    count = 32
+    for _ in range(3):
+        count = readers_for(count * 0.001, 0.001)
+    assert count == 1

@@ -22,11 +22,12 @@ CPU_THREAD_PACE = 0.3
 # Measured on an H100; benchmarks/memory.py compares the result with real peaks.
 DECODER_BYTES = 3 * MIB
 CODEC_BYTES = {"vp9": 48 * MIB}
-SURFACES_BESIDE_REFERENCES = 4
+SURFACES_BESIDE_REFERENCES = 5
 MARGIN_BYTES = 2 * MIB
-MARGIN_SURFACES = 6
+MARGIN_SURFACES = 4
 SMALL_THINGS_BYTES = 6 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
+DRIVER_BLOCK_BYTES = 2 * MIB
 TORCH_BLOCK_BYTES = 20 * MIB
 
 
@@ -80,6 +81,8 @@ class DecoderConfig:
 
 def _bytes_of(spec: DecoderSpec, worst: bool) -> int:
     surface = spec.frame_bytes // spec.width * -(-spec.width // 256) * 256
+    # The driver gives a large surface whole blocks.
+    surface += -surface % DRIVER_BLOCK_BYTES if 2 * surface > DRIVER_BLOCK_BYTES else 0
     surfaces = spec.references + SURFACES_BESIDE_REFERENCES + worst * MARGIN_SURFACES
     fixed = CODEC_BYTES.get(spec.family.codec, DECODER_BYTES) + worst * MARGIN_BYTES
     return fixed + surfaces * surface

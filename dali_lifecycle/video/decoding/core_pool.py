@@ -43,7 +43,7 @@ class CorePool:
             driver.kernel_of(device) if config.decoders else None,
             config.threads,
         )
-        native.checked(self._quick.pool_create(settings, self._handle))
+        native.checked(self._library.pool_create(settings, self._handle))
 
     def add_decoders(self, spares: dict[str, Any], larger: bool) -> None:
         """Take over the spare decoders that fit, and `larger` ones if no budget counts them."""

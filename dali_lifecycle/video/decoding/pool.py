@@ -6,10 +6,8 @@ the Python route, which says what is wrong with the file.
 
 import itertools
 import logging
-import statistics
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -36,6 +34,7 @@ from .formats import format_of
 from .health import FileHealth
 from .jobs import job_of
 from .python_route import decode_into
+from .readers import Readers
 from .sound import Stretch, decode_sound
 from .sound_processes import SoundProcesses
 from .workers import Workers
@@ -43,12 +42,10 @@ from .workers import Workers
 STALL_SECONDS = 60.0
 WATCH_SECONDS = 0.5
 """How often the hardware decoders are checked for one that hangs."""
-READERS = 32
+REMOTE_READERS = 32
 FETCHERS = 64
 """The requests to servers that run ahead of the batches."""
 THREADS_A_SOUND_PROCESS = 3
-SLOW_READ_SECONDS = 0.002
-"""Where a clip takes longer to read, clips are read side by side. Else that only costs the GIL."""
 
 log = logging.getLogger("dali_lifecycle")
 T = TypeVar("T")
@@ -86,17 +83,20 @@ class DecoderPool:
         self._options = options
         self._files = VideoFiles(self._check_stop)
         self._core = CorePool(device, config) if native.load_if_there() else None
-        self._one_reader = Workers("read", 1)
-        self._many_readers = Workers("read", READERS)
+        self._readers = Readers()
+        self._remote_readers = Workers("read", REMOTE_READERS)
         self._fetchers = Workers("fetch", FETCHERS)
         self._ahead = ReadAhead(self._files, self._fetchers.submit)
         self._python = Workers("decode", config.threads)
-        self._all_workers: tuple[Workers, ...]
-        self._all_workers = self._one_reader, self._many_readers, self._fetchers, self._python
         self._sound = Workers("sound", -(-config.threads // THREADS_A_SOUND_PROCESS))
-        self._all_workers += (self._sound,)
+        self._all_workers: list[Readers | Workers] = [
+            self._readers,
+            self._remote_readers,
+            self._fetchers,
+            self._python,
+            self._sound,
+        ]
         self._sound_processes = SoundProcesses()
-        self._read_seconds: deque[float] = deque([0], maxlen=15)
         self._tickets = itertools.count()
         self._next_watch = 0.0
         self._news = threading.Event()
@@ -118,23 +118,19 @@ class DecoderPool:
         self._files.expect(request.video for request in requests)
         with self._lock:
             self._open_tasks |= dict.fromkeys(requests, 1)
-            slow = statistics.median(self._read_seconds) > SLOW_READ_SECONDS
         at_hand = []
         for request in requests:
             if request.sound is not None:
-                workers = self._many_readers if is_url(request.video.path) else self._sound
+                workers = self._remote_readers if is_url(request.video.path) else self._sound
                 workers.submit(partial(self._decode_sound, request))
                 continue
             fetches = self._ahead.take(request)
-            waits = slow
-            if is_url(request.video.path):
-                waits = not fetches or not all(fetch.blocks for fetch in fetches)
-            if waits:
-                self._many_readers.submit(partial(self._read, [(request, fetches)]))
+            if is_url(request.video.path) and not (fetches and all(f.blocks for f in fetches)):
+                self._remote_readers.submit(partial(self._read, [(request, fetches)]))
             else:
                 at_hand.append((request, fetches))
         for _, group in itertools.groupby(at_hand, lambda pair: pair[0].batch):
-            self._one_reader.submit(partial(self._read, list(group)))
+            self._readers.submit(self._read, list(group))
 
     def wait(self, trainer: int = 0) -> list[DecodeRequest]:
         """Sleep until there is news. Returns the requests whose frames are all in place.
@@ -172,8 +168,8 @@ class DecoderPool:
         """By stage, how long one of its threads has worked, on average."""
         on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
         return {
-            "reading": self._one_reader.busy_seconds
-            + self._many_readers.busy_seconds
+            "reading": self._readers.busy_seconds
+            + self._remote_readers.busy_seconds
             + self._fetchers.busy_seconds,
             "GPU decoding": on_gpu / max(1, len(self._config.decoders)),
             "CPU decoding": on_cpu / self._config.threads,
@@ -215,16 +211,13 @@ class DecoderPool:
 
     def _read(self, requests: list[tuple[DecodeRequest, list[Fetch]]]) -> None:
         tasks: list[_Task] = []
-        seconds = []
         for request, fetches in requests:
-            started, blocks = time.perf_counter(), self._ahead.blocks_of(fetches)
+            blocks = self._ahead.blocks_of(fetches)
             work = partial(self._tasks_of, request)
             tasks += self._attempt(request, request.frames, work, blocks) or ()
-            seconds.append(time.perf_counter() - started)
         with self._lock:
             if self._stopped:
                 return
-            self._read_seconds += seconds
             for task in tasks:
                 self._open_tasks[task.request] += 1
             ended = [self._end_task(request) for request, _ in requests]
@@ -249,7 +242,7 @@ class DecoderPool:
         on_gpu = not (self._card.cpu_reason(info) or self.health.is_refused(reader.path))
         tasks = []
         for frames in parts:
-            for run in plan_runs(table, frames, packets_a_restart(info) if on_gpu else 0):
+            for run in plan_runs(table, frames, packets_a_restart(info, on_gpu)):
                 job = None
                 if (stored := reader.read(run)) is not None:
                     job = job_of(

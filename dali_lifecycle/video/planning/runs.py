@@ -10,7 +10,9 @@ from ..index.packets import DROPPABLE, UNEVEN_START, PacketTable
 
 PIXELS_A_PICTURE = 300_000
 """Starting a picture takes an engine as long as decoding so many pixels."""
-_PIXELS_A_RESTART = 4_000_000
+_PIXELS_A_GPU_RESTART = 4_000_000
+_PIXELS_A_CPU_RESTART = 500_000
+_MOST_PACKETS_A_CPU_RESTART = 8
 _IS_NEEDED = bytes(not flags & DROPPABLE for flags in range(256))
 
 
@@ -82,9 +84,12 @@ def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     return Run(packets, wanted, outputs)
 
 
-def packets_a_restart(info: VideoInfo) -> int:
-    """The packets that take a hardware decoder as long as ending one run and starting another."""
-    return _PIXELS_A_RESTART // (PIXELS_A_PICTURE + info.height * info.width)
+def packets_a_restart(info: VideoInfo, on_gpu: bool) -> int:
+    """The packets that take as long to decode as ending one run and starting another."""
+    pixels = info.height * info.width
+    if on_gpu:
+        return _PIXELS_A_GPU_RESTART // (PIXELS_A_PICTURE + pixels)
+    return min(_PIXELS_A_CPU_RESTART // pixels, _MOST_PACKETS_A_CPU_RESTART)
 
 
 def split_at_keys(table: PacketTable, frames: list[int], least: int) -> list[list[int]]:

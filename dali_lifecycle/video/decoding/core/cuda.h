@@ -73,12 +73,21 @@ Owned<> make_owned(const Cuda& cuda, const Create& create, const Destroy& destro
           }};
 }
 
-// A stream whose work goes ahead of the model's, and for which a thread waits asleep.
+using SharedStream = std::shared_ptr<void>;
+
+// A stream whose work goes ahead of the model's. Each leaves the driver about half a MiB for good.
+inline SharedStream make_stream(const Cuda& cuda) {
+  constexpr unsigned NON_BLOCKING = 1;
+  constexpr int URGENT = -5;
+  return make_owned(cuda, cuda.create_stream, cuda.destroy_stream, NON_BLOCKING, URGENT);
+}
+
+// One thread's use of a stream, for which it waits asleep.
 class Stream {
  public:
-  explicit Stream(const Cuda& cuda)
+  Stream(const Cuda& cuda, SharedStream stream)
       : cuda_(cuda),
-        stream_(make_owned(cuda, cuda.create_stream, cuda.destroy_stream, NON_BLOCKING, URGENT)),
+        stream_(std::move(stream)),
         event_(make_owned(cuda, cuda.create_event, cuda.destroy_event, SLEEPING_WITHOUT_TIMES)) {}
 
   void* get() const { return stream_.get(); }
@@ -89,10 +98,10 @@ class Stream {
   }
 
  private:
-  static constexpr unsigned NON_BLOCKING = 1, SLEEPING_WITHOUT_TIMES = 3;
-  static constexpr int URGENT = -5;
+  static constexpr unsigned SLEEPING_WITHOUT_TIMES = 3;
   Cuda cuda_;
-  Owned<> stream_, event_;
+  SharedStream stream_;
+  Owned<> event_;
 };
 
 }  // namespace core

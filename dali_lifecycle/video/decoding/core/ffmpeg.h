@@ -80,11 +80,11 @@ struct Ffmpeg {
 class CpuDecoder {
  public:
   // With `cuda`, the batches lie on the GPU.
-  CpuDecoder(const Ffmpeg& av, const std::optional<Cuda>& cuda)
+  CpuDecoder(const Ffmpeg& av, const std::optional<Cuda>& cuda, const SharedStream& uploads)
       : av_(av),
         packet_(av.owned(av.new_packet(), av.free_packet)),
         frame_(av.owned(av.new_frame(), av.free_frame)) {
-    if (cuda) uploader_.emplace(*cuda);
+    if (cuda) uploader_.emplace(*cuda, uploads);
   }
 
   void decode(const Job& job, Pulse& pulse) {

@@ -21,7 +21,7 @@ inline bool covers(const DecoderSpec& spec, const Job& job) {
 class GpuDecoder {
  public:
   GpuDecoder(const Cuda& cuda, const cuvid::Library& library, void* kernel)
-      : cuda_(cuda), library_(library), kernel_(kernel), stream_(cuda) {}
+      : cuda_(cuda), library_(library), kernel_(kernel), stream_(cuda, make_stream(cuda)) {}
 
   // However it ends, nothing is written to the batch afterwards.
   void decode(const Job& job, const DecoderSpec& spec, Pulse& pulse) {
@@ -32,7 +32,13 @@ class GpuDecoder {
     try {
       run_ = Run{&job, &pulse, job.transforms()};
       upload_transforms();
-      feed();
+      try {
+        feed();
+      } catch (const OutdatedSequence&) {
+        parser_.reset();
+        run_.error = nullptr;
+        feed();
+      }
       stream_.wait();
     } catch (const Cancelled&) {
       parser_.reset();
@@ -51,6 +57,9 @@ class GpuDecoder {
   static constexpr unsigned BLOCK_WIDTH = 32, BLOCK_HEIGHT = 8;
   static constexpr size_t LEAST_TRANSFORM_BYTES = 64 << 10;
 
+  // A parser does not announce a sequence that differs from the last only in its top or left crop.
+  struct OutdatedSequence {};
+
   struct Wanted {
     int surface;
     std::vector<Target> targets;
@@ -64,6 +73,7 @@ class GpuDecoder {
     std::vector<void*> uploaded{};
     std::deque<Wanted> waiting{};
     size_t shown = 0, written = 0;
+    bool sequence_is_current = false;
     std::exception_ptr error{};
   };
 
@@ -119,6 +129,7 @@ class GpuDecoder {
     settings.on_display = callback<cuvid::ShownPicture, &GpuDecoder::on_display>;
     parser_ = make_owned(cuda_, library_.create_parser, library_.destroy_parser, &settings);
     sequence_ = {};
+    run_.sequence_is_current = true;  // A new parser has nothing outdated.
   }
 
   // An exception must not pass through the parser, so it waits until that has returned.
@@ -144,6 +155,7 @@ class GpuDecoder {
     if (found.right - found.left != format.width || found.bottom - found.top != format.height ||
         found.left < 0 || found.top < 0 || (found.left | found.top) % 2 ||
         found.right > int(found.coded_width) || found.bottom > int(found.coded_height)) {
+      if (!run_.sequence_is_current) throw OutdatedSequence{};
       using std::to_string;
       throw Failure("it sees the rows " + to_string(found.top) + " to " + to_string(found.bottom) +
                     " and the columns " + to_string(found.left) + " to " + to_string(found.right));
@@ -154,6 +166,7 @@ class GpuDecoder {
   int on_sequence(cuvid::Sequence& found) {
     while (!run_.waiting.empty()) finish_oldest();
     sequence_ = found;
+    run_.sequence_is_current = true;
     check_sequence();
     int needed = std::min(MOST_SURFACES, found.least_surfaces + SPARE_SURFACES);
     if (needed > surfaces_ || int(found.coded_width) > spec_.width ||

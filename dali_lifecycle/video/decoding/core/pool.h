@@ -58,6 +58,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
  public:
   explicit Pool(const PoolSettings& settings) : av_{settings.lookup}, kernel_(settings.kernel) {
     if (settings.context) cuda_.emplace(Cuda{settings.lookup, settings.context});
+    if (cuda_) {
+      ContextScope scope(*cuda_);
+      uploads_ = make_stream(*cuda_);
+    }
     if (settings.kernel) library_.emplace(cuvid::Library{settings.lookup});
     for (int n = 0; n < settings.threads; n++) cpu_.push_back(std::make_shared<Worker>());
   }
@@ -314,7 +318,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
           worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
         worker.decoder->decode(job, *worker.spec_for(job), worker.pulse);
       } else {
-        if (!software) software.emplace(av_, cuda_);
+        if (!software) software.emplace(av_, cuda_, uploads_);
         software->decode(job, worker.pulse);
       }
     } catch (const Cancelled&) {
@@ -337,6 +341,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   const Ffmpeg av_;
   std::optional<Cuda> cuda_;
+  SharedStream uploads_;
   std::optional<cuvid::Library> library_;
   void* const kernel_;
 

@@ -11,7 +11,7 @@ namespace core {
 // Belongs to one thread. It takes no GPU memory, because the frames wait in pinned host memory.
 class Uploader {
  public:
-  explicit Uploader(const Cuda& cuda) : cuda_(cuda), stream_(cuda) {}
+  Uploader(const Cuda& cuda, SharedStream stream) : cuda_(cuda), stream_(cuda, std::move(stream)) {}
 
   void add(const Picture& picture, const Transform& transform, uint64_t address) {
     int64_t plane = int64_t(transform.height) * transform.width * transform.itemsize;
