@@ -67,6 +67,8 @@ class Parser:
     def parse(self, data):
         context = self._context = self._context or av.CodecContext.create(self._codec, "r")
         context.flags = context.flags | 1  # Crop on the left too.
+        if not context.is_open:
+            context.thread_count = 1  # The thread sanitizer cannot follow FFmpeg's threads.
         self._context = context if data else None
         return all(map(self._show, context.decode(padded_packet(data) if data else None)))
 
