@@ -49,6 +49,12 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def quiet_ffmpeg():
+    """Importing an older torchvision turns FFmpeg's log on, which later tests would then see."""
+    av.logging.set_level(None)
+
+
 @pytest.fixture
 def manager():
     with PipelineManager() as manager:
