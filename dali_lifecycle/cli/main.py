@@ -28,7 +28,7 @@ class Segments(str, Enum):
 
 
 class CropMode(str, Enum):
-    center = "center"
+    middle = "center"  # `center` is a method of str.
     random = "random"
     random_resized = "random_resized"
 
@@ -199,7 +199,7 @@ def bench(
     shuffle: Annotated[bool, typer.Option(help="Random clips in a random order.")] = True,
     resize: Annotated[int, typer.Option(help="The short side. 0 keeps the size.")] = 256,
     crop: Annotated[int, typer.Option(help="The side of a square. 0 keeps all.")] = 224,
-    crop_mode: Annotated[CropMode, typer.Option(help="Where to crop.")] = CropMode.center,
+    crop_mode: Annotated[CropMode, typer.Option(help="Where to crop.")] = CropMode.middle,
     dtype: Annotated[Dtype, typer.Option(help="Of the pixels.")] = Dtype.uint8,
     decoders: Annotated[int | None, typer.Option(help="Decoders side by side.")] = None,
     cpu_threads: Annotated[int | None, typer.Option(help="CPU threads that may decode.")] = None,
