@@ -4,6 +4,7 @@ The top half has two rows of eight bars: the video's id, and the frame's number.
 has two flat colours.
 """
 
+import os
 import struct
 from fractions import Fraction
 
@@ -67,6 +68,9 @@ def encode(
             frame.pts, frame.time_base = tick, 1 / Fraction(rate)
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
+    if codec == "libsvtav1":
+        # As root, it gives the calling thread a real-time priority, which starves other processes.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     if turns:
         a, b = [(1, 0), (0, 1), (-1, 0), (0, -1)][turns]
         set_display_matrix(path, a, b, -b, a)
