@@ -34,7 +34,7 @@ def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Surve
         return 0  # These hold whole packets, even where a recording starts between key frames.
     if kind == "matroska":
         return _in_matroska(raw, size, survey)
-    return _in_flv(raw) if kind == "flv" else None
+    return _in_flv(raw, survey.packets) if kind == "flv" else None
 
 
 def _in_transport_stream(raw: BinaryIO, video_id: int, packets: list[Packet]) -> int | None:
@@ -130,12 +130,13 @@ def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:
     return None
 
 
-def _in_flv(raw: BinaryIO) -> int | None:
+def _in_flv(raw: BinaryIO, packets: list[Packet]) -> int | None:
     """The byte at which the file stops being a chain of tags, if it does."""
     raw.seek(5)
-    at = int.from_bytes(raw.read(4), "big") + 4
+    last = at = int.from_bytes(raw.read(4), "big") + 4
     while raw.seek(at) and len(header := raw.read(11)) == 11:
         if header[0] not in _FLV_TAGS:
             return at
-        at += 11 + int.from_bytes(header[1:4], "big") + 4
-    return None
+        last, at = at, at + 11 + int.from_bytes(header[1:4], "big") + 4
+    # A damaged length leads past the end of the file, though FFmpeg finds more frames.
+    return last if any(packet.position > last for packet in packets) else None
