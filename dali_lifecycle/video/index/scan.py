@@ -32,6 +32,8 @@ BLOCKS_KEPT = 16
 """A file that fits into these is read once, even if it takes a second pass."""
 
 _UNTAGGED = 2
+_OPENING_DROPS_TAGS = int(av.__version__.split(".")[0]) < 18
+"""There, the pictures that FFmpeg decodes on opening a file replace the container's colour tags."""
 _COLORSPACES = {
     1: "bt709", 4: "fcc", 7: "smpte240m", 8: "YCgCo", 9: "bt2020",
     10: "BT.2020 constant luminance", 11: "SMPTE 2085", 12: "chroma-derived",
@@ -75,6 +77,12 @@ def _scan(
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
     # Decoding replaces these with the pictures' own.
     container_colours, container_transfer = colours_of(context), transfer_of(context)
+    is_untagged = context.colorspace == _UNTAGGED and kind in ("mov", "matroska")
+    if _OPENING_DROPS_TAGS and is_untagged and codec in ("hevc", "vp9"):
+        with open_container(file, decoders="none") as undecoded:
+            tagged = undecoded.streams[stream.index].codec_context
+            assert isinstance(tagged, av.VideoCodecContext)
+            container_colours, container_transfer = colours_of(tagged), transfer_of(tagged)
     survey = survey_packets(container, stream, file, check_stop)
     with file.open() as raw:
         hole = find_hole(raw, version.size, kind, stream.id, survey)
