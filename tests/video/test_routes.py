@@ -18,7 +18,7 @@ from dali_lifecycle.video.decoding.capabilities import NvdecCapabilities
 from .. import clips
 from ..release import recipes
 from ..release.samples import recorded
-from ..support import ROOT, plain
+from ..support import ROOT, plain, script
 
 HLG = {"x265-params": "log-level=none:colorprim=9:transfer=18:colormatrix=9"}
 KINDS = {
@@ -70,11 +70,18 @@ def cropped_at_the_corner(source, path):
     return str(path)
 
 
+def write_files(folder):
+    made = [textured(folder / name, size, **settings) for name, (size, settings) in KINDS.items()]
+    cropped_at_the_corner(made[0], folder / "corner.mp4")
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
+    """A process without a sanitizer writes them, since the AV1 encoder may crash under one."""
     folder = tmp_path_factory.mktemp("routes")
-    made = [textured(folder / name, size, **settings) for name, (size, settings) in KINDS.items()]
-    return [*made, cropped_at_the_corner(made[0], folder / "corner.mp4")]
+    code = f"import sys, pathlib, {__name__} as tests; tests.write_files(pathlib.Path(sys.argv[1]))"
+    script(code, folder, LD_PRELOAD="")
+    return [str(folder / name) for name in (*KINDS, "corner.mp4")]
 
 
 def three_views(video, rng):
