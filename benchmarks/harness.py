@@ -14,6 +14,8 @@ from pathlib import Path
 
 DATA = Path(os.environ.get("BENCHMARK_DATA", Path(tempfile.gettempdir(), "dali-lifecycle-bench")))
 os.environ["XDG_CACHE_HOME"] = str(DATA / "cache")
+# Otherwise asking whether there is a GPU would start CUDA, which the forked cases cannot share.
+os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import av  # noqa: E402
