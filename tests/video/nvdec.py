@@ -66,7 +66,6 @@ class Parser:
 
     def parse(self, data):
         context = self._context = self._context or av.CodecContext.create(self._codec, "r")
-        context.flags = context.flags | 1  # Crop on the left too.
         if not context.is_open:
             context.thread_count = 1  # The thread sanitizer cannot follow FFmpeg's threads.
         self._context = context if data else None
@@ -76,9 +75,8 @@ class Parser:
         extra, size = frame.format.components[0].bits - 8, (frame.width, frame.height)
         coded = [side + -side % (1 if self._codec == "vp9" else 16) for side in size]
         sequence = struct.pack("12x4B7i", 1, extra, extra, 3, *coded, 0, 0, *size, 1)
-        # Like the real one, it overlooks some changes of the crop.
-        if (known := (extra, coded)) != self._sequence:
-            self._sequence, count = known, self._on_sequence(self._user, sequence)
+        if sequence != self._sequence:
+            self._sequence, count = sequence, self._on_sequence(self._user, sequence)
             self._surfaces = itertools.cycle(range(count))
         surface = next(self._surfaces, None)
         return (

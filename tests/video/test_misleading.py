@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from av.bitstream import BitStreamFilterContext
 
+from dali_lifecycle.video.index.headers import h264_crops_the_corner
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.scan import scan
 
@@ -140,6 +141,43 @@ def test_a_picture_that_is_cropped_at_the_top(tmp_path, route, codec, name):
     source = clips.encode(tmp_path / "source.mp4", pictures, codec)
     path = filtered(source, tmp_path / "a.mp4", f"{name}_metadata=crop_top=64")
     assert shown(path, route) == list(range(12))
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [
+        ("libx264", {}),
+        ("libx264", {"profile": "baseline"}),
+        ("libx264", {"x264-params": "cqm=jvt"}),
+        ("libx264", {"x264-params": "fake-interlaced=1"}),
+        ("libx265", {}),
+        ("libx265", {"x265-params": "log-level=none:temporal-layers=2"}),
+    ],
+    ids=str,
+)
+def test_only_a_crop_at_the_top_or_the_left_keeps_a_video_from_the_gpu(tmp_path, codec, options):
+    source = write(tmp_path / "source.mp4", codec, 8, **options)
+    name = {"libx264": "h264", "libx265": "hevc"}[codec]
+    for side in ("top", "left", "bottom", "right"):
+        path = filtered(source, tmp_path / f"{side}.mp4", f"{name}_metadata=crop_{side}=8")
+        expected = "cropped at the top or the left" if side in ("top", "left") else ""
+        assert scan(str(path)).info.cpu_reason == expected, side
+
+
+def test_a_crop_is_found_behind_scaling_matrices_and_a_cycle_of_frame_offsets():
+    def golombs(*numbers):
+        return "".join(f"{n + 1:b}".zfill(2 * (n + 1).bit_length() - 1) for n in numbers)
+
+    def sequence(top):
+        # One matrix is whole, one steps from 8 to 10 and then to 0, and six are left out.
+        matrices = "1" + golombs(*[1] * 16) + "1" + golombs(3, 20) + "0" * 6
+        order = golombs(1) + "0" + golombs(0, 0, 2, 5, 6)
+        fields = golombs(0, 1, 0, 0) + "01" + matrices + golombs(0) + order
+        fields += golombs(3) + "0" + golombs(11, 9) + "11" + "1" + golombs(0, 4, top, 4) + "01"
+        fields += "0" * (-len(fields) % 8)
+        return bytes([0x67, 100, 0, 30]) + int(fields, 2).to_bytes(len(fields) // 8, "big")
+
+    assert [h264_crops_the_corner(sequence(top)) for top in (0, 2)] == [False, True]
 
 
 def test_the_size_changes_in_mid_stream(tmp_path, route):

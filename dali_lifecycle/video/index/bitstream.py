@@ -4,7 +4,14 @@ import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 
-from .headers import Av1Sequence, av1_frame_has_own_size, hevc_distance, vp9_formats
+from .headers import (
+    Av1Sequence,
+    av1_frame_has_own_size,
+    h264_crops_the_corner,
+    hevc_crops_the_corner,
+    hevc_distance,
+    vp9_formats,
+)
 from .packets import DROPPABLE, KEY
 from .units import START_CODE, Bits, Malformed, read_configuration, split_units
 
@@ -22,6 +29,8 @@ VOP = b"\0\0\1\xb6"
 """The start of an MPEG-4 picture. The next two bits are 0, 1 or 2 for I, P or B."""
 
 _MOST_PARAMETER_SETS = 300
+_CROPPED_CORNER = "cropped at the top or the left"
+"""NVDEC's parser ignores such a crop."""
 _H264_GPU_PROFILES = (66, 77, 100)
 """Baseline, Main and High."""
 _H264_OTHER_PROFILES = {88: "Extended", 110: "High 10", 122: "High 4:2:2", 244: "High 4:4:4"}
@@ -75,6 +84,15 @@ class _UnitInspector(Inspector):
         self.length_bytes, self._configured = read_configuration(self.codec, extradata)
         self._in_band: dict[bytes, None] = {}
         self._remember([])
+
+    def cpu_reason(self) -> str:
+        try:
+            return next(filter(None, map(self._cpu_reason_of, sorted(self._all_sets))), "")
+        except Malformed:
+            return "unreadable parameter sets"
+
+    def _cpu_reason_of(self, parameter_set: bytes) -> str:
+        raise NotImplementedError
 
     def _units(self, data: bytes) -> Iterator[bytes]:
         units = split_units(data, self.length_bytes)
@@ -139,24 +157,22 @@ class _H264(_UnitInspector):
             return KEY | OPEN
         return 0 if sets or any(unit[0] >> 5 for unit in slices) else DROPPABLE
 
-    def cpu_reason(self) -> str:
-        for unit in sorted(self._all_sets):
-            kind, bits = unit[0] & 0x1F, Bits(unit[1:16])
-            try:
-                if kind == 7:
-                    profile = bits.take(24) >> 16
-                    bits.skip_golombs(1)
-                    if profile not in _H264_GPU_PROFILES:
-                        return f"H.264 profile {_H264_OTHER_PROFILES.get(profile, profile)}"
-                    if profile == 100 and bits.golomb() != 1:
-                        return "H.264 without colour"
-                elif kind == 8:
-                    bits.skip_golombs(2)
-                    bits.take(2)
-                    if bits.golomb():
-                        return "H.264 with slice groups"
-            except Malformed:
-                return "unreadable parameter sets"
+    def _cpu_reason_of(self, parameter_set: bytes) -> str:
+        kind, bits = parameter_set[0] & 0x1F, Bits(parameter_set[1:16])
+        if kind == 7:
+            profile = bits.take(24) >> 16
+            bits.skip_golombs(1)
+            if profile not in _H264_GPU_PROFILES:
+                return f"H.264 profile {_H264_OTHER_PROFILES.get(profile, profile)}"
+            if profile == 100 and bits.golomb() != 1:
+                return "H.264 without colour"
+            if h264_crops_the_corner(parameter_set):
+                return _CROPPED_CORNER
+        elif kind == 8:
+            bits.skip_golombs(2)
+            bits.take(2)
+            if bits.golomb():
+                return "H.264 with slice groups"
         return ""
 
     def references(self, width: int, height: int) -> int:
@@ -209,9 +225,12 @@ class _Hevc(_UnitInspector):
         flags |= DROPPABLE if kind % 2 == 0 and not sets else 0
         return flags | max(0, (first[1] & 7) - 1) << LAYER_SHIFT
 
-    def cpu_reason(self) -> str:
-        profiles = {unit[3] & 0x1F for unit in self._all_sets if unit[0] >> 1 == 33 and unit[3:]}
-        return "" if profiles <= {1, 2} else "HEVC profile other than Main and Main 10"
+    def _cpu_reason_of(self, parameter_set: bytes) -> str:
+        if not self._is_sequence(parameter_set):
+            return ""
+        if Bits(parameter_set[3:4]).take(8) & 0x1F not in (1, 2):
+            return "HEVC profile other than Main and Main 10"
+        return _CROPPED_CORNER if hevc_crops_the_corner(parameter_set) else ""
 
 
 class _Vp8(Inspector):

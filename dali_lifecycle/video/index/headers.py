@@ -1,4 +1,4 @@
-"""The few fields of HEVC's, VP9's and AV1's headers that lie behind fields of varying length.
+"""The few fields of the codecs' headers that lie behind fields of varying length.
 
 The order of the fields is that of each codec's specification. All functions raise `Malformed`.
 """
@@ -13,17 +13,70 @@ _CHOSEN_BY_FRAME = 2
 _VP9_RGB = 7
 
 
-def hevc_distance(parameter_sets: bytes, first_slice: bytes, second_slice: bytes) -> int:
-    """How many frames after the first picture the second is shown, by their order counts."""
-    sets = {unit[0] >> 1: bytes(unit) for unit in split_units(parameter_sets, 0)}
-    sequence, picture = (_hevc_bits(sets.get(kind, b"")) for kind in (33, 34))
+def h264_crops_the_corner(sequence: bytes) -> bool:
+    """Whether a sequence of the profile Baseline, Main or High crops at the top or the left."""
+    bits = Bits(sequence[1:2048].replace(b"\0\0\3", b"\0\0"))
+    profile = bits.take(24) >> 16
+    bits.skip_golombs(1)
+    if profile == 100:
+        bits.skip_golombs(3)  # The format of the colour, and the bit depths.
+        for matrix in range(8 if bits.take(2) & 1 else 0):
+            _skip_h264_matrix(bits, 16 if matrix < 6 else 64)
+    bits.skip_golombs(1)
+    order_kind = bits.golomb()
+    if order_kind == 0:
+        bits.skip_golombs(1)
+    elif order_kind == 1:
+        bits.take(1)
+        bits.skip_golombs(2)
+        bits.skip_golombs(bits.golomb())
+    bits.skip_golombs(1)
+    bits.take(1)
+    bits.skip_golombs(2)  # The size.
+    bits.take(1 if bits.take(1) else 2)  # Interlaced video has one more flag.
+    return _crops_the_corner(bits)
+
+
+def _skip_h264_matrix(bits: Bits, size: int) -> None:
+    """A matrix is a list of signed steps, which ends early where they lead to 0."""
+    scale = 8
+    for _ in range(size if bits.take(1) else 0):
+        code = bits.golomb()
+        scale += (code + 1) // 2 if code % 2 else -code // 2
+        if scale % 256 == 0:
+            return
+
+
+def hevc_crops_the_corner(sequence: bytes) -> bool:
+    bits = _hevc_bits(sequence)
+    _skip_to_hevc_crop(bits)
+    return _crops_the_corner(bits)
+
+
+def _crops_the_corner(bits: Bits) -> bool:
+    if not bits.take(1):
+        return False
+    left, _right, top = (bits.golomb() for _ in range(3))
+    return bool(left or top)
+
+
+def _skip_to_hevc_crop(sequence: Bits) -> bool:
+    """Returns whether the planes of colour are coded separately."""
     layers = sequence.take(8) >> 1 & 7
     sequence.take(96)  # The profile and the level, and then those of each further layer.
     present = [sequence.take(2) for _ in range(8 if layers else 0)][:layers]
     sequence.take(sum(88 * (flags >> 1) + 8 * (flags & 1) for flags in present))
     sequence.skip_golombs(1)
-    separate_planes = sequence.golomb() == 3 and sequence.take(1)
+    separate_planes = sequence.golomb() == 3 and sequence.take(1) == 1
     sequence.skip_golombs(2)  # The size.
+    return separate_planes
+
+
+def hevc_distance(parameter_sets: bytes, first_slice: bytes, second_slice: bytes) -> int:
+    """How many frames after the first picture the second is shown, by their order counts."""
+    sets = {unit[0] >> 1: bytes(unit) for unit in split_units(parameter_sets, 0)}
+    sequence, picture = (_hevc_bits(sets.get(kind, b"")) for kind in (33, 34))
+    separate_planes = _skip_to_hevc_crop(sequence)
     sequence.skip_golombs(4 * sequence.take(1) + 2)  # Any cropping, and the bit depths.
     count_bits = min(16, sequence.golomb() + 4)
     picture.skip_golombs(2)

@@ -32,13 +32,7 @@ class GpuDecoder {
     try {
       run_ = Run{&job, &pulse, job.transforms()};
       upload_transforms();
-      try {
-        feed();
-      } catch (const OutdatedSequence&) {
-        parser_.reset();
-        run_.error = nullptr;
-        feed();
-      }
+      feed();
       stream_.wait();
     } catch (const Cancelled&) {
       parser_.reset();
@@ -57,9 +51,6 @@ class GpuDecoder {
   static constexpr unsigned BLOCK_WIDTH = 32, BLOCK_HEIGHT = 8;
   static constexpr size_t LEAST_TRANSFORM_BYTES = 64 << 10;
 
-  // A parser does not announce a sequence that differs from the last only in its top or left crop.
-  struct OutdatedSequence {};
-
   struct Wanted {
     int surface;
     std::vector<Target> targets;
@@ -73,7 +64,6 @@ class GpuDecoder {
     std::vector<void*> uploaded{};
     std::deque<Wanted> waiting{};
     size_t shown = 0, written = 0;
-    bool sequence_is_current = false;
     std::exception_ptr error{};
   };
 
@@ -129,7 +119,6 @@ class GpuDecoder {
     settings.on_display = callback<cuvid::ShownPicture, &GpuDecoder::on_display>;
     parser_ = make_owned(cuda_, library_.create_parser, library_.destroy_parser, &settings);
     sequence_ = {};
-    run_.sequence_is_current = true;  // A new parser has nothing outdated.
   }
 
   // An exception must not pass through the parser, so it waits until that has returned.
@@ -152,10 +141,8 @@ class GpuDecoder {
     require(found.chroma_format == cuvid::CHROMA_420 && found.extra_luma_bits == format.depth - 8 &&
                 found.extra_chroma_bits == format.depth - 8,
             "its pictures have another format");
-    if (found.right - found.left != format.width || found.bottom - found.top != format.height ||
-        found.left < 0 || found.top < 0 || (found.left | found.top) % 2 ||
+    if (found.left || found.top || found.right != format.width || found.bottom != format.height ||
         found.right > int(found.coded_width) || found.bottom > int(found.coded_height)) {
-      if (!run_.sequence_is_current) throw OutdatedSequence{};
       using std::to_string;
       throw Failure("it sees the rows " + to_string(found.top) + " to " + to_string(found.bottom) +
                     " and the columns " + to_string(found.left) + " to " + to_string(found.right));
@@ -166,7 +153,6 @@ class GpuDecoder {
   int on_sequence(cuvid::Sequence& found) {
     while (!run_.waiting.empty()) finish_oldest();
     sequence_ = found;
-    run_.sequence_is_current = true;
     check_sequence();
     int needed = std::min(MOST_SURFACES, found.least_surfaces + SPARE_SURFACES);
     if (needed > surfaces_ || int(found.coded_width) > spec_.width ||
@@ -253,15 +239,11 @@ class GpuDecoder {
 
   // A surface has a plane of luma, and then one of chroma pairs. Deep samples fill their top bits.
   Picture picture_at(const unsigned char* surface, int pitch) const {
-    int wide = spec_.depth > 8, left = sequence_.left << wide;
-    int64_t top = sequence_.top, luma_rows = (height_ + 1) & ~1u;
+    int wide = spec_.depth > 8;
+    int64_t luma_rows = (height_ + 1) & ~1u;
     require(pitch >= int(width_ << wide), "a surface is too narrow");
-    const unsigned char* chroma = surface + (luma_rows + top / 2) * pitch + left;
-    return {{surface + top * pitch + left, chroma, chroma + (1 << wide)},
-            {pitch, pitch, pitch},
-            2,
-            wide,
-            wide ? 0 : 8};
+    const unsigned char* chroma = surface + luma_rows * pitch;
+    return {{surface, chroma, chroma + (1 << wide)}, {pitch, pitch, pitch}, 2, wide, wide ? 0 : 8};
   }
 
   Cuda cuda_;
