@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from nvidia.dali import types
 from nvidia.dali.data_node import DataNode
 
-from .._core.arguments import whole_number
 from ..errors import ConfigurationError
-from .collection import Listing
+from .listing import INT32_LIMIT, Listing
 from .order import Sharding
 
 RESIZE = set(
@@ -29,9 +29,7 @@ _WITHOUT_EFFECT = set(
     lazy_init prefetch_queue_depth preserve read_ahead skip_cached_images skip_vfr_check
     tensor_init_bytes""".split()
 )
-_FRAME_NUMBERS = {"none": None, "False": None, "scalar": "scalar", "True": "scalar"}
-_FRAME_NUMBERS["sequence"] = "sequence"
-_INT32_LIMIT = 2**31
+_FRAME_NUMBERS = {"True": "scalar", "False": "none"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,8 @@ class Arguments:
     step: int
     pad_sequences: bool
     labelled: bool
-    frame_numbers: str | None
+    frame_numbers: str
+    """One of none, scalar and sequence."""
     timestamps: bool
     floats: bool
     normalized: bool
@@ -67,17 +66,18 @@ class Arguments:
                 )
             if isinstance(value, DataNode):
                 raise ConfigurationError(f"{name} must be a constant, not an operator's output.")
-        length = _count(given, "sequence_length", None, 1)
-        stride, step = _count(given, "stride", 1, 1), _count(given, "step", -1, -_INT32_LIMIT)
+        length = _integer("sequence_length", given.get("sequence_length"), 1)
+        stride = _integer("stride", given.get("stride", 1), 1)
+        step = _integer("step", given.get("step", -1))
         if step == 0:
             raise ConfigurationError("step=0 would never move on. Pass 1 or more, or leave it out.")
-        seed = whole_number("seed", given.get("seed", -1))
+        seed = _integer("seed", given.get("seed", -1), -(2**63), 2**63)
         listing = _listing(given)
-        form = _one_of(
-            "enable_frame_num", str(given.get("enable_frame_num", False)), _FRAME_NUMBERS
-        )
+        form = str(given.get("enable_frame_num", False))
+        form = _FRAME_NUMBERS.get(form, form)
+        _one_of("enable_frame_num", form, ["none", "scalar", "sequence"])
         timestamps = bool(given.get("enable_timestamps"))
-        if (_FRAME_NUMBERS[form] or timestamps) and not (listing.file_list or "labels" in given):
+        if (form != "none" or timestamps) and not (listing.file_list or "labels" in given):
             raise ConfigurationError(
                 "enable_frame_num and enable_timestamps need file_list, or filenames with labels. "
                 "Pass one of those; labels=[] numbers the files."
@@ -97,7 +97,7 @@ class Arguments:
             step=step if step > 0 else length * stride,
             pad_sequences=bool(given.get("pad_sequences")),
             labelled="labels" in given or not listing.filenames,
-            frame_numbers=_FRAME_NUMBERS[form],
+            frame_numbers=form,
             timestamps=timestamps,
             floats=dtype == types.FLOAT,
             normalized=bool(given.get("normalized")),
@@ -115,14 +115,12 @@ def _listing(given: dict[str, Any]) -> Listing:
             f"The video reader needs one of filenames, file_list and file_root, and has {count} "
             "that are not empty. Pass exactly one."
         )
-    labels = tuple(whole_number("A label", label) for label in _several(given.get("labels", ())))
+    labels = tuple(_integer("A label", label) for label in _several(given.get("labels", ())))
     if "labels" in given and not (filenames and len(labels) in (0, len(filenames))):
         raise ConfigurationError(
             f"There are {len(labels):,} labels for {len(filenames):,} filenames. Pass filenames "
             "with one label each, or with labels=[] to number them."
         )
-    if (largest := max(labels, key=abs, default=0)) not in range(-_INT32_LIMIT, _INT32_LIMIT):
-        raise ConfigurationError(f"The label {largest} does not fit 32 bits. Number the classes.")
     return Listing(
         filenames, labels, file_list, file_root,
         in_frames=bool(given.get("file_list_frame_num")),
@@ -134,17 +132,22 @@ def _listing(given: dict[str, Any]) -> Listing:
 
 
 def _sharding(given: dict[str, Any]) -> Sharding:
-    shard, shards = _count(given, "shard_id", 0, 0), _count(given, "num_shards", 1, 1)
+    shard = _integer("shard_id", given.get("shard_id", 0), 0)
+    shards = _integer("num_shards", given.get("num_shards", 1), 1)
     if shard >= shards:
         raise ConfigurationError(f"shard_id={shard} must be below num_shards={shards}.")
     flags = ("stick_to_shard", "pad_last_batch", "random_shuffle")
     return Sharding(shard, shards, *(bool(given.get(name)) for name in flags))
 
 
-def _count(given: dict[str, Any], name: str, default: int | None, minimum: int) -> int:
-    if (number := whole_number(name, given.get(name, default), minimum)) >= _INT32_LIMIT:
-        raise ConfigurationError(f"{name}={number} is past the limit of {_INT32_LIMIT - 1:,}.")
-    return number
+def _integer(name: str, value: Any, least: int = -INT32_LIMIT, limit: int = INT32_LIMIT) -> int:
+    """DALI takes whatever `int` takes, such as 16.0, or "3" for a label."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if least <= (number := int(value)) < limit:
+            return number
+    raise ConfigurationError(
+        f"{name} must be a whole number from {least:,} to {limit - 1:,}, not {value!r}."
+    )
 
 
 def _one_of(name: str, value: Any, allowed: Iterable[Any]) -> Any:

@@ -7,7 +7,6 @@ from nvidia.dali.pipeline import do_not_convert
 
 from .._dali.private import feeding
 from .._dali.private.seeds import rewritten_seed
-from ..errors import ConfigurationError
 from ..video.sampling.plans import View
 from .arguments import RESIZE, Arguments
 from .collection import collection_of
@@ -51,31 +50,8 @@ def _sources(arguments: Arguments, one_size: bool) -> dict[str, dict[str, Any]]:
     sources = {feeding.FRAMES: {"dtype": types.UINT8, "layout": "FHWC", **frames}}
     if arguments.labelled:
         sources["labels"] = {"dtype": types.INT32, "ndim": 1}
-    if arguments.frame_numbers:
+    if arguments.frame_numbers != "none":
         sources[arguments.frame_numbers] = {"dtype": types.INT32, "ndim": 1}
     if arguments.timestamps:
         sources["timestamps"] = {"dtype": types.FLOAT64, "ndim": 1}
     return sources
-
-
-class ReaderOperator:
-    """The base of the readers in the class style."""
-
-    _resizes = False
-
-    def __init__(self, **arguments: Any) -> None:
-        self._arguments = {name: value for name, value in arguments.items() if value is not None}
-
-    @property
-    def device(self) -> str:
-        """Where its outputs are: "gpu" or "cpu"."""
-        return str(self._arguments.get("device", "cpu"))
-
-    @do_not_convert  # type: ignore[untyped-decorator]
-    def __call__(self, **arguments: Any) -> Any:
-        more = {name: value for name, value in arguments.items() if value is not None}
-        if twice := sorted(more.keys() & self._arguments.keys()):
-            raise ConfigurationError(
-                f"{twice[0]} was given to {type(self).__name__}() and to its call. Pass it once."
-            )
-        return reader_nodes(self._arguments | more, resizes=self._resizes)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._core.cursor import Cursor
 from .._core.seeds import derive
 from .._core.shards import EpochSize, even_share
-from .._core.source import Identity, Placement
+from .._core.source import Placement
 from ..video.planning.shuffle import Permutation
 from ..video.sampling.plans import Draw
 
@@ -25,7 +25,7 @@ class Sharding(NamedTuple):
 
 @dataclass(frozen=True)
 class ReaderOrder:
-    """The engine sees it as a single epoch that never ends."""
+    """What a stream needs of an `EpochOrder`. The engine sees a single epoch that never ends."""
 
     sequences: int
     batch_size: int
@@ -36,18 +36,11 @@ class ReaderOrder:
     """Deals the sequences to the shards. Ranks agree on it, though their own seeds may differ."""
     size: int = _ENDLESS
 
-    @property
-    def identity(self) -> Identity:
-        return {}
-
     def epoch_size(self, placement: Placement) -> EpochSize:
         return EpochSize(self.size, self.batch_size, self.size)
 
     def some_draws(self, count: int) -> dict[int, list[Draw]]:
         return {self.batch_size: []}  # The reader knows its shapes without trying any.
-
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
-        return None
 
     def batches(self, placement: Placement, cursor: Cursor) -> Iterator[list[Draw]]:
         draws = self._draws(cursor.position * self.batch_size)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +20,6 @@ TICKS_A_SECOND = 10**7
 """DALI rounds timestamps to the decoder's clock."""
 
 log = logging.getLogger("dali_lifecycle")
-_reported: "weakref.WeakKeyDictionary[Collection, set[int]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,8 @@ class Sequences:
                 f"shards, {shards}. Lower num_shards or step."
             )
         short = np.flatnonzero(counts == 0)
-        if len(short) and span not in _reported.setdefault(collection, set()):
-            _reported[collection].add(span)
+        if len(short) and span not in collection.reported_spans:
+            collection.reported_spans.add(span)
             log.warning(
                 '%d of %d videos have fewer than %d frames, and give no sequence. One is "%s".',
                 len(short), len(counts), span, printable(collection.paths[short[0]]),

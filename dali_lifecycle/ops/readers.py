@@ -3,13 +3,36 @@
 from typing import Any
 
 from nvidia.dali.ops import readers as _dali
+from nvidia.dali.pipeline import do_not_convert
 
-from .._reader.nodes import ReaderOperator
+from .._reader.nodes import reader_nodes
+from ..errors import ConfigurationError
 
 __all__ = [name for name in dir(_dali) if not name.startswith("_")]
 
 
-class Video(ReaderOperator):
+class _Reader:
+    _resizes = False
+
+    def __init__(self, **arguments: Any) -> None:
+        self._arguments = {name: value for name, value in arguments.items() if value is not None}
+
+    @property
+    def device(self) -> str:
+        """Where its outputs are: "gpu" or "cpu"."""
+        return str(self._arguments.get("device", "cpu"))
+
+    @do_not_convert  # type: ignore[untyped-decorator]
+    def __call__(self, **arguments: Any) -> Any:
+        more = {name: value for name, value in arguments.items() if value is not None}
+        if twice := sorted(more.keys() & self._arguments.keys()):
+            raise ConfigurationError(
+                f"{twice[0]} was given to {type(self).__name__}() and to its call. Pass it once."
+            )
+        return reader_nodes(self._arguments | more, resizes=self._resizes)
+
+
+class Video(_Reader):
     """`dali_lifecycle.fn.readers.video` in the class style. Calling it gives the data nodes.
 
     Args:
@@ -18,7 +41,7 @@ class Video(ReaderOperator):
     """
 
 
-class VideoResize(ReaderOperator):
+class VideoResize(_Reader):
     """`dali_lifecycle.fn.readers.video_resize` in the class style. Calling it gives the data nodes.
 
     Args:

@@ -33,6 +33,9 @@ def listed(tmp_path, monkeypatch):
         ("my clip 2.mp4 3 4 12", "utf-8"),
         ('# path label start end\r\n\r\n "my clip 2.mp4"\t3\t4\t12 \r\n', "utf-8-sig"),
         ("my clip 2.mp4 3.0 4.0 12.0\n", "utf-16"),
+        ("my clip 2.mp4 3.000000e+00 4.000000e+00 1.200000e+01\n", "utf-8"),
+        ("my clip 2.mp4 3 4 12 # take 2\n", "utf-8"),
+        ("my clip 2.mp4 3 4 playing guitar\n", "utf-8"),
     ],
 )
 def test_an_untidy_list(listed, text, encoding):
@@ -46,6 +49,8 @@ def test_an_untidy_list(listed, text, encoding):
         ("my clip 2.mp4,3", "line 1.*Separate them by spaces"),
         ("my clip 2.mp4 -1", "line 1.*whole number from 0"),
         ("my clip 2.mp4 3 0 12", "line 1: 0 to 12 means frames 0 to 360.*file_list_frame_num"),
+        ("my clip 2.mp4 3 0 00:10", "line 1.*is not a path, a label"),
+        ("my clip 2.mp4 3 0 1e999", "line 1.*no range within the 12 frames"),
         ("my clip 2.mp4 3 0 0", "no videos. A line with an equal start and end"),
     ],
 )
@@ -96,6 +101,14 @@ def test_arguments_of_other_types(videos):
     files, labels = np.array(videos[4:6]), np.array([4, 5])
     pipeline = reading(files, labels=labels, step=types.Constant(8), stride=None, seed=-1)
     assert run(pipeline, 1) == [(4, 0), (4, 8), (5, 0), (5, 8)]
+    pipeline = reading(files, labels=["4", 5.0], sequence_length=4.0, step=8.9, shard_id="0")
+    assert run(pipeline, 1) == [(4, 0), (4, 8), (5, 0), (5, 8)]
+
+
+def test_a_list_among_the_filenames_is_no_video(videos, tmp_path):
+    (tmp_path / "list.txt").write_text(f"{videos[0]} 0\n{videos[1]} 1\n")
+    with pytest.raises(dl.VideoError, match=r'list\.txt" is not a video'):
+        reading([tmp_path / "list.txt"])
 
 
 @pytest.mark.parametrize(
@@ -106,8 +119,8 @@ def test_arguments_of_other_types(videos):
         ({"step": 0}, "step=0"),
         ({"sequence_length": None}, "sequence_length must be a whole number"),
         ({"sequence_length": 13}, "spans 13 frames, and the longest video or range has 12"),
-        ({"labels": ["cat", "dog"]}, "label must be a whole number, not 'cat'"),
-        ({"labels": [0, 2**31]}, "does not fit 32 bits"),
+        ({"labels": ["cat", "dog"]}, "label must be a whole number.*not 'cat'"),
+        ({"labels": [0, 2**31]}, "to 2,147,483,647, not 2147483648"),
         ({"filenames": [1, 2]}, "filenames takes paths"),
         ({"dtype": types.FLOAT16}, "dtype must be one of"),
         ({"device": "mixed"}, "device must be one of gpu, cpu"),

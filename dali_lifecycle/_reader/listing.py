@@ -1,0 +1,129 @@
+"""The entries that `filenames`, `file_list` or `file_root` name, by the rules of DALI's reader."""
+
+import logging
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import ListError
+from ..video.manifest.messages import printable
+from ..video.manifest.paths import looks_like_video
+from ..video.manifest.text import read_text, split_lines
+from ..video.storage import Storage, is_url
+
+INT32_LIMIT = 2**31
+
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
+
+log = logging.getLogger("dali_lifecycle")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The arguments that say which videos are read."""
+
+    filenames: tuple[str, ...]
+    labels: tuple[int, ...]
+    file_list: str
+    file_root: str
+    in_frames: bool
+    round_outwards: bool
+    skip_bad: bool
+    index: str | None
+    storage_options: Mapping[str, Any] | None = field(hash=False, repr=False)
+
+
+class Entry(NamedTuple):
+    path: str
+    label: int
+    start: float = 0
+    end: float = 0
+    where: str = ""
+
+
+def entries_of(listing: Listing) -> list[Entry]:
+    if listing.filenames:
+        return list(map(Entry, listing.filenames, listing.labels or range(len(listing.filenames))))
+    if listing.file_list:
+        return _in_list(listing.file_list, Storage(listing.storage_options))
+    return _in_folders(listing.file_root)
+
+
+def class_folders(file_root: str) -> list[str]:
+    return sorted((entry.path for entry in _scan(file_root) if entry.is_dir()), key=os.fsencode)
+
+
+def _in_list(file_list: str, storage: Storage) -> list[Entry]:
+    file_list = storage.allow_file(file_list) if is_url(file_list) else file_list
+    name = printable(os.path.basename(file_list))
+    entries, empty = [], 0
+    for number, line in enumerate(split_lines(name, read_text(file_list, None, storage)), start=1):
+        line, where = line.strip(), f"{name} line {number}"
+        if not line or (line.startswith("#") and not os.path.isfile(line.split()[0])):
+            continue
+        path, (label, *bounds) = _path_and_numbers(line, where)
+        # DALI keeps the bounds as 32-bit floats, which decides how they round to frames.
+        bounds = np.clip(bounds[:2], -INT32_LIMIT, INT32_LIMIT).astype(np.float32).tolist()
+        if len(bounds) == 2 and bounds[0] == bounds[1]:
+            empty += 1
+        else:
+            start, end = [*bounds, 0, 0][:2]
+            entries.append(Entry(path, int(label), start, end, where))
+    if not entries:
+        rule = "A line with an equal start and end gives none" if empty else "Give one a line"
+        raise ListError(f'"{printable(file_list)}" has no videos. {rule}.')
+    if empty:
+        log.warning("%d lines of %s have an equal start and end, and are left out.", empty, name)
+    return entries
+
+
+def _path_and_numbers(line: str, where: str) -> tuple[str, list[float]]:
+    """A path may hold spaces. As in DALI, words after the numbers are ignored."""
+    fields = line.split()
+    for count in range(1, len(fields)):
+        numbers = list(map(float, takewhile(_NUMBER.fullmatch, fields[count:])))
+        rest = "".join(fields[count + len(numbers) :])
+        if not numbers or (rest and not looks_like_video(fields[count - 1].strip('"'))):
+            continue
+        # A bound such as 0,5 or 00:10 is a mistake, not a remark.
+        if numbers[0].is_integer() and 0 <= numbers[0] < INT32_LIMIT and not _NUMBER.match(rest):
+            return line.rsplit(maxsplit=len(fields) - count)[0].strip('"'), numbers
+        break
+    raise ListError(
+        f'{where}: "{printable(line)}" is not a path, a label and perhaps a start and an end. '
+        "Separate them by spaces, and make the label a whole number from 0."
+    )
+
+
+def _in_folders(file_root: str) -> list[Entry]:
+    entries, others = [], []
+    for label, folder in enumerate(class_folders(file_root)):
+        for file in _scan(folder):
+            if not file.is_dir() and not file.name.startswith("."):
+                if looks_like_video(file.name) or "." not in file.name:
+                    entries.append(Entry(file.path, label))
+                else:
+                    others.append(file.path)
+    if others:
+        message = '%d files in file_root are not named like videos, and are left out: "%s".'
+        log.warning(message, len(others), printable(others[0]))
+    if not entries:
+        raise ListError(
+            f'"{printable(file_root)}" has no videos. They belong in its subfolders, one for each '
+            "class."
+        )
+    return sorted(entries, key=lambda entry: os.fsencode(entry.path))
+
+
+def _scan(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError as error:
+        raise ListError(
+            f'The folder "{printable(folder)}" cannot be read: {error.strerror}. Check file_root.'
+        ) from None
