@@ -39,6 +39,13 @@ def test_members_that_share_a_stem_are_one_row(one, tmp_path):
     ]
 
 
+def test_a_label_belongs_to_a_video_that_has_a_text_of_its_own_name(one, tmp_path, caplog):
+    members = {"0.rgb.mp4": one, "0.rgb.json": {"x": 1}, "0.cls": "4", "1.gif": one, "1.cls": "2"}
+    (video,) = dl.VideoSet(write_tar(tmp_path / "a.tar", members))
+    assert video.label == 4
+    assert "1 labels or texts have no video" in caplog.text and "a.tar/1.cls" in caplog.text
+
+
 def test_a_row_with_two_videos_needs_a_choice(one, tmp_path):
     shard = write_tar(tmp_path / "a.tar", {"a.left.mp4": one, "a.right.mp4": one, "a.cls": "0"})
     with pytest.raises(dl.ListError, match=r'a\.tar/a has the videos.*"path": "left\.mp4"'):

@@ -1,6 +1,7 @@
 """Archives in the layout of WebDataset, where the members that share a stem are one row."""
 
 import json
+import logging
 import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +18,8 @@ from .table import Columns, Table
 
 Samples = dict[str, dict[str, str]]
 """By stem: each member, by what follows the stem in its name."""
+
+log = logging.getLogger("dali_lifecycle")
 
 
 def list_archives(archives: Sequence[str], storage: Storage) -> list[Listing]:
@@ -39,20 +42,32 @@ def read_shards(
     archives: Sequence[str], listings: Sequence[Listing], options: ReadOptions
 ) -> Table:
     """One table for all, so that a shard need not have each key."""
-    rows = (
-        row
-        for archive, listing in zip(archives, listings, strict=True)
-        for row in _rows(archive, listing, options)
-    )
+    rows = _all_rows(archives, listings, options)
     if options.selection is not None:
         return read_items(posixpath.basename(archives[0]), rows, options)
     records = ((where, (row["path"], row.get("cls", row.get("label")))) for where, row in rows)
     return Table(records, Columns(0, 1))
 
 
-def _rows(archive: str, listing: Listing, options: ReadOptions) -> Iterator[tuple[str, Any]]:
+def _all_rows(
+    archives: Sequence[str], listings: Sequence[Listing], options: ReadOptions
+) -> Iterator[tuple[str, Any]]:
+    unused: list[str] = []
+    for archive, listing in zip(archives, listings, strict=True):
+        samples = _samples(listing)
+        yield from _rows(archive, listing, samples, options)
+        used = {name for sample in samples.values() for name in sample.values()}
+        unused += (f"{archive}/{n}" for n in listing.texts if n not in used and not is_hidden(n))
+    if unused:
+        message = '%d labels or texts have no video beside them, and are left out. One is "%s".'
+        log.warning(message, len(unused), printable(unused[0]))
+
+
+def _rows(
+    archive: str, listing: Listing, samples: Samples, options: ReadOptions
+) -> Iterator[tuple[str, Any]]:
     chosen = options.selection.names if options.selection else set()
-    for stem, sample in _samples(listing).items():
+    for stem, sample in samples.items():
         where = f"{posixpath.basename(archive)}/{stem}"
         videos = {
             key: f"{archive}/{name}" for key, name in sample.items() if looks_like_video(name)
@@ -80,6 +95,9 @@ def _samples(listing: Listing) -> Samples:
     videos = {name: name.rpartition(".")[0] for name in names if looks_like_video(name)}
     texts = {name: name.rpartition(".")[0] for name in names if name.lower().endswith(TEXTS)}
     shared = set(videos.values()) & set(texts.values())
+    # As 0.cls describes 0.left.mp4, even if there is a 0.left.json too.
+    whole_samples = set(texts.values()) - shared
+    shared = {stem for stem in shared if _first_stem(f"{stem}.") not in whole_samples}
     described = {_first_stem(name) for name, stem in texts.items() if stem not in shared}
     samples: Samples = {}
     for name, stem in videos.items():
