@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -18,7 +19,7 @@ from dali_lifecycle.video.reading import files
 from .. import clips
 from ..clips import ids
 from ..support import ROOT, script
-from .conftest import epoch, source, write_shards
+from .conftest import epoch, source, write_shards, write_tar
 
 
 def command(*arguments, status=0):
@@ -149,7 +150,24 @@ def test_the_command_overwrites_nothing_but_an_index(data):
     assert "--output" in command("index", data, status=2)
 
 
+def test_shards_of_one_name_keep_their_labels_after_a_move(videos, tmp_path):
+    (tmp_path / "data/val").mkdir(parents=True)
+    for label, name in enumerate(("a.tar", "val/a.tar")):
+        write_tar(tmp_path / "data" / name, {"0.mp4": Path(videos[label]), "0.cls": label})
+    command("index", tmp_path / "data/**/*.tar", "--output", tmp_path / "index")
+    moved = (tmp_path / "data").rename(tmp_path / "val")
+    assert [v.label for v in dl.VideoSet(moved / "**/*.tar", index=tmp_path / "index")] == [0, 1]
+
+
+def test_a_url_that_was_not_allowed_is_not_recorded_as_bad(data, web):
+    (data / "list.txt").write_text(f"cat/a.mp4 0\n{web.url}/data/cat/b.mp4 0\n")
+    assert "storage_options" in command("index", data / "list.txt", "--output", data / "index")
+    with pytest.raises(dl.VideoError, match="lacks 1 of the 2 videos"):
+        dl.VideoSet(data / "list.txt", index=data / "index", storage_options={}, skip_bad=True)
+
+
 def test_an_output_that_cannot_be_written(data, web, bucket):
+    assert "in an archive" in command("index", data, "--output", data / "a.tar/index", status=1)
     assert "takes no files" in command("index", data, "--output", f"{web.url}/index", status=1)
     options = "--output", f"{bucket.url}-missing/index", "--storage-options"
     assert "Create its" in command("index", data, *options, json.dumps(bucket.options), status=1)

@@ -21,8 +21,7 @@ class RayScanners(Scanners):
             import ray
         except ImportError as error:
             raise ConfigurationError(
-                f"--ray needs Ray, which cannot be imported ({error}). Run pip install "
-                "'dali-lifecycle[ray]'."
+                f"--ray needs Ray, which cannot be imported ({error}). Run `pip install ray`."
             ) from None
         ray.init(ignore_reinit_error=True, logging_level=logging.WARNING)
         self.count = max(1, int(ray.cluster_resources().get("CPU", 0)))

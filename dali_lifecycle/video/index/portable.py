@@ -94,10 +94,9 @@ class IndexFile:
         return self._record(name, int(self._starts[row]), int(self._lengths[row]))
 
     def load_listing(self, archive: str) -> bytes | None:
-        for at in _name_starts(archive):
-            if archive[at:] in self._archives:
-                return self._record(archive[at:], *self._archives[archive[at:]])[1]
-        return None
+        """None also where two archives fit, as a.tar and val/a.tar both fit data/val/a.tar."""
+        names = [archive[at:] for at in _name_starts(archive) if archive[at:] in self._archives]
+        return self._record(names[0], *self._archives[names[0]])[1] if len(names) == 1 else None
 
     def store_listing(self, archive: str, packed: bytes) -> None:
         """It takes none, but can stand where a cache of listings is asked for."""

@@ -55,8 +55,10 @@ def write_index(
             f'"{output}" is on a web server, which takes no files. Write the index to a disk or an '
             "object store, and copy it there."
         )
-    old = _old_index(storage, output)
+    if storage.split(output)[1]:
+        raise ConfigurationError(f'The output "{output}" lies in an archive. Write it beside that.')
     with _work_folder(output) as work, closing(IndexCache(work / _JOURNAL)) as journal:
+        old = _old_index(storage, output)  # Only now, since another run may have just written it.
         storage.caches = [CachedListings(journal.file), *([old] if old else [])]
         rows = read_collection(videos, Access(storage), **arguments)[0].rows
         index = stamp_all(rows.paths, Access(storage))
@@ -126,7 +128,9 @@ def _write(
     file: BinaryIO, index: Index, journal: IndexCache, old: IndexFile | None, kept: set[str]
 ) -> None:
     storage, paths = index.access.storage, sorted(index.infos)
-    files = {storage.split(path)[0] for path in (*paths, *index.causes)}
+    # A URL that this run was not allowed to fetch may well be a good video.
+    causes = {path: cause for path, cause in index.causes.items() if storage.allows(path)}
+    files = {storage.split(path)[0] for path in (*paths, *causes)}
     writer = IndexWriter(file, shared_folder(files))
     for at in range(0, len(paths), _VIDEOS_A_QUERY):
         some = paths[at : at + _VIDEOS_A_QUERY]
@@ -139,7 +143,7 @@ def _write(
                     "has room, and run the command again."
                 )
             writer.add_video(path, index.infos[path], times, table)
-    for path, cause in index.causes.items():
+    for path, cause in causes.items():
         writer.add_cause(path, cause)
     for archive in sorted(files.intersection(storage.archives())):
         writer.add_listing(archive, storage.listing(archive).pack())
