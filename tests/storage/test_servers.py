@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from contextlib import closing
+from urllib.parse import unquote
 
 import pytest
 
@@ -246,6 +247,16 @@ def test_urls_that_differ_only_in_their_queries_are_different_videos(data, web):
     urls = [f"{web.url}/data/cat/a.mp4?id={number}" for number in (7, 8, 7)]
     first, second, third = dl.VideoSet(urls, storage_options={}).files
     assert first == third != second and web.asked_for("id=7") and web.asked_for("id=8")
+
+
+def test_braces_in_a_query_are_no_pattern(data, site, web):
+    assert len(dl.VideoSet(f"{web.url}/{write_shards(site, data)}?key={{a,b}}")) == 6
+    assert {unquote(path).partition("?")[2] for path, _, _ in web.requests} == {"key={a,b}"}
+
+
+def test_a_chain_of_urls_is_refused_with_the_fix(web):
+    with pytest.raises(dl.ConfigurationError, match="Pass the last URL alone"):
+        dl.VideoSet(f"simplecache::{web.url}/a.tar")
 
 
 def test_a_url_that_an_object_store_has_signed(data, site, bucket):

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...errors import ConfigurationError, VideoError
 from ..storage import Storage, Unreadable, is_url
-from ..storage.urls import Url, joined
+from ..storage.urls import Url, is_web, joined
 from .folder import MOST_LEVELS
 from .messages import printable
 from .options import ReadOptions
@@ -36,23 +36,29 @@ def parts_of(videos: Any) -> list[str] | None:
     return list(map(os.fsdecode, videos))
 
 
-def bare(path: str) -> str:
+def public_name(path: str) -> str:
     """A path as it is, or a URL without its secrets."""
     return Url.parse(path).name if is_url(path) else path
 
 
 def expand(path: str, options: ReadOptions) -> list[str]:
     """Absolute paths and names of URLs, sorted. A path that exists is no pattern."""
+    if re.match(r"[^?]*::\w+://", path):
+        raise ConfigurationError(
+            f'"{printable(path)}" is a chain of URLs, which is not supported. Pass the last URL '
+            "alone: archives are read in place, and only the bytes of each clip are fetched."
+        )
     if not is_url(path):
         path = os.path.expanduser(path)
         if os.path.exists(path):
             return [os.path.abspath(path)]
-    names = [name for each in _without_braces(path) for name in _matches(each, options)]
-    return sorted(set(names))
+    pattern, mark, query = path.partition("?") if is_web(path) else (path, "", "")
+    paths = (each + mark + query for each in _without_braces(pattern))
+    return sorted({name for each in paths for name in _matches(each, options)})
 
 
 def _names_a_collection(item: Any) -> bool:
-    name = bare(os.fsdecode(item)) if is_path(item) else ""
+    name = public_name(os.fsdecode(item)) if is_path(item) else ""
     return looks_like_table(name) or looks_like_archive(name)
 
 
@@ -75,7 +81,7 @@ def _without_braces(path: str) -> list[str]:
 def _matches(path: str, options: ReadOptions) -> list[str]:
     root, storage = options.root, options.storage
     if is_url(path):
-        if "*" not in (name := bare(path)):
+        if "*" not in (name := public_name(path)):
             return [_given(path, storage)]
         url = Url.parse(path)
         folder = storage.allow_folder(url._replace(path=url.path.split("*")[0].rpartition("/")[0]))
@@ -93,7 +99,7 @@ def _matches(path: str, options: ReadOptions) -> list[str]:
 
 
 def _given(url: str, storage: Storage) -> str:
-    name = bare(url)
+    name = public_name(url)
     is_file = looks_like_video(name) or looks_like_image(name) or looks_like_archive(name)
     if is_file or storage.split(name)[1]:
         return storage.allow_file(url)
