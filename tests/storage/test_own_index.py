@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from typer.testing import CliRunner
 
 import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
-from dali_lifecycle.video.index import portable, scanners
+from dali_lifecycle.video.index import locks, portable, scanners, writing
 from dali_lifecycle.video.index.cache import cache_file
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.reading import files
@@ -148,6 +149,17 @@ def test_the_command_overwrites_nothing_but_an_index(data):
     assert "not an index" in command("index", data, "--output", data / "cat/a.mp4", status=1)
     assert (data / "cat/a.mp4").read_bytes() == before and len(os.listdir(data / "cat")) == 3
     assert "--output" in command("index", data, status=2)
+
+
+def test_a_run_that_waited_for_another_uses_its_result(data, monkeypatch):
+    @contextmanager
+    def after_another_run(lock):
+        monkeypatch.setattr(writing, "one_at_a_time", locks.one_at_a_time)
+        command("index", data, "--output", data / "index")
+        yield
+
+    monkeypatch.setattr(writing, "one_at_a_time", after_another_run)
+    assert "6 videos, 0 scanned now" in command("index", data, "--output", data / "index")
 
 
 def test_shards_of_one_name_keep_their_labels_after_a_move(videos, tmp_path):

@@ -89,6 +89,7 @@ def _work_folder(output: str) -> Iterator[Path]:
         folder = Path(output).with_name(f".{Path(output).name}.unfinished")
     folder.mkdir(parents=True, exist_ok=True)
     with one_at_a_time(folder / "lock"):
+        folder.mkdir(exist_ok=True)  # A run that held the lock has removed it.
         try:
             yield folder
         finally:
