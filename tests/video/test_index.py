@@ -80,9 +80,19 @@ def change_a_row(file):
         database.execute("UPDATE videos SET facts = CAST(replace(facts, '[12', '[13') AS BLOB)")
 
 
+def replacing(old, new):
+    return lambda file: file.write_bytes(file.read_bytes().replace(old, new))
+
+
 @pytest.mark.parametrize(
     "harm",
-    [lambda file: file.write_text("junk" * 99), lambda file: os.truncate(file, 4500), change_a_row],
+    [
+        lambda file: file.write_text("junk" * 99),
+        lambda file: os.truncate(file, 4500),
+        change_a_row,
+        replacing(b"checksum", b"chdcksum"),
+        replacing(b"CREATE TABLE", b"CREATE \xd4ABLE"),
+    ],
 )
 def test_a_damaged_cache_is_rebuilt(videos, probed, harm):
     first = build_index(videos[:3])

@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import os
+import re
 import sqlite3
 import sys
 import threading
@@ -26,6 +27,7 @@ LOCK_WAIT_SECONDS = 60
 _LOCK_POLL_SECONDS = 0.2
 _RETRIES = 3
 _PATHS_A_QUERY = 500
+_WRONG_SCHEMA = re.compile("no such column|columns but|unsupported file format")
 _SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS videos (
@@ -175,8 +177,7 @@ class IndexCache:
     def _remove_if_damaged(self, error: Exception) -> bool:
         """True if the file that failed has gone, whichever process removed it."""
         with suppress(OSError):
-            # Only damage raises this very class. A full disk or a limit raises another.
-            if type(error) is sqlite3.DatabaseError:
+            if _shows_damage(error):
                 with one_at_a_time(self.file.with_suffix(".lock")):
                     # Others find the same damage, and the file that one of them made must stay.
                     if _inode(self.file) == self._inode:
@@ -201,6 +202,14 @@ class IndexCache:
         if self._database is not None:
             self._database.close()
             self._database = None
+
+
+def _shows_damage(error: Exception) -> bool:
+    """A full disk or a limit raises a subclass of `DatabaseError`, as does a damaged schema."""
+    # SQLite's message quotes a damaged schema, which may not be text any more.
+    if type(error) in (sqlite3.DatabaseError, UnicodeDecodeError):
+        return True
+    return isinstance(error, sqlite3.Error) and bool(_WRONG_SCHEMA.search(str(error)))
 
 
 def _in_queries(paths: list[str]) -> Iterator[list[str]]:
