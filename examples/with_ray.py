@@ -14,7 +14,6 @@ import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
 # Ray reads these when it is imported. The first keeps the cluster on loopback, on Linux too.
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -101,17 +100,15 @@ def local_cluster():
     # Even with usage reporting off, Ray asks the clouds' metadata addresses where it runs, unless
     # its home folder has a cluster configuration. It also asks them about any TPU that it finds.
     Path(scratch.name, "ray_bootstrap_config.yaml").write_text("{}")
-    with (
-        patch.dict(os.environ, HOME=scratch.name, PYTHONUSERBASE=site.getuserbase()),
-        ray.init(
-            "local",
-            num_cpus=WORKERS,
-            resources={"TPU": 0},
-            object_store_memory=100 * 2**20,
-            include_dashboard=False,
-            dashboard_port=0,  # Ray Train would still poll the usual port, and log each failure.
-            log_to_driver=False,
-        ),
+    os.environ.update(HOME=scratch.name, PYTHONUSERBASE=site.getuserbase())
+    with ray.init(
+        "local",
+        num_cpus=WORKERS,
+        resources={"TPU": 0},
+        object_store_memory=100 * 2**20,
+        include_dashboard=False,
+        dashboard_port=0,  # Ray Train would still poll the usual port, and log each failure.
+        log_to_driver=False,
     ):
         print("Ray runs on", ray.util.get_node_ip_address())
         yield
