@@ -2,6 +2,7 @@
 
 import re
 
+_LINES_AT_EACH_END = 30
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
 _QUERY = re.compile(r"""\?(?:[\w.%~-]+=|[\w.%~-]{16})[^\s"']*""")
 
@@ -12,14 +13,16 @@ def without_secrets(text: str) -> str:
 
 
 def shortened(text: str, limit: int = 1000) -> str:
-    """Internal: `text` with the middle of each line that is longer than `limit` left out.
+    """Internal: `text` without the middle of a line longer than `limit`, or of too many lines.
 
     Every message comes through here, so this also leaves out the secrets of URLs.
     """
     keep = limit // 2 - 3
+    lines = without_secrets(text).split("\n")
+    if len(lines) > 2 * _LINES_AT_EACH_END:
+        lines[_LINES_AT_EACH_END:-_LINES_AT_EACH_END] = ["..."]
     return "\n".join(
-        line if len(line) <= limit else f"{line[:keep]} ... {line[-keep:]}"
-        for line in without_secrets(text).split("\n")
+        line if len(line) <= limit else f"{line[:keep]} ... {line[-keep:]}" for line in lines
     )
 
 

@@ -156,7 +156,15 @@ def test_a_folder(folder, videos):
     assert read(folder, classes=["Run", "Sit", "Jump"])[1] == [2, 2, 0, 0]
 
 
-@pytest.mark.parametrize("splits", [["test", "train"], ["Train_set", "extra", "val2017"]])
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ["test", "train"],
+        ["Train_set", "extra", "val2017"],
+        ["holdout", "train"],
+        ["k400_train", "k400_val"],
+    ],
+)
 def test_splits_are_not_silently_taken_for_classes(tmp_path, videos, splits):
     for folder in (tmp_path / split / name for split in splits for name in ("cat", "dog")):
         folder.mkdir(parents=True)

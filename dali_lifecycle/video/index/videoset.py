@@ -21,18 +21,6 @@ log = logging.getLogger("dali_lifecycle")
 
 PathLike = str | os.PathLike[str]
 
-_OPTION_NAMES = (
-    "root",
-    "classes",
-    "labels",
-    "segments",
-    "columns",
-    "multi_label",
-    "encoding",
-    "storage_options",
-    "index",
-)
-
 
 class VideoSet(Sequence[Video]):
     """The readable videos of a folder, list or table, as a sequence of `Video`.
@@ -97,20 +85,18 @@ class VideoSet(Sequence[Video]):
         storage_options: Mapping[str, Any] | None = None,
         index: PathLike | None = None,
     ) -> None:
-        values = (
-            root,
-            classes,
-            labels,
-            segments,
-            columns,
-            multi_label or None,
-            encoding,
-            storage_options,
-            index,
-        )
-        given = [
-            name for name, value in zip(_OPTION_NAMES, values, strict=True) if value is not None
-        ]
+        arguments = {
+            "root": root,
+            "classes": classes,
+            "labels": labels,
+            "segments": segments,
+            "columns": columns,
+            "multi_label": multi_label or None,
+            "encoding": encoding,
+            "storage_options": storage_options,
+            "index": index,
+        }
+        given = [name for name, value in arguments.items() if value is not None]
         if (folder_fps := positive_number("folder_fps", folder_fps)) != FOLDER_FPS:
             given.append("folder_fps")
         videos, is_read = _peek(videos)
@@ -180,12 +166,12 @@ def _peek(videos: Any) -> tuple[Any, bool]:
     """Look at the first item to tell whether `videos` holds `Video`s, without using it up."""
     if isinstance(videos, Video):
         return [videos], True
+    if is_dataframe(videos):
+        return videos, False
     indexed = hasattr(videos, "__getitem__") and hasattr(videos, "__len__")
-    if (
-        indexed and not isinstance(videos, Iterable) and not is_dataframe(videos)
-    ):  # Such as a Subset.
+    if indexed and not isinstance(videos, Iterable):  # Such as a Subset.
         videos = map(videos.__getitem__, range(len(videos)))
-    if is_dataframe(videos) or not isinstance(videos, Sequence | Iterator):
+    if not isinstance(videos, Sequence | Iterator):
         return videos, False
     head = list(islice(videos, 1))
     whole = chain(head, videos) if isinstance(videos, Iterator) else videos

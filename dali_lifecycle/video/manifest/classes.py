@@ -12,6 +12,7 @@ from .classtable import Entry, entries_of_table, is_number
 from .guess.classfile import read_class_lines
 from .jsonfile import is_json, json_values
 from .messages import list_error, quoted
+from .paths import is_path
 from .text import read_text
 
 
@@ -24,14 +25,14 @@ class Classes(NamedTuple):
 
 def read_classes(classes: Any, encoding: str | None, hashtags: bool, storage: Storage) -> Classes:
     """With `hashtags`, a line such as `#dance` is a class and not a comment."""
-    if not isinstance(classes, str | os.PathLike):
+    if not is_path(classes):
         if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset | Mapping):
             raise ConfigurationError(
                 f"classes must be a file or a sequence of names in label order, not {classes!r}."
             )
         entries = [Entry(f"classes[{n}]", n, str(name)) for n, name in enumerate(classes)]
         return Classes(_checked("classes", entries))
-    path = os.path.expanduser(os.fspath(classes))
+    path = os.path.expanduser(os.fsdecode(classes))
     path = storage.allow_file(path) if is_url(path) else path
     file, text = os.path.basename(path), read_text(path, encoding, storage)
     if is_json(file, text):

@@ -9,7 +9,7 @@ from ...errors import ListError
 from .headings import could_head, is_header, is_known
 from .layout import SEPARATORS, Layout, Numbered, layout_without_header, table_of, trimmed
 from .options import ReadOptions
-from .paths import is_file, video_score
+from .paths import is_file, may_be_file, video_score
 from .roles import SAMPLE_ROWS, header_columns, warn_of_rival_label
 from .selection import Selection
 from .table import Table
@@ -65,15 +65,17 @@ def _find_columns(
         for at, cells in head
         if at == number or not starts_with_hash(lines[at - 1]) or is_file(root, cells[0])
     ]
-    if any(is_file(root, cell) for cell in first):
+    if any(may_be_file(root, cell) for cell in first):
         layout = layout_without_header(name, number, sample, separator, options)
         if not layout.labels_run_on:
             warn_of_rival_label(f"{name} line {number}", sample, layout.columns)
         return layout
-    above_video = len(sample) > 1 and any(video_score(root, cell) for cell in sample[1])
-    if not (above_video and _is_header(first, sample[1], root)):
+    # Every caption in the first column may start with a hashtag.
+    below = sample[1:] or [cells for _, cells in head[1:]]
+    above_video = below and any(video_score(root, cell) for cell in below[0])
+    if not (above_video and _is_header(first, below[0], root)):
         return None
-    columns = header_columns(f"{name} line {number}", first, sample[1:], root)
+    columns = header_columns(f"{name} line {number}", first, below, root)
     return Layout(separator, root, columns, len(first), number, first)
 
 
@@ -88,10 +90,11 @@ def _follow_selection(
     with_header = Layout(separator, root, columns, len(first), number, first)
     if selection.names:
         return with_header if _is_tidy(first, root) else None
-    if with_header.names_file(first):
+    any_found = any(with_header.may_name_file(cells) for _, cells in head)
+    if with_header.names_file(first) or (with_header.names_video(first) and any_found):
         padded = any(first[index] != trimmed(root, first[index]) for index in columns.of_path)
         return None if padded else with_header._replace(after=0, header=None)
-    if len(head) < 2 or not with_header.names_file(head[1][1]):
+    if len(head) < 2 or not with_header.may_name_file(head[1][1]):
         return None
     # With a template, a row whose video is missing has no path that would give it away.
     certain = isinstance(columns.path, int) or sum(map(is_known, first)) > 1

@@ -101,7 +101,7 @@ def _pyarrow(what: str) -> Any:
     except ImportError as error:
         raise ConfigurationError(
             f"{printable(what)} is read with pyarrow, which cannot be imported ({error}). Run "
-            "pip install 'dali-lifecycle[parquet]'."
+            "pip install pyarrow."
         ) from None
     return pyarrow
 

@@ -30,12 +30,8 @@ _COMPANIONS = {
 }
 
 
-def metadata_file(folder: str) -> str:
+def metadata_file(folder: str, exists: Callable[[str], bool] = os.path.isfile) -> str:
     """The table in a folder, to which `columns=` applies."""
-    return metadata_among(folder, os.path.isfile)
-
-
-def metadata_among(folder: str, exists: Callable[[str], bool]) -> str:
     found = [name for name in METADATA if exists(os.path.join(folder, name))]
     if len(found) != 1:
         has = f"both {found[0]} and {found[1]}" if found else f"none of {', '.join(METADATA)}"

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
 from .messages import list_error, listed
 from .row import MAX_ROWS, too_many_rows
 
@@ -13,6 +15,8 @@ _LINES = (".jsonl", ".ndjson")
 # A list of paths may start with a bracket too: `[2020] holiday.mp4`.
 _START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[\]])')
 _NEXT_VALUE = re.compile(r"\S")
+_ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))
 
 
 def has_json_name(name: str) -> bool:
@@ -28,12 +32,12 @@ def json_values(
 ) -> Iterator[tuple[str, Any]]:
     """The file's one value or, in JSON Lines, each of them; with its place for messages."""
     decoder = json.JSONDecoder(object_pairs_hook=make_object)
-    line, counted, end = 1, 0, 0
+    line, at, end = 1, 0, 0
     while start := _NEXT_VALUE.search(text, end):
-        line += text.count("\n", counted, start.start())
-        counted = start.start()
+        line += text.count("\n", at, start.start())
+        at = start.start()
         try:
-            value, end = decoder.raw_decode(text, counted)
+            value, end = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
             raise list_error(
                 f"{name} line {error.lineno}, column {error.colno}, is not valid JSON: "
@@ -46,6 +50,8 @@ def json_values(
 
 def json_rows(name: str, text: str) -> Iterator[tuple[str, Any]]:
     """The rows of an array, of the one array of objects in an object, or of JSON Lines."""
+    if text.count(",") >= MAX_ROWS and _count_rows(text) > MAX_ROWS:
+        raise too_many_rows(name)
     values = json_values(name, text)
     head = list(islice(values, 2))
     if len(head) != 1:
@@ -65,9 +71,19 @@ def json_rows(name: str, text: str) -> Iterator[tuple[str, Any]]:
     )
 
 
+def _count_rows(text: str) -> int:
+    """Of the first value, from its commas and brackets alone. Parsing would take gigabytes."""
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Most strings are left empty, and go far quicker than the pattern would remove them.
+    marks = unescaped.translate(_ONE_BRACKET, _NOT_MARKS).replace(b'""', b"")
+    codes = np.frombuffer(re.sub(b'"[^"]*"', b"", marks), np.uint8)
+    depths = np.cumsum((codes == ord("[")).view(np.int8) - (codes == ord("]")), dtype=np.int8)
+    in_first_value = np.logical_and.accumulate(depths > 0)
+    of_rows = depths == (2 if re.match(r"\s*\{", text) else 1)
+    return 1 + int(np.count_nonzero(in_first_value & of_rows & (codes == ord(","))))
+
+
 def _numbered(name: str, rows: list[Any]) -> Iterator[tuple[str, Any]]:
-    if len(rows) > MAX_ROWS:
-        raise too_many_rows(name)
     return ((f"{name}[{number}]", row) for number, row in enumerate(rows))
 
 

@@ -11,7 +11,7 @@ from .row import Row
 
 _FOR_MISSING = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>")
 """What R, pandas, spreadsheets and databases write into an empty cell."""
-_SPLIT = re.compile(rf"({'|'.join(SPLITS)})[-_ ]?(set|data|split|videos|clips|\d*)", re.IGNORECASE)
+_SPLIT = re.compile(rf"(?i)(\S+[-_])?({'|'.join(SPLITS)})[-_ ]?(set|data|split|videos|clips|\d*)")
 
 
 def spelling(name: str) -> str:
@@ -45,10 +45,11 @@ def warn_of_doubtful_names(names: Mapping[str, Row]) -> None:
         warn(f"{cells[name].where}: the label {quoted(name)} {doubt}")
 
 
-def warn_of_splits_as_classes(folders: Sequence[str]) -> None:
-    """`folders` are a folder's subfolders, which have become its classes."""
+def warn_of_splits_as_classes(folders: Sequence[str], nested: bool) -> None:
+    """`folders` have become the classes. They are `nested` if they have subfolders themselves."""
     splits = [name for name in folders if _SPLIT.fullmatch(name)]
-    if len(splits) > len(folders) / 2:
+    half = len(folders) / 2
+    if len(splits) > half or (nested and len(splits) == half):
         warn(
             f"The folders {listed(splits, 5)} became the classes, but look like splits of the "
             'data. Pass one of them in place of the folder above, or pass labels="folder" to '

@@ -42,7 +42,8 @@ def assign_labels(
     if classes is None:
         numbers, names = _from_rows(_examples(examples))
         if labels is None and any(row.named for row in examples):
-            warn_of_splits_as_classes(names)
+            nested = any(row.labels and _parent(row) != row.labels[0] for row in examples)
+            warn_of_splits_as_classes(names, nested)
     else:
         hashtags = any(label.startswith("#") for row in examples for label in row.labels)
         given = read_classes(classes, options.encoding, hashtags, options.storage)

@@ -9,7 +9,7 @@ from ...errors import ListError
 from .cells import unquote
 from .messages import list_error, printable, warn
 from .options import ReadOptions
-from .paths import holds_images, is_file, looks_like_video, video_score
+from .paths import holds_images, is_file, looks_like_video, may_be_file, video_score
 from .roles import Sample, positional_columns
 from .table import Columns, Table
 from .text import starts_with_hash
@@ -46,6 +46,9 @@ class Layout(NamedTuple):
         path = self.path_in(cells)
         return is_file(self.root, path) or holds_images(self.root, path)
 
+    def may_name_file(self, cells: list[str]) -> bool:
+        return may_be_file(self.root, self.path_in(cells)) or self.names_file(cells)
+
     def names_video(self, cells: list[str]) -> bool:
         """The extension counts too, unless a template would add it to anything."""
         by_extension = isinstance(self.columns.path, int) and looks_like_video(self.path_in(cells))
@@ -54,8 +57,8 @@ class Layout(NamedTuple):
 
 def trimmed(root: str, cell: str) -> str:
     """A path or label without spaces and single quotes around it, unless a file is named so."""
-    bare = unquote(cell.strip())
-    return cell if bare == cell or is_file(root, cell) else bare
+    inner = unquote(cell.strip())
+    return cell if inner == cell or is_file(root, cell) else inner
 
 
 def layout_without_header(
@@ -88,9 +91,9 @@ def _without_comments(
     for number, cells in rows:
         if not starts_with_hash(line := lines[number - 1]):
             yield number, cells
-        elif layout.names_file(cells):
+        elif layout.may_name_file(cells):
             # `#dance,a.mp4` may have a label that starts with #, or may be commented out.
-            sure = 0 in layout.columns.of_path or line.lstrip().startswith('"')
+            sure = 0 in layout.columns.of_path or line.lstrip().startswith('"') or not cells[0]
             if not sure:
                 unsure.append(number)
             if sure or options.selection is not None:

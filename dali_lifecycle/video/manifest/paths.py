@@ -20,8 +20,6 @@ EXTENSIONS = tuple(
     ).split()
 )
 IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
-
-
 TABLES = (".csv", ".tsv", ".txt", ".list", ".lst", ".json", ".jsonl", ".ndjson", ".parquet")
 _ORDINARY = re.compile(r"\w[-\w .,()+=]*(?:/[-\w][-\w .,()+=]*)*", re.ASCII)
 """A relative path that needs no more than joining."""
@@ -58,6 +56,15 @@ def is_path(value: Any) -> bool:
 
 def is_file(root: str, cell: str) -> bool:
     return bool(cell) and os.path.isfile(resolve(root, cell))
+
+
+def may_be_file(root: str, cell: str) -> bool:
+    """A URL or an archive's member is too slow to look up, so its extension has to do."""
+    path = resolve(root, cell)
+    if is_url(path) or any(map(looks_like_archive, path.split("/")[:-1])):
+        named = looks_like_video(path) or looks_like_image(path)
+        return (named and "#" not in cell) or os.path.isfile(path)
+    return is_file(root, cell)
 
 
 def video_score(root: str, cell: str) -> float:

@@ -12,7 +12,7 @@ from .carried import typed_column
 from .cells import labels_of, segment_of
 from .csvfile import read_csv
 from .dataframes import is_dataframe, is_parquet, read_dataframe, read_parquet
-from .folder import MOST_LEVELS, metadata_among, metadata_file, read_folder, read_names, unwrapped
+from .folder import MOST_LEVELS, metadata_file, read_folder, read_names, unwrapped
 from .guess.listfile import read_untidy_list
 from .jsonfile import has_json_name, is_json, json_rows
 from .messages import printable
@@ -128,7 +128,7 @@ def _in_archives(archives: list[str], options: ReadOptions) -> Iterator[_Part]:
 
 def _in_folder(folder: str, names: list[str], options: ReadOptions) -> _Part:
     if options.selection is not None:
-        return _table_at(metadata_among(folder, set(names).__contains__), options)
+        return _table_at(metadata_file(folder, set(names).__contains__), options)
     return read_names(folder, names) or _refuse_empty(folder, names)
 
 

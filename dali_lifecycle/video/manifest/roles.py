@@ -19,9 +19,13 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
     names = [known.normal(heading) for heading in headings]
     columns = _by_column(sample, len(headings))
     path = _path_column(where, headings, columns, root)
-    # Beside an x that is not the path, y is more likely a coordinate.
-    has_x = any("x" in known.words(heading) for i, heading in enumerate(headings) if i != path)
-    label_names = [name for name in known.LABEL if not (name == "y" and has_x)]
+    others = [index for index in range(len(headings)) if index != path]
+    # Beside an x, or numbers under an unknown heading, y may as well be a coordinate.
+    y_has_rival = any(
+        "x" in known.words(headings[index]) or _is_unknown_number(headings[index], columns[index])
+        for index in others
+    )
+    label_names = [name for name in known.LABEL if not (name == "y" and y_has_rival)]
     label, start, end = (
         next((names.index(name) for name in role if name in names), None)
         for role in (label_names, known.START, known.END)
@@ -39,7 +43,6 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
     if label is not None and label != path:
         return Columns(path, label, start, end)
 
-    others = [index for index in range(len(headings)) if index != path]
     named = [index for index in others if known.ends_in_label(headings[index])]
     if len(named) == 1:
         return Columns(path, named[0], start, end)
@@ -56,6 +59,11 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
             f"holds the labels. Pass columns={labelled}, or columns={unlabelled} for no labels."
         )
     return Columns(path, None, start, end)
+
+
+def _is_unknown_number(heading: str, column: Sequence[str]) -> bool:
+    unknown = not (known.is_known(heading) or known.is_never_a_label(heading))
+    return unknown and bool(column) and all(as_number(cell) is not None for cell in column)
 
 
 def _path_column(where: str, headings: Sequence[str], columns: Sample, root: str) -> int:

@@ -10,7 +10,6 @@ from .messages import list_error, listed, quoted
 from .table import Columns
 from .template import Template
 
-ROLES = ("path", "label", "start", "end")
 BATCH_KEYS = ("video", "index", "valid", "frames", "times", "mask", "box", "flipped")
 
 
@@ -78,7 +77,7 @@ class Selection:
             self._path.bind(position) if isinstance(self._path, Template) else position(self._path)
         )
         found = {key: position(column) for key, column in self._wanted.items()}
-        label, start, end = (found.pop(role, None) for role in ROLES[1:])
+        label, start, end = (found.pop(role, None) for role in ("label", "start", "end"))
         return Columns(path, label, start, end, found)
 
 

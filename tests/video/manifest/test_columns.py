@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import zipfile
 
 import pytest
 from hypothesis import example, given, settings
@@ -139,6 +140,27 @@ def test_whatever_csv_writes_comes_back(read, captions, separator, quoting, orde
 def test_a_caption_that_looks_like_a_row_needs_no_columns(read, header):
     videos = read(header + 'a.mp4,1,"first\nb.mp4,3"\nc.mp4,0,x\n')
     assert named(videos) == [("a.mp4", "1"), ("c.mp4", "0")]
+
+
+@pytest.mark.parametrize("header", ["", "text,file\n"])
+@pytest.mark.parametrize("root", ["videos.zip", "file://{}"])
+def test_captions_come_back_where_files_cannot_be_looked_up(read, folder, header, root):
+    with zipfile.ZipFile("videos.zip", "w") as archive:
+        archive.write("a.mp4")
+    text = header + '"first\nx,b.mp4\n",a.mp4\n#fun times,a.mp4\n# Only a comment,\n'
+    videos = read(text, root=root.format(folder), columns={"path": 1, "caption": 0})
+    assert column(videos, "caption") == ["first\nx,b.mp4\n", "#fun times"]
+
+
+def test_a_missing_first_video_does_not_make_a_file_untidy(read):
+    text = 'gone.mp4,x\na.mp4,"first\nb.mp4,3"\n'
+    videos = read(text, columns={"path": 0, "caption": 1}, skip_bad=True)
+    assert column(videos, "caption") == ["first\nb.mp4,3"]
+
+
+@pytest.mark.parametrize("text", ['text,file\n"#a, b",#1.mp4\n', "text\tfile\n\t#1.mp4\n"])
+def test_a_hash_after_a_quote_or_an_empty_cell_starts_no_comment(read, text):
+    assert named(read(text)) == [("#1.mp4", None)]
 
 
 def test_spaces_stay_in_a_valid_file_but_not_under_a_padded_header(read):

@@ -24,6 +24,7 @@ from .conftest import named
         "#path,duration,label\n# made by hand\na.mp4,10,run\n",
         "# video id\na.mp4 run\n",
         "x,y\na.mp4,run\n",
+        "path,duration,y\na.mp4,10,run\n",
         "path,x,y,gt\na.mp4,1,2,run\n",
         "path,num_labels,verb_class\na.mp4,1,run\n",
         "video,id,\npath,duration,label\na.mp4,10,run\n",
@@ -61,6 +62,8 @@ def test_other_columns_are_no_labels(read, text):
     [
         "path,x,y",
         "path,X (px),Y (px)",
+        "path,cx,y",
+        "path,y,z",
         "path,verb,noun",
         "datei,dauer,art",
         "path,verb_class,noun_class",

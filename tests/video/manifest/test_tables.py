@@ -126,7 +126,7 @@ def test_a_parquet_file_that_is_cut_off(read):
 def test_parquet_without_pyarrow_says_what_to_install(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(dl.ConfigurationError, match=r"dali-lifecycle\[parquet\]"):
+    with pytest.raises(dl.ConfigurationError, match="pip install pyarrow"):
         read(b"PAR1\x15", "rows.parquet")
 
 
@@ -158,6 +158,20 @@ def test_json_lines_past_the_limit_are_refused_before_any_is_parsed(read):
 def test_the_lines_of_an_indented_array_do_not_count_as_rows(read, monkeypatch):
     monkeypatch.setattr("dali_lifecycle.video.manifest.text.MAX_ROWS", 2)
     assert len(read(json.dumps(ROWS, indent=1), "rows.json")) == 2
+
+
+@pytest.mark.parametrize("wrap", ["{}", '{{"version": 1, "data": {}}}'])
+def test_an_array_past_the_limit_is_refused_before_it_is_parsed(read, monkeypatch, wrap):
+    monkeypatch.setattr("dali_lifecycle.video.manifest.jsonfile.MAX_ROWS", 2)
+    row = json.dumps({"file": "a.mp4", "text": '"], {,\\', "caption": [",", "}"]})
+    assert len(read(wrap.format(f"[{row}, {row}]"), "rows.json")) == 2
+    assert len(read(f"{row}\n{row}\n", "rows.jsonl")) == 2
+    with pytest.raises(dl.ListError, match="limit"):
+        read(wrap.format(f"[{row}, {row}, not JSON]"), "rows.json")
+
+
+def test_a_value_of_many_lines_is_shortened_too():
+    assert len(str(dl.ConfigurationError("x\n" * 9999 + "Do this."))) < 200
 
 
 @pytest.mark.parametrize("wrap", [bytes, lambda data: {"bytes": data}, bytes.hex])

@@ -19,6 +19,6 @@ def read_untidy_list(name: str, text: str, options: ReadOptions) -> Table:
         return Table([], Columns(0))
     rows = split_rows(
         name, lines, Splitter(layout.separator, options.root),
-        after=layout.after, names_video=layout.names_video, is_no_comment=layout.names_file,
+        after=layout.after, names_video=layout.names_video, is_no_comment=layout.may_name_file,
     )  # fmt: skip
     return table_of(name, lines, rows, layout, options)
