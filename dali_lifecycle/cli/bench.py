@@ -40,19 +40,18 @@ def run(
     device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
     with PipelineManager(device, memory_budget=budget) as manager:
         trial = VideoSource(found, extras=["frames"], **clips)
-        manager.add("trial", trial, epoch_size=CLIPS_EXAMINED)
-        with manager.session("trial") as loader:
-            examined = _clips_of(loader, found)
+        examined = _clips_of(manager.add("bench", trial, epoch_size=CLIPS_EXAMINED), found)
+        manager.remove("bench")
         manager.add("bench", source, epoch_size=LONG_EPOCH)
         with manager.session("bench") as loader:
             shape = _drain(loader, seconds)
         report = manager.reports[-1]
 
     shares = {stage: busy / report.seconds for stage, busy in report.busy_seconds.items()}
-    # Clips that are read in order go on from each other, wherever the key frames are.
-    in_order = not source.shuffle and len(source) > len(found)
-    costs = (0.0, 0.0) if in_order or not examined else _decoding_costs(examined)
-    verdict = diagnose(Measured(shares, _cpu_reasons(found, device), *costs))
+    decoded, with_close_keys = _decoding_costs(examined) if examined else (0.0, 0.0)
+    if not source.shuffle:  # A clip may then go on from the one before, and need no key frame.
+        decoded = min(decoded, sum(len(video.segment) for video in found) / len(source))
+    verdict = diagnose(Measured(shares, _cpu_reasons(found, device), decoded, with_close_keys))
 
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     host = format_size(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)

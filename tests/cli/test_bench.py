@@ -53,7 +53,12 @@ def test_bench_prints_rate_memory_shares_and_limit(long_video):
 
 @pytest.mark.parametrize(
     ("keys", "options", "least", "most"),
-    [(250, [], 90, 160), (10, [], 4, 14), (250, ["--no-shuffle", "--clip-step", 4], 0, 0)],
+    [
+        (250, [], 90, 160),
+        (10, [], 4, 14),
+        (250, ["--no-shuffle", "--clip-step", 4], 4, 5),
+        (250, ["--no-shuffle", "--clip-step", 100], 80, 100),
+    ],
 )
 def test_bench_counts_the_frames_that_a_clip_decodes(
     tmp_path, monkeypatch, keys, options, least, most
