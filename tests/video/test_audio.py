@@ -14,6 +14,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import sound_processes
+from dali_lifecycle.video.index.child import ChildProcess
 from dali_lifecycle.video.storage import LocalFile
 
 from .. import clips
@@ -264,18 +265,17 @@ def test_processes_give_the_same_sound_and_end_with_the_session(manager, beeping
     monkeypatch.setattr(sound_processes, "decode_sound", lambda s: in_thread.append(s) or decode(s))
     loader = manager.add("data", dl.ClipSource(range(60), sample, batch_size=2, cpu_threads=1))
     with monkeypatch.context() as patch:
-        patch.setattr(sound_processes._Process, "is_ready", lambda self: False)
+        patch.setattr(ChildProcess, "is_ready", lambda self: False)
         expected = plain(list(loader))
     loader.teardown()
-    before, started = resources(), []
+    before, started, is_ready = resources(), [], ChildProcess.is_ready
 
-    def wait_until_ready(process):
+    def wait_until_ready(process, wait=False):
         if process not in started:
             started.append(process)
-            process.pipe.recv()
-        return True
+        return is_ready(process, wait=True)
 
-    monkeypatch.setattr(sound_processes._Process, "is_ready", wait_until_ready)
+    monkeypatch.setattr(ChildProcess, "is_ready", wait_until_ready)
     monkeypatch.setattr(sound_processes, "SOUNDS_WORTH_PROCESSES", 0)
     in_thread.clear()
     loader.set_epoch(0)
@@ -284,7 +284,7 @@ def test_processes_give_the_same_sound_and_end_with_the_session(manager, beeping
     loader.teardown()
     assert not in_thread and len(started) == 1 and settles_to(before)
     found += [next(epoch) for _ in range(3)]
-    started[1].child.kill()
+    started[1].kill()
     found += epoch
     loader.teardown()
     assert plain(found) == expected and in_thread and settles_to(before)

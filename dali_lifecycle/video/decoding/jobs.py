@@ -1,10 +1,10 @@
 """From a run of packets, and the clips that want its frames, to a job for the core."""
 
+import itertools
 from array import array
-from collections.abc import Sequence
 
 from ..index.packets import PacketTable
-from ..planning.requests import Destination
+from ..planning.requests import DecodeRequest
 from ..planning.runs import Run
 from ..reading.packets import StoredRun
 from ..sampling.recipe import OutputOptions
@@ -14,22 +14,23 @@ from .geometry import transform_of
 from .native import JobRequest, packed_view
 from .pyav import decoder_name
 
+_tickets = itertools.count()
+
 
 def job_of(
     table: PacketTable,
     form: PictureFormat,
     run: Run,
     stored: StoredRun,
-    destinations: Sequence[Destination],
+    request: DecodeRequest,
     options: OutputOptions,
     on_gpu: bool,
 ) -> JobRequest:
-    """The caller sets its ticket and its group."""
     info, facts = table.info, table.facts
     of_frame = dict(zip(run.wanted.values(), run.wanted, strict=True))
     views: list[bytes] = []
     targets: list[int] = []
-    for clip, _, _, address in destinations:
+    for clip, _, _, address in request.destinations:
         pixels = options.decoded_pixels(clip.format)
         before, step = len(targets), pixels.steps(len(clip.frames), clip.view.size)[0]
         for number, frame in enumerate(clip.frames):
@@ -41,6 +42,8 @@ def job_of(
     # A hardware decoder's pictures are known by counting them.
     outputs = run.outputs if on_gpu and run.outputs else []
     return JobRequest(
+        ticket=next(_tickets),
+        group=request.batch,
         decoder=decoder_name(info.codec).encode(),
         pixel_format=facts.pixel_format.encode(),
         format=form[:5],

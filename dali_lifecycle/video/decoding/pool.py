@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,7 +18,6 @@ from ..._core.interrupts import unpin
 from ...errors import OutOfMemoryError
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
-from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
 from ..reading.ahead import Fetch, Planned, ReadAhead
 from ..reading.files import VideoFiles
 from ..reading.packets import Block, PacketReader
@@ -26,17 +25,15 @@ from ..sampling.recipe import OutputOptions
 from ..storage import Unreadable, is_url
 from . import native
 from .capabilities import NvdecCapabilities
-from .colour import is_approximate
 from .config import DecoderConfig
 from .core_pool import CorePool
 from .driver import use_side_stream
-from .formats import format_of
 from .health import FileHealth
-from .jobs import job_of
 from .python_route import decode_into
 from .readers import Readers
 from .sound import Stretch, decode_sound
 from .sound_processes import SoundProcesses
+from .tasks import Task, TaskPlanner
 from .workers import Workers
 
 STALL_SECONDS = 60.0
@@ -55,16 +52,6 @@ class Cancelled(Exception):
     """The stream is closing."""
 
 
-class _Task(NamedTuple):
-    """Those frames of a request that one decoder takes."""
-
-    request: DecodeRequest
-    frames: list[int]
-    job: native.JobRequest | None
-    """None for the Python route."""
-    blocks: Sequence[Block] = ()
-
-
 class DecoderPool:
     """One thread submits and waits. Any may call `wake`, `set_helpers` and `stop`."""
 
@@ -79,10 +66,10 @@ class DecoderPool:
         self.device = device
         self.health = health
         self._config = config
-        self._card = card
         self._options = options
         self._files = VideoFiles(self._check_stop)
         self._core = CorePool(device, config) if native.load_if_there() else None
+        self._planner = TaskPlanner(bool(self._core), card, options, health, config.clip_frames)
         self._readers = Readers()
         self._remote_readers = Workers("read", REMOTE_READERS)
         self._fetchers = Workers("fetch", FETCHERS)
@@ -97,12 +84,11 @@ class DecoderPool:
             self._sound,
         ]
         self._sound_processes = SoundProcesses()
-        self._tickets = itertools.count()
         self._next_watch = 0.0
         self._news = threading.Event()
         self._stopped = False
         self._lock = threading.RLock()  # A finaliser may call `wake` on a thread that holds it.
-        self._in_core: dict[int, _Task] = {}
+        self._in_core: dict[int, Task] = {}
         self._open_tasks: dict[DecodeRequest, int] = {}
         self._finished: list[DecodeRequest] = []
 
@@ -167,10 +153,9 @@ class DecoderPool:
     def busy_seconds(self) -> dict[str, float]:
         """By stage, how long one of its threads has worked, on average."""
         on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
+        readers = self._readers, self._remote_readers, self._fetchers
         return {
-            "reading": self._readers.busy_seconds
-            + self._remote_readers.busy_seconds
-            + self._fetchers.busy_seconds,
+            "reading": max(workers.busy_seconds for workers in readers),
             "GPU decoding": on_gpu / max(1, len(self._config.decoders)),
             "CPU decoding": on_cpu / self._config.threads,
             "Python decoding": self._python.busy_seconds,
@@ -210,10 +195,10 @@ class DecoderPool:
             self._finished.clear()
 
     def _read(self, requests: list[tuple[DecodeRequest, list[Fetch]]]) -> None:
-        tasks: list[_Task] = []
+        tasks: list[Task] = []
         for request, fetches in requests:
             blocks = self._ahead.blocks_of(fetches)
-            work = partial(self._tasks_of, request)
+            work = partial(self._planner.tasks_of, request)
             tasks += self._attempt(request, request.frames, work, blocks) or ()
         with self._lock:
             if self._stopped:
@@ -225,34 +210,7 @@ class DecoderPool:
         if any(ended):
             self.wake()
 
-    def _tasks_of(self, request: DecodeRequest, reader: PacketReader) -> list[_Task]:
-        table, info = reader.table, reader.table.info
-        if is_approximate(info.colorspace):
-            self.health.warn_once(
-                "colours",
-                f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
-                "Its colours, and those of others like it, may be approximate.",
-            )
-        if is_url(reader.path) and not reader.blocks:
-            reader.fetch(reader.spans(request.frames))
-        parts = split_at_keys(table, request.frames, self._config.clip_frames)
-        form = format_of(table) if self._core and table.facts.standalone else None
-        if form is None:
-            return [_Task(request, frames, None, reader.blocks) for frames in parts]
-        on_gpu = not (self._card.cpu_reason(info) or self.health.is_refused(reader.path))
-        tasks = []
-        for frames in parts:
-            for run in plan_runs(table, frames, packets_a_restart(info, on_gpu)):
-                job = None
-                if (stored := reader.read(run)) is not None:
-                    job = job_of(
-                        table, form, run, stored, request.destinations, self._options, on_gpu
-                    )
-                    job.ticket, job.group = next(self._tickets), request.batch
-                tasks.append(_Task(request, list(run.wanted.values()), job))
-        return tasks
-
-    def _start(self, tasks: list[_Task], urgent: bool = False) -> None:
+    def _start(self, tasks: list[Task], urgent: bool = False) -> None:
         jobs = {task.job.ticket: task for task in tasks if task.job is not None}
         try:
             with self._lock:
@@ -296,7 +254,7 @@ class DecoderPool:
             task.job.nvdec_codec = -1
             self._start([task], urgent=True)
 
-    def _decode_in_python(self, task: _Task) -> None:
+    def _decode_in_python(self, task: Task) -> None:
         def decode(reader: PacketReader) -> None:
             use_side_stream(self.device)
             destinations, options = request.destinations, self._options
@@ -305,10 +263,7 @@ class DecoderPool:
 
         request = task.request
         self._attempt(request, task.frames, decode, task.blocks)
-        with self._lock:
-            ended = not self._stopped and self._end_task(request)
-        if ended:
-            self.wake()
+        self._end_and_wake(request)
 
     def _decode_sound(self, request: DecodeRequest) -> None:
         def decode(reader: PacketReader) -> None:
@@ -322,10 +277,7 @@ class DecoderPool:
             target[...] = run(Stretch(reader.file, facts.stream, facts.origin, *plan[1:]))
 
         self._attempt(request, [0], decode, ())
-        with self._lock:
-            ended = not self._stopped and self._end_task(request)
-        if ended:
-            self.wake()
+        self._end_and_wake(request)
 
     def _attempt(
         self,
@@ -344,6 +296,12 @@ class DecoderPool:
             unpin(error)
             request.error = None if self._stopped else error
         return None
+
+    def _end_and_wake(self, request: DecodeRequest) -> None:
+        with self._lock:
+            ended = not self._stopped and self._end_task(request)
+        if ended:
+            self.wake()
 
     def _end_task(self, request: DecodeRequest) -> bool:
         """Under the lock. Returns whether it was the request's last."""

@@ -1,24 +1,17 @@
 """Scanning files side by side, in a way that can be stopped at once.
 
-Run as a module, it is a worker that scans each pickled job on its input.
+Run as a module, it is a process that scans for one thread.
 """
 
-import os
-import pickle
-import signal
-import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import suppress
 
 from ...errors import LifecycleError
 from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
+from .child import ChildProcess, serve
 from .released import is_in_doubt, with_sound
 from .scan import Scan, scan
-
-_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
 
 
 class Scanners:
@@ -28,7 +21,7 @@ class Scanners:
         self.count = count
         self._threads = ThreadPoolExecutor(count, "dali-lifecycle index")
         self._in_processes = in_processes
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._processes: dict[int, ChildProcess] = {}
         self._stopped = False
 
     def submit(self, file: StoredFile, released: Scan | None) -> "Future[Scan | str]":
@@ -55,8 +48,8 @@ class Scanners:
             thread = threading.get_ident()
             try:
                 result = self._ask_process(thread, file, released)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                if -self._end_process(thread) in _CRASHES:
+            except (OSError, EOFError):
+                if self._end_process(thread):
                     return "crashes the decoder"
                 self._in_processes = False
             else:
@@ -70,29 +63,14 @@ class Scanners:
         self, thread: int, file: StoredFile, released: Scan | None
     ) -> Scan | str | LifecycleError:
         if thread not in self._processes:
-            # Not multiprocessing: fork is unsafe beside CUDA, and spawn runs the script again.
-            paths = os.pathsep.join(sys.path)
-            self._processes[thread] = subprocess.Popen(
-                [sys.executable, "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-            )
+            self._processes[thread] = ChildProcess(__name__)
         self._check_stop()
-        process = self._processes[thread]
-        assert process.stdin is not None and process.stdout is not None
-        pickle.dump((file, released), process.stdin)
-        process.stdin.flush()
-        result: Scan | str | LifecycleError = pickle.load(process.stdout)
-        return result
+        return self._processes[thread].ask(file, released)  # type: ignore[no-any-return]
 
-    def _end_process(self, thread: int) -> int:
-        if (process := self._processes.pop(thread, None)) is None:
-            return 0
-        with suppress(OSError), process:
-            process.kill()
-        return process.wait()
+    def _end_process(self, thread: int) -> bool:
+        """Returns whether it had crashed."""
+        process = self._processes.pop(thread, None)
+        return process is not None and process.close()
 
 
 def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
@@ -105,20 +83,14 @@ def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], N
         return str(error)
 
 
-def _serve() -> None:
-    # If the system runs out of something, the worker ends, and the main process reports it.
-    with suppress(EOFError, SystemLimitError):
-        while True:
-            file, released = pickle.load(sys.stdin.buffer)
-            try:
-                result: Scan | str | LifecycleError = _examine(file, released, lambda: None)
-            except SystemLimitError:
-                raise
-            except LifecycleError as error:
-                result = error
-            pickle.dump(result, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+def _answer(file: StoredFile, released: Scan | None) -> Scan | str | LifecycleError:
+    try:
+        return _examine(file, released, lambda: None)
+    except SystemLimitError:
+        raise  # This process ends, and the thread then meets the limit and reports it.
+    except LifecycleError as error:
+        return error
 
 
 if __name__ == "__main__":
-    _serve()
+    serve(_answer)

@@ -207,7 +207,7 @@ class RemoteFile:
         except ImportError as error:
             raise ConfigurationError(
                 f'"{self.name}" is read with fsspec, and a package is missing ({error}). Run '
-                "pip install 'dali-lifecycle[remote]', which has what https:// and s3:// need."
+                "`pip install fsspec aiohttp s3fs`, which is what https:// and s3:// need."
             ) from None
         except (TypeError, ValueError) as error:
             message = f'fsspec cannot open "{self.name}": {self._described(error)}.'
