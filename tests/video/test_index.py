@@ -18,7 +18,7 @@ from contextlib import closing
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import build, scanners, times
+from dali_lifecycle.video.index import build, scanners, survey, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.info import TRANSPOSE, Stamp, VideoInfo
@@ -371,3 +371,25 @@ def check_the_sample(cache, stamps):
     assert (phone.cpu_reason, slow.cpu_reason, slow.variable_rate) == ("", "", True)
     seconds = memoryview(cache.load_times("/data/slow.mp4", Stamp(1, 2))).cast("d")
     assert [round(30 * second) for second in seconds] == [0, 1, 2, 6, 10]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"turns": 1, "bt709": True},
+        {"pixels": "yuv444p10le"},
+        {"options": {"x264-params": "slices=3:bframes=3:b-adapt=0"}},
+        {"options": {"profile": "baseline"}},
+    ],
+    ids=str,
+)
+def test_an_ordinary_mp4_is_known_from_its_headers_as_it_is_from_decoding(
+    tmp_path, monkeypatch, settings
+):
+    path = clips.write(tmp_path / "a.mp4", 3, 30, (96, 128), **settings)
+    with monkeypatch.context() as patch:
+        patch.setattr(survey, "next_frame", lambda *_: pytest.fail("A picture was decoded."))
+        from_headers = scan(path)
+    monkeypatch.setattr("dali_lifecycle.video.index.scan.frame_from_headers", lambda *_: None)
+    assert scan(path) == from_headers

@@ -131,7 +131,7 @@ def test_the_gpu_gets_only_what_it_decodes_exactly(tmp_path, settings, reason):
 
 
 def test_h264_with_slice_groups_is_for_the_cpu():
-    sequence = b"\0\0\1\x67\x42\x00\x1e\x80"
+    sequence = b"\0\0\1\x67\x42\x00\x1e\xda\x79"
     assert INSPECTORS["h264"](sequence + b"\0\0\1\x68\xce").cpu_reason() == ""
     assert "slice groups" in INSPECTORS["h264"](sequence + b"\0\0\1\x68\xc5").cpu_reason()
 

@@ -28,6 +28,7 @@ _FORMATS = (
     "mov,matroska,avi,flv,mpegts,mpeg,mpegvideo,asf,ogg,gif,apng,ivf,obu,h264,hevc,m4v,mjpeg,"
     "yuv4mpegpipe,mxf,rm,dv,nut,vc1,wtv"
 )
+_NO_PROBING = {"codec_whitelist": "none", "fflags": "+noparse+nofillin"}
 _PLAYLIST = re.compile(rb"#EXTM3U|ffconcat|<MPD|\[playlist\]|<asx", re.IGNORECASE)
 # Before version 19, PyAV refuses a file whose tags are not UTF-8, as many in HMDB51 are not.
 _LENIENT_TAGS: dict[str, Any] = (
@@ -61,8 +62,8 @@ def fingerprint(file: StoredFile, size: int) -> int:
 
 
 @contextmanager
-def open_container(file: StoredFile, decoders: str = "") -> Iterator[av.container.InputContainer]:
-    """FFmpeg learns about streams by decoding their starts. `decoders` names all it may use."""
+def open_container(file: StoredFile, probe: bool = True) -> Iterator[av.container.InputContainer]:
+    """Unless it may `probe`, by parsing and decoding, FFmpeg knows only what the container says."""
     file = file if isinstance(file, BufferedFile) else BufferedFile(file)
     head, version = file.read(0, 512)
     if version.size == 0:
@@ -75,7 +76,7 @@ def open_container(file: StoredFile, decoders: str = "") -> Iterator[av.containe
         raise Unreadable("is cut off: its header promises more data than the file holds")
     source = _Source(file)
     try:
-        with _open(source, head, decoders) as container:
+        with _open(source, head, probe) as container:
             yield container
     finally:
         if source.failure is not None:
@@ -108,14 +109,14 @@ class _Source:
         return self._raw.tell()
 
 
-def _open(source: Any, head: bytes, decoders: str) -> av.container.InputContainer:
+def _open(source: Any, head: bytes, probe: bool) -> av.container.InputContainer:
     allowed = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
     try:
         return av.open(  # type: ignore[no-any-return]
             source,
             "r",
             buffer_size=2**17,
-            container_options=allowed | ({"codec_whitelist": decoders} if decoders else {}),
+            container_options=allowed | ({} if probe else _NO_PROBING),
             **_LENIENT_TAGS,
         )
     except av.FFmpegError as error:
@@ -123,9 +124,13 @@ def _open(source: Any, head: bytes, decoders: str) -> av.container.InputContaine
             refuse_if_exhausted(error)
         if _PLAYLIST.search(head):
             raise Unreadable("is a playlist, not a video; what it names is not fetched") from None
-        if head[4:8] == b"ftyp":
+        if starts_like_mp4(head):
             raise Unreadable("is cut off or damaged: its index is missing") from None
         raise Unreadable("is not a video") from None
+
+
+def starts_like_mp4(head: bytes) -> bool:
+    return head[4:8] == b"ftyp"
 
 
 def _promised_size(head: bytes) -> int:

@@ -12,7 +12,7 @@ from ..storage import StoredFile
 from .bitstream import SKIPPED_AT_START, UNSURE
 from .container import make_strict, open_container, padded_packet
 from .packets import DROPPABLE, KEY
-from .survey import Survey
+from .survey import Packet, Survey
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
 
@@ -29,7 +29,7 @@ def timestamps_give_order(survey: Survey, codec: str, kind: str, may_reorder: bo
         or first.interlaced_frame
         or len(times) < len(packets)
         or any(packet.flags & UNSURE for packet in packets)
-        or first.pts != min((p.time or 0 for p in packets if not p.hidden), default=None)
+        or not _is_shown_first(first, packets)
     ):
         return False
     # At a splice, a key frame's own number disagrees with its timestamp.
@@ -51,6 +51,13 @@ def timestamps_give_order(survey: Survey, codec: str, kind: str, may_reorder: bo
         if rising[-1] and any(packet.flags & DROPPABLE for packet in group):
             return False
     return not (may_reorder and all(rising) and len(packets) > len(starts) + 1)
+
+
+def _is_shown_first(frame: av.VideoFrame, packets: list[Packet]) -> bool:
+    """A frame that was made from the first packet's headers has no time, and may be hidden."""
+    if frame.pts is None:
+        return packets[0].time == min([packet.time or 0 for packet in packets])
+    return frame.pts == min((p.time or 0 for p in packets if not p.hidden), default=None)
 
 
 @dataclass

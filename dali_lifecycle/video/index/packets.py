@@ -28,6 +28,7 @@ _COLUMNS = {
     "key_ranks": np.int32,
 }  # fmt: skip
 _STORED_TYPES = {name: np.dtype(name) for name in ("u1", "<i2", "<u2", "<i4", "<u4", "<i8")}
+_RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _STORED_TYPES}
 
 
 class StreamFacts(NamedTuple):
@@ -107,7 +108,8 @@ class PacketTable:
         layout, columns = [], []
         for name in _COLUMNS:
             column = getattr(self, name)
-            kind = next(k for k in _STORED_TYPES if (column.astype(k) == column).all())
+            least, most = int(column.min(initial=0)), int(column.max(initial=0))
+            kind = next(k for k, held in _RANGES.items() if least in held and most in held)
             layout += [kind, len(column)]
             columns.append(column.astype(kind).tobytes())
         header = json.dumps([self.info[:-1], self.facts, layout], separators=(",", ":"))

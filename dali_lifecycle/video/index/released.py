@@ -56,7 +56,7 @@ def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
 
 def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
     """Those versions did not note whether a file has sound. Its header tells, if it opens."""
-    with suppress(Unreadable), blaming_the_file(""), open_container(file, "none") as container:
+    with suppress(Unreadable), blaming_the_file(""), open_container(file, False) as container:
         return info._replace(has_audio=bool(container.streams.audio))
     return info
 

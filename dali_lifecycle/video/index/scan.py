@@ -1,10 +1,12 @@
 """From a video file to its facts and its table of packets. It imports neither torch nor DALI."""
 
 import itertools
+import operator
 import struct
 import zlib
 from collections.abc import Callable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import av
 import av.container
@@ -13,9 +15,10 @@ import numpy as np
 from av.sidedata.sidedata import Type as SideDataType
 from numpy.typing import NDArray
 
-from ..storage import BufferedFile, StoredFile, Unreadable, Version, interruptible, locate
+from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
-from .container import blaming_the_file, choose_stream, fingerprint, open_container
+from .container import blaming_the_file, choose_stream, fingerprint, open_container, starts_like_mp4
+from .first_frame import frame_from_headers
 from .holes import find_hole
 from .images import is_image, scan_images
 from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
@@ -60,18 +63,32 @@ def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) 
         if version.is_folder or is_image(file):
             table = scan_images(stored if version.is_folder else file, version)
             return Scan(Stamp(version.size, version.changed_ns), table.info, b"", table.pack())
-        with open_container(file) as container:
-            table, times = _scan(file, version, container, check_stop)
+        table, times = _scan_video(file, check_stop)
     packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""
     return Scan(Stamp(version.size, version.changed_ns), table.info, packed_times, table.pack())
 
 
+class _NeedsProbing(Exception):
+    """The container and the first packet's headers do not tell enough."""
+
+
+def _scan_video(
+    file: BufferedFile, check_stop: Callable[[], None]
+) -> tuple[PacketTable, NDArray[np.float64]]:
+    if starts_like_mp4(file.read(0, 8)[0]):
+        with suppress(_NeedsProbing), open_container(file, probe=False) as container:
+            return _scan(file, container, check_stop, probed=False)
+    with open_container(file) as container:
+        return _scan(file, container, check_stop, probed=True)
+
+
 def _scan(
     file: BufferedFile,
-    version: Version,
     container: av.container.InputContainer,
     check_stop: Callable[[], None],
+    probed: bool,
 ) -> tuple[PacketTable, NDArray[np.float64]]:
+    version = file.version()
     stream = choose_stream(file, container)
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
@@ -79,20 +96,25 @@ def _scan(
     container_colours, container_transfer = colours_of(context), transfer_of(context)
     is_untagged = context.colorspace == _UNTAGGED and kind in ("mov", "matroska")
     if _OPENING_DROPS_TAGS and is_untagged and codec in ("hevc", "vp9"):
-        with open_container(file, decoders="none") as undecoded:
+        with open_container(file, probe=False) as undecoded:
             tagged = undecoded.streams[stream.index].codec_context
             assert isinstance(tagged, av.VideoCodecContext)
             container_colours, container_transfer = colours_of(tagged), transfer_of(tagged)
-    survey = survey_packets(container, stream, file, check_stop)
+    first = None if probed else frame_from_headers(stream, file)
+    if first is None and not probed:
+        raise _NeedsProbing
+    survey = survey_packets(container, stream, file, check_stop, first)
     with file.open() as raw:
         hole = find_hole(raw, version.size, kind, stream.id, survey)
     if hole is not None:
         raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {version.size:,}")
     packets = survey.packets
-    _keep_lower_layers(packets)
+    if codec == "hevc":
+        _keep_lower_layers(packets)
 
     if timestamps_give_order(survey, codec, kind, context.has_b_frames):
-        order = sorted(range(len(packets)), key=lambda number: packets[number].time or 0)
+        times = [packet.time or 0 for packet in packets]
+        order = sorted(range(len(packets)), key=times.__getitem__)
         decoded = Decoded(list(order), first_frame=survey.first_frame)
         decoded.corrupt = survey.zeroed and codec != "av1"
         needs_counting, standalone = False, codec in INSPECTORS
@@ -113,7 +135,8 @@ def _scan(
     damaged = survey.malformed or decoded.corrupt
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
-    spliced = bool(decoded.restarts) or any(map(_goes_back, packets, packets[1:]))
+    goes_back = codec == "hevc" and any(map(_goes_back, packets, packets[1:]))
+    spliced = bool(decoded.restarts) or goes_back
     standalone = standalone and not damaged and not spliced
     _settle_flags(codec, packets, decoded, standalone)
     if spliced:
@@ -149,7 +172,7 @@ def _scan(
         bit_depth=first.format.components[0].bits,
         cpu_reason=next((reason for reason, found in reasons.items() if found), ""),
         references=survey.inspector.references(first.width, first.height),
-        missing_frames=survey.passed_over + sum(packet.rank < 0 for packet in packets),
+        missing_frames=survey.passed_over + len(packets) - len(set(order)),
         has_audio=bool(container.streams.audio),
     )
     facts = StreamFacts(
@@ -202,7 +225,7 @@ def _times(
 
 def _clock_restarts(shown: list[Packet], tick: float) -> bool:
     stamps = [packet.time for packet in shown if packet.time is not None]
-    return bool(np.any(np.diff(stamps) * tick < -1))
+    return min(map(operator.sub, stamps[1:], stamps), default=0) * tick < -1
 
 
 def _goes_back(before: Packet, packet: Packet) -> bool:
@@ -266,7 +289,8 @@ def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, standalon
         doubted = decoded.formats and number not in decoded.intra
         if number and (doubted or packet.rank <= highest):
             packet.flags &= ~KEY
-        highest = max(highest, packet.rank)
+        if packet.rank > highest:
+            highest = packet.rank
         if packet.flags & KEY:
             key = packet
         elif key.flags & OPEN and packet.rank < key.rank and not packet.flags & DROPPABLE:
@@ -286,23 +310,23 @@ def _drop_empty_pictures(packets: list[Packet]) -> None:
 
 
 def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> PacketTable:
-    whole = facts.contiguous
-    shown = sorted((p.rank, number) for number, p in enumerate(packets) if p.flags & SHOWN)
-    keys = [number for number, packet in enumerate(packets) if packet.flags & KEY]
+    def column(field: str, kind: type[np.integer[Any]]) -> NDArray[Any]:
+        return np.fromiter(map(operator.attrgetter(field), packets), kind, len(packets))
+
+    flags, ranks = column("flags", np.int32), column("rank", np.int32)
+    shown, keys = (np.flatnonzero(flags & flag).astype(np.int32) for flag in (SHOWN, KEY))
     return PacketTable(
         info,
         facts,
-        offsets=np.array([p.offset if whole else p.position for p in packets], np.int64),
-        sizes=np.array([p.size for p in packets], np.int32),
-        ranks=np.array([p.rank for p in packets], np.int32),
-        checksums=np.array([p.checksum for p in packets], np.uint32),
-        preambles=np.array([p.preamble if p.flags & KEY else 0 for p in packets], np.int32),
-        flags=np.array(
-            [p.flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START) for p in packets], np.uint8
-        ),
-        of_frame=np.array([number for _, number in shown], np.int32),
-        keys=np.array(keys, np.int32),
-        key_ranks=np.array([packets[number].rank for number in keys], np.int32),
+        offsets=column("offset" if facts.contiguous else "position", np.int64),
+        sizes=column("size", np.int32),
+        ranks=ranks,
+        checksums=column("checksum", np.uint32),
+        preambles=np.where(flags & KEY, column("preamble", np.int32), 0),
+        flags=(flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START)).astype(np.uint8),
+        of_frame=shown[ranks[shown].argsort(kind="stable")],
+        keys=keys,
+        key_ranks=ranks[keys],
     )
 
 

@@ -10,12 +10,10 @@ import av.video
 
 from ..storage import BufferedFile, Unreadable
 from .bitstream import INSPECTORS, UNSURE, VOP, Inspector
-from .container import EXACT_PICTURES
+from .first_frame import next_frame, set_up_decoder
 from .packets import DROPPABLE, KEY, UNEVEN_START
 from .units import Malformed
 
-_ANY_PICTURES = {**EXACT_PICTURES, "skip_loop_filter": "all"}
-"""The first frame is decoded for its size and its tags."""
 _ZEROS = bytes(64)
 _LONGEST_PACKET_HEADER = 32
 _LONGEST_PLACEHOLDER = 19
@@ -44,11 +42,11 @@ class Survey:
     """The packets from the first one at which decoding can start."""
 
     inspector: Inspector
+    first_frame: av.VideoFrame | None
     packets: list[Packet] = field(default_factory=list)
     passed_over: int = 0
     """The packets before those."""
     preambles: dict[bytes, int] = field(default_factory=dict)
-    first_frame: av.VideoFrame | None = None
     contiguous: bool = True
     malformed: bool = False
     damaged_start: bool = False
@@ -66,24 +64,30 @@ def survey_packets(
     stream: av.video.VideoStream,
     file: BufferedFile,
     check_stop: Callable[[], None],
+    first_frame: av.VideoFrame | None,
 ) -> Survey:
+    """If the `first_frame` is known, it is the first packet's, and nothing is decoded."""
     context = stream.codec_context
-    context.thread_count, context.options = 1, dict(_ANY_PICTURES)
+    if first_frame is None:
+        set_up_decoder(stream)
     codec = context.codec.canonical_name
-    survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""))
+    survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""), first_frame)
     cut_off, start = False, None
     for packet in container.demux(stream):
         check_stop()
         if packet.size:
             cut_off = packet.is_corrupt
+            survey.malformed |= cut_off
             row = _describe(survey, packet, file)
+            if codec == "mpeg4":
+                _note_second_picture(survey, bytes(packet))
             # H.264 can also recover gradually, from a picture that only its parser marks.
             if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
                 start = len(survey.packets)
             survey.packets.append(row)
         if survey.first_frame is None and start is not None:
-            survey.first_frame = _first_frame(stream, packet)
-    if container.format.name.startswith("mov"):
+            survey.first_frame = next_frame(stream, packet)
+    if container.format.name.startswith("mov") and len(stream.index_entries) > len(survey.packets):
         cut_off |= sum(entry.size > 0 for entry in stream.index_entries) > len(survey.packets)
     if cut_off:
         raise Unreadable(f"is cut off after {len(survey.packets)} frames")
@@ -99,15 +103,6 @@ def survey_packets(
     if not survey.packets[0].flags & KEY:
         survey.packets[0].flags = KEY | UNEVEN_START | UNSURE
     return survey
-
-
-def _first_frame(
-    stream: av.video.VideoStream, packet: "av.Packet[av.video.VideoStream]"
-) -> av.VideoFrame | None:
-    try:
-        return next(iter(stream.decode(packet)), None)
-    except av.InvalidDataError:  # Perhaps a picture that depends on one before the start.
-        return None
 
 
 def _describe(
@@ -129,10 +124,8 @@ def _describe(
         survey.has_palette = True
     elif survey.has_palette:  # A start here would lack the colours.
         flags &= ~KEY
-    survey.malformed |= packet.is_corrupt
-    survey.zeroed |= _ZEROS in data
-    if isinstance(inspector, INSPECTORS["mpeg4"]) and data.count(VOP) > 1:
-        survey.second_pictures[len(survey.packets)] = data.find(VOP, data.find(VOP) + 4)
+    if _ZEROS in data:
+        survey.zeroed = True
 
     position = -1 if (position := packet.pos) is None else position
     found = -1
@@ -144,6 +137,11 @@ def _describe(
         position, position + found, len(data), zlib.crc32(data), flags, preamble,
         packet.pts, packet.is_discard, inspector.distance,
     )  # fmt: skip
+
+
+def _note_second_picture(survey: Survey, data: bytes) -> None:
+    if data.count(VOP) > 1:
+        survey.second_pictures[len(survey.packets)] = data.find(VOP, data.find(VOP) + 4)
 
 
 def unpack_pictures(survey: Survey) -> bool:
