@@ -34,13 +34,13 @@ def beeps(times, frames=BEEPS):
 
 def write(
     path, codec="aac", *, rate=48000, layout="mono", picture_at=0, sound_at=0, wave=beeps,
-    lost=(), frames=FRAMES,
+    lost=(), frames=FRAMES, **sound,
 ):  # fmt: skip
     """The streams start at the given seconds. `lost` are numbers of packets of sound."""
     with av.open(str(path), "w") as file:
         video = file.add_stream("libx264", FPS, {"preset": "ultrafast", "bf": "2", "g": "30"})
         video.height, video.width = 48, 64
-        audio = file.add_stream(codec, rate, layout=layout)
+        audio = file.add_stream(codec, rate, layout=layout, **sound)
         packets = []
         for number in range(frames):
             frame = av.VideoFrame.from_ndarray(clips.picture(1, number % 256, (48, 64)), "rgb24")
@@ -157,6 +157,20 @@ def test_stretches_are_exact_and_join_without_a_seam(tmp_path, rate):
     assert np.abs(np.concatenate(parts[::-1], 1)[0] - expected).max() < 0.001
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "settings"),
+    [("a.mkv", "wavpack", {}), ("a.mp4", "libmp3lame", {"layout": "stereo", "bit_rate": 8000})],
+)
+def test_long_packets_and_packets_that_need_many_before_them(tmp_path, name, codec, settings):
+    video = write(
+        tmp_path / name, codec, rate=16000, wave=lambda t: np.sin(900 * t) / 2, **settings
+    )
+    starts = (2.0, 2.45, 3.3)
+    whole, *parts = heard(dl.Audio(video, 0, 5), *(dl.Audio(video, s, 0.1) for s in starts))
+    for start, part in zip(starts, parts, strict=True):
+        assert np.abs(part - whole[:, round(start * 16000) :][:, :1600]).max() < 0.001
+
+
 @pytest.mark.parametrize("layout", ["mono", "stereo", "5.1"])
 @pytest.mark.parametrize("channels", [1, 2, 6])
 def test_channels_are_mixed_as_ffmpeg_mixes_them(tmp_path, layout, channels):
@@ -194,9 +208,9 @@ def test_only_the_wanted_stretch_is_read(tmp_path, monkeypatch, extension):
 @pytest.mark.parametrize(("extension", "codec"), [("mp4", "aac"), ("mkv", "flac")])
 def test_damaged_sound_spoils_only_the_samples_that_hold_it(tmp_path, extension, codec):
     path = tmp_path / f"a.{extension}"
-    write(path, codec, wave=lambda times: np.sin(2000 * times) / 2)
+    write(path, codec, picture_at=1, wave=lambda times: np.sin(2000 * times) / 2)
     with av.open(str(path)) as file:
-        data = next(bytes(p) for p in file.demux(audio=0) if p.pts * p.time_base > 2.4)
+        data = next(bytes(p) for p in file.demux(audio=0) if p.pts * p.time_base > 3.4)
     path.write_bytes(path.read_bytes().replace(data, b"\x21" * len(data), 1))
     (video,) = dl.VideoSet(path)
     samples = [{"clip": dl.Clip(video, [9]), "sound": dl.Audio(video, s, 1)} for s in (1, 2, 3)]

@@ -21,6 +21,8 @@ from ..storage import BufferedFile, StoredFile, Unreadable
 
 RUN_UP_SECONDS = 0.2
 """A decoder's output is right once it has had this much of what comes before."""
+MP3_RUN_UP_SECONDS = 1.0
+"""A packet of MP3 keeps some of its data in earlier ones, and in many of them at a low bit rate."""
 MARGIN_SECONDS = 0.02
 """The resampler's filter reaches no further."""
 JITTER_SECONDS = 0.004
@@ -33,6 +35,7 @@ _PROBED = "aac,aac_latm,ac3,eac3,mp2,mp3float,opus,flac,vorbis,dca,truehd,pcm_bl
 """The decoders that may be tried while a file is opened. A video's would take most of the time."""
 
 Samples = NDArray[np.float32]
+Packets = Iterator["av.Packet[Any]"]
 
 
 class Stretch(NamedTuple):
@@ -76,9 +79,11 @@ def _decode(
     video, tick = container.streams[wanted.video_stream], float(stream.time_base or 1)
     kind = container.format.name.split(",")[0]
     # AVI has no timestamps, and those that FFmpeg makes up for pictures can be a frame late.
-    start = wanted.start + (0 if kind == "avi" else wanted.origin)
+    origin = 0 if kind == "avi" else wanted.origin
+    start = origin + wanted.start
     end = start + wanted.length / wanted.rate
-    needed = start - RUN_UP_SECONDS
+    is_mp3 = stream.codec_context.codec.canonical_name == "mp3"
+    needed = start - MARGIN_SECONDS - (MP3_RUN_UP_SECONDS if is_mp3 else RUN_UP_SECONDS)
 
     # Only without a seek does FFmpeg drop the samples that an encoder puts before the sound.
     if seeks := needed - short > _start_of(stream):
@@ -91,14 +96,14 @@ def _decode(
     for other in container.streams if hasattr(av.stream, "Discard") else ():
         if other.index != stream.index:
             other.discard = av.stream.Discard.all
-    packets: Iterator[av.Packet[Any]] = (each for each in container.demux(stream) if each.size)
+    packets: Packets = (each for each in container.demux(stream) if each.size)
     first = next(packets, None)
     if first is None:  # The sound has ended, unless the seek went too far.
         return None if seeks and short < _SEEK_SHORT[-1] else _mixed([], start, wanted)
     if seeks and (first.pts is None or first.pts * tick > needed):
         return None
-    packets = itertools.chain([first], packets)
-    frames = _frames(stream, packets, start - MARGIN_SECONDS, end + MARGIN_SECONDS)
+    packets = _from_time(itertools.chain([first], packets), needed / tick)
+    frames = _frames(stream, packets, start - MARGIN_SECONDS, end + MARGIN_SECONDS, origin)
     return _mixed(_pieces(frames, tick), start, wanted)
 
 
@@ -115,10 +120,22 @@ def _start_of(stream: av.stream.Stream) -> float:
     return float((stream.start_time or 0) * (stream.time_base or 1))
 
 
+def _from_time(packets: Packets, ticks: float) -> Packets:
+    """From the last packet that starts by then. Not every container tells a packet's length."""
+    kept: list[av.Packet[Any]] = []
+    for packet in packets:
+        if packet.pts is not None:
+            if packet.pts > ticks:
+                return itertools.chain(kept, [packet], packets)
+            kept.clear()
+        kept.append(packet)
+    return iter(kept)
+
+
 def _frames(
-    stream: av.AudioStream, packets: Iterable["av.Packet[Any]"], start: float, end: float
+    stream: av.AudioStream, packets: Packets, start: float, end: float, origin: float
 ) -> Iterator[av.AudioFrame]:
-    """Those from a little before `start` up to `end`. Damage counts only between the two."""
+    """Those of the packets that begin before `end`. Damage counts only from `start` on."""
     context, tick = stream.codec_context, float(stream.time_base or 1)
     if context.name == "flac":
         context.options = {"err_detect": "crccheck+explode"}
@@ -128,15 +145,13 @@ def _frames(
         ends = begins + (packet.duration * tick if packet.duration else RUN_UP_SECONDS)
         if begins >= end:
             break
-        if ends < start - RUN_UP_SECONDS and packet.pts is not None:
-            continue
         try:
             yield from context.decode(packet)
             damaged = packet.is_corrupt
         except av.FFmpegError:
             damaged = True
         if damaged and ends > start:
-            raise Unreadable(f"has damaged sound near {max(0, begins - _start_of(stream)):.2f} s")
+            raise Unreadable(f"has damaged sound near {max(0, begins - origin):.2f} s")
     with suppress(av.FFmpegError):
         yield from context.decode(None)
 
@@ -192,7 +207,13 @@ def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Sampl
         graph.add_abuffer(None, frame.sample_rate, frame.format, frame.layout.name),
         graph.add("aformat", f"sample_fmts=fltp:sample_rates={rate}:channel_layouts={layout.name}"),
         graph.add("abuffersink"),
-    ).configure()
+    )
+    try:
+        graph.configure()
+    except av.error.ArgumentError:
+        raise Unreadable(
+            f"has sound of {frame.layout.name}, which FFmpeg cannot mix to {layout.name}"
+        ) from None
     graph.push(frame)
     graph.push(None)
     parts: list[NDArray[Any]] = [np.zeros((layout.nb_channels, 0), np.float32)]
