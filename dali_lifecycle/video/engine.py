@@ -5,7 +5,7 @@ import logging
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
@@ -155,23 +155,18 @@ class VideoEngine:
             self._fits[key] = self._fit_to(placement.seed, None if assumed else placement.device)
         return self._fits[key]
 
-    def _heaviest(self, seed: int | None) -> tuple[int, Workload]:
-        """The batch size whose batches have the most pixels, and its workload with all kinds."""
+    def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
         tried = self._order.some_draws(SAMPLES_TRIED)
         loads = {size: self._recipe.workload(seed, draws.copy) for size, draws in tried.items()}
-        size = max(loads, key=lambda size: size * loads[size].sample_pixels)
         kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()))
-        return size, loads[size]._replace(kinds=kinds)
-
-    def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
-        batch_size, workload = self._heaviest(seed)
-        kinds = workload.kinds
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
         reasons: Counter[str] = Counter()
         for kind, count in kinds.items():
             reasons[routes.card.cpu_reason(kind)] += count
-        needs = self._needs(batch_size, workload)
+        each = [self._needs(batch_size, load) for batch_size, load in loads.items()]
+        heaviest = max(each, key=lambda needs: needs.batch_bytes)
+        needs = replace(heaviest, augment_bytes=max(needs.augment_bytes for needs in each))
         config = choose_config(self._name, needs, routes, self._options, own_cores(), self._budget)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:

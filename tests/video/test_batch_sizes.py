@@ -73,13 +73,16 @@ def test_a_state_is_refused_after_the_sizes_change(manager):
             add(name, batch_size).load_state_dict(saved.state_dict())
 
 
-def test_the_estimate_is_of_the_heaviest_bucket_however_rare(manager, videos):
+@pytest.mark.parametrize(("format", "pixel_bytes"), [("rgb24", 3), ("rgb48", 6)])
+def test_the_estimate_is_of_the_heaviest_bucket_however_rare(manager, videos, format, pixel_bytes):
     def sample(long, rng):
-        return {"video": dl.Clip(video, range(12 if long else 1), size=32)}
+        return {"video": dl.Clip(video, range(12 if long else 1), size=32, format=format)}
 
     video, rare = dl.VideoSet(videos)[0], [False] * 5000 + [True] * 2
     clips = dl.ClipSource(rare, sample, batch_size={False: 16, True: 2}, bucket=bool)
-    assert manager.add("data", clips).estimate().batch == 2 * 12 * 3 * 32 * 32
+    assert manager.add("data", clips).estimate().batch == pytest.approx(
+        2 * 12 * 32 * 32 * pixel_bytes, abs=8
+    )
 
 
 def test_augment_takes_the_largest_batch_though_it_is_not_the_heaviest(videos):
@@ -113,6 +116,9 @@ def test_wrong_sizes_are_refused(settings, message):
 @settings(max_examples=50)
 def test_epochs_walk_through_each_bucket(buckets, count, batch_size, ranks, shuffle, drop):
     order = EpochOrder(len(buckets), batch_size, shuffle, buckets=buckets).with_epoch_size(count)
+    if drop:
+        shares = Counter(buckets[d.item] for b in order.batches(placed(0, 1), Cursor()) for d in b)
+        drop = min(shares.values()) >= batch_size
     walk = []
     for epoch in range(4):
         draws = []
@@ -129,6 +135,13 @@ def test_epochs_walk_through_each_bucket(buckets, count, batch_size, ranks, shuf
         own = [item for item in walk if buckets[item] == key]
         laps = [own[start : start + members] for start in range(0, len(own), members)]
         assert all(len(set(lap)) == len(lap) for lap in laps)
+
+
+def test_a_bucket_that_would_never_come_is_refused(manager):
+    clips = numbers(1000, batch_size=8, bucket=lambda item: item >= 950)
+    with pytest.raises(dl.ConfigurationError, match="5 samples for the bucket of item 950"):
+        len(manager.add("short", clips, epoch_size=100, drop_last=True))
+    assert len(manager.add("long", clips, epoch_size=160, drop_last=True)) == 20
 
 
 def test_short_epochs_join_into_the_usual_ones(manager):

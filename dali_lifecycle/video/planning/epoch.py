@@ -110,7 +110,10 @@ class EpochOrder:
 
     def epoch_size(self, placement: Placement) -> EpochSize:
         sizes = self._sizes(placement)
-        total = sum(self._rank_counts) * placement.ranks if self._rank_counts else self.size
+        total = self.size
+        if self._rank_counts:
+            total = sum(self._rank_counts) * placement.ranks
+            self._refuse_lost_buckets(self._rank_counts, sizes)
         samples, steps = sum(size.samples for size in sizes), sum(size.batches for size in sizes)
         return _BucketedSize(total, self.batch_size, samples, steps)
 
@@ -175,6 +178,16 @@ class EpochOrder:
                 bookmark = {"seen": seen if several else seen[0]} if any(seen) else None
                 return replace(cursor, position=position, bookmark=bookmark)
         return replace(cursor, position=self.epoch_size(placement).batches, bookmark=None)
+
+    def _refuse_lost_buckets(self, counts: list[int], sizes: list[EpochSize]) -> None:
+        """A share of an `epoch_size` that `drop_last` cuts off whole is cut off in every epoch."""
+        for bucket, count, size in zip(self._buckets, counts, sizes, strict=True):
+            if count and not size.batches and len(sizes) > 1:
+                raise ConfigurationError(
+                    f"epoch_size={sum(counts):,} leaves {count:,} samples for the bucket of item "
+                    f"{bucket.items[0]}, whose batch_size is {bucket.batch_size:,}, so drop_last "
+                    "would drop them in every epoch. Raise epoch_size, or turn drop_last off."
+                )
 
     def _seen(self, cursor: Cursor) -> list[int]:
         """How much of each bucket was delivered on another number of ranks."""
