@@ -53,7 +53,7 @@ def test_times_that_were_only_rounded_are_even(tmp_path, rate):
         assert not video.info.variable_rate and video.fps == pytest.approx(rate, rel=5e-3)
 
 
-@pytest.mark.parametrize("rate", [12, NTSC, 60])
+@pytest.mark.parametrize("rate", [12, NTSC, 240])
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.h264", "libx264"), ("a.hevc", "libx265"), ("a.m2v", "mpeg2video")]
 )
@@ -175,6 +175,7 @@ HOLED = {
     "vp9.webm": {"codec": "libvpx-vp9"},
     "live.webm": {"codec": "libvpx-vp9", "muxing": {"live": "1"}},
     "h264.flv": {},
+    "mpeg4.avi": {"codec": "mpeg4", "size": (240, 320)},
 }
 
 
@@ -196,6 +197,21 @@ def test_a_file_that_lost_its_first_key_frame_is_refused(tmp_path, name):
     path.write_bytes(path.read_bytes().replace(first, bytes(len(first))))
     with pytest.raises(dl.VideoError, match="data is missing"):
         dl.VideoSet([path])
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_a_transport_stream_that_ends_within_a_packet_is_refused(tmp_path, name):
+    path = clips.write(tmp_path / name, frames=30)
+    os.truncate(path, unusual.packets_of(path)[20].pos + 100)
+    with pytest.raises(dl.VideoError, match="data is missing"):
+        dl.VideoSet([path])
+
+
+def test_frames_that_an_avi_left_out_are_no_hole(tmp_path):
+    path = clips.write(
+        tmp_path / "a.avi", codec="mpeg4", options={"bf": "0"}, frames=4, ticks=[0, 1, 9, 12]
+    )
+    assert dl.VideoSet([path])[0].frames == 4
 
 
 def test_recordings_that_were_joined_or_stopped_have_no_hole(tmp_path):

@@ -1,4 +1,4 @@
-"""Finding where a transport stream, a Matroska file or an FLV file has lost data.
+"""Finding where a transport stream, or a Matroska, AVI or FLV file has lost data.
 
 FFmpeg steps over such a hole and only logs it. The frames after it would have wrong numbers, and
 often wrong pixels, so these functions check the container's own structure.
@@ -24,6 +24,8 @@ _SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x18538067, 0x1F43B675, 0xA0
 _BLOCKS = (0xA1, 0xA3)
 _FLV_TAGS = (8, 9, 18)
 """Sound, video and metadata."""
+_AVI_CHUNK = re.compile(rb"[\w ]{4}")
+_AVI_FRAME_COUNT = re.compile(rb"strh.{4}vids.{28}(.{4})", re.DOTALL)
 
 
 def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Survey) -> int | None:
@@ -34,6 +36,8 @@ def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Surve
         return 0  # These hold whole packets, even where a recording starts between key frames.
     if kind == "matroska":
         return _in_matroska(raw, size, survey)
+    if kind == "avi":
+        return _in_avi(raw, survey.passed_over + len(survey.packets))
     return _in_flv(raw, survey.packets) if kind == "flv" else None
 
 
@@ -84,6 +88,15 @@ def _breaks(raw: BinaryIO, last_frame: int) -> Iterator[tuple[int, int | None]]:
             if at <= last_frame or block.startswith(_ZEROS, in_step * stride):
                 yield at, None
             return
+    # What is left may be the start of a packet, whose frame then lacks its end.
+    raw.seek(at)
+    rest = raw.read(188)
+    if (
+        len(rest) < 188
+        and rest[:1] == b"G"
+        and int.from_bytes(rest[1:3], "big") % 2**13 in counters
+    ):
+        yield at, None
 
 
 def _time_leaps(packets: list[Packet], at: int) -> bool:
@@ -127,6 +140,26 @@ def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:
             at = packets[-1].offset + packets[-1].size
         else:
             at += start + length
+    return None
+
+
+def _in_avi(raw: BinaryIO, frames: int) -> int | None:
+    """The byte at which a list of frames stops being a chain of chunks, if it does.
+
+    The header's count alone cannot tell, since it includes the frames that a recorder left out.
+    """
+    raw.seek(0)
+    stated = _AVI_FRAME_COUNT.search(raw.read(2**16))
+    if stated and 0 < int.from_bytes(stated[1], "little") <= frames:
+        return None
+    at, frames_end = 12, 0
+    while raw.seek(at) and len(header := raw.read(12)) == 12:
+        if not _AVI_CHUNK.match(header):
+            return at if at < frames_end else None
+        length = int.from_bytes(header[4:8], "little")
+        if header.endswith(b"movi"):
+            frames_end = at + 8 + length
+        at += 12 if header.startswith((b"RIFF", b"LIST")) else 8 + length + length % 2
     return None
 
 

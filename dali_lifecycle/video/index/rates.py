@@ -17,9 +17,9 @@ def stated_rate(container: av.container.InputContainer, stream: av.video.VideoSt
     kind = container.format.name
     if not container.format.flags & _NO_TIMESTAMPS and kind != "dv":
         return float(stream.average_rate or stream.guessed_rate or _DEFAULT_RATE)
-    # A raw stream has no container, and FFmpeg makes up its average. For a slow H.264 stream, its
-    # guess is the rate of fields.
-    rate = stream.codec_context.framerate if kind == "h264" else stream.guessed_rate
+    # A raw stream has no container, so FFmpeg makes up its average, and guesses that for a fast
+    # stream. For H.264 and MPEG-2, its base rate may be that of the fields.
+    rate = stream.codec_context.framerate if kind in ("h264", "mpegvideo") else stream.base_rate
     # An encoder that was given no rate states its clock's, such as 1000 or 90000.
     return float(rate if rate and rate < 1000 else _DEFAULT_RATE)
 
