@@ -91,6 +91,10 @@ class PreparedLoader(DataLoader[Any]):
         return loader.epoch + (0 < len(loader) <= loader.position)
 
     @property
+    def total_dataset_length(self) -> int:
+        return len(self.dataset)
+
+    @property
     def end_of_dataloader(self) -> bool:
         return self.dataset.end_of_dataloader
 

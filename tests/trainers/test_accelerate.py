@@ -35,7 +35,7 @@ def train(videos, folder, resume=None, way="position"):
     with new_manager(videos) as manager:
         batches = prepare(accelerator, manager["train"])
         model, optimiser, same = accelerator.prepare(model, model.optimiser(), batches)
-        assert same is batches and (len(batches), len(batches.dataset)) == (4, 14)
+        assert same is batches and (len(batches), batches.total_dataset_length) == (4, 14)
         done, first, synced = resume or 0, 0, []
         if resume:
             accelerator.load_state(folder / str(resume))
