@@ -1,19 +1,14 @@
 """The recipe of a `ClipSource`: whatever the user's function returns."""
 
 import dataclasses
-import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
-from enum import Enum
 from functools import partial
-from numbers import Integral, Number
-from pathlib import PurePath
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ..._core.containers import map_leaves
@@ -21,17 +16,14 @@ from ..._core.seeds import derive
 from ...errors import ConfigurationError, LifecycleError, PipelineError
 from ..index.info import count_kinds
 from ..index.video import Video
-from ..index.videoset import VideoSet
 from ..manifest.messages import printable, warn
 from .audio import Audio, stack_audio
 from .clip import Clip, plan_clip
+from .items import fingerprint_of, leaves, listed
 from .pixels import FORMATS
-from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, check_batch_size, digest_of
+from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, check_batch_size
 from .recipe import Workload
 
-_LISTED = (VideoSet, list, tuple, np.ndarray)
-_NAMES: Any = Video | str | PurePath
-_VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
 _SAMPLES_REPEATED = 32
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
 
@@ -55,16 +47,10 @@ class CustomRecipe:
         self._in_order = in_order
         self._itemsize = itemsize
         self._warned = False
-        self._listed = _listed(items)
-        self._kinds = count_kinds(leaf.info for leaf in _leaves(self._listed, Video))
+        self._kinds = count_kinds(video.info for video in leaves(listed(items), Video))
 
     def fingerprint(self) -> str:
-        if isinstance(self._items, range):
-            return repr(self._items)
-        # States of version 2 hold the first digest alone, so it must stay as it is.
-        names = digest_of(list(_leaves(self._listed, _NAMES | Integral)))
-        of_floats = isinstance(self._items, torch.Tensor) and self._items.is_floating_point()
-        return names + _digest_of_values(list(self._items) if of_floats else self._listed)
+        return fingerprint_of(self._items)
 
     def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
         samples = []
@@ -137,7 +123,7 @@ class CustomRecipe:
                 stack = stack_clips([value]) if isinstance(value, Clip) else stack_sounds([value])
                 stack.first_row = row
                 return stack
-            if dataclasses.is_dataclass(value) and any(_leaves(value, Clip | Audio)):
+            if dataclasses.is_dataclass(value) and any(leaves(value, Clip | Audio)):
                 raise ConfigurationError(
                     "a Clip or an Audio may lie in dicts and lists, but not in an object"
                 )
@@ -205,41 +191,6 @@ def _other_bytes(clip: ClipPlan) -> int:
 
 def _short(value: Any) -> str:
     return printable(f'"{value.path}"' if isinstance(value, Video) else f"{value!r:.600}")
-
-
-def _listed(items: Any) -> Any:
-    """The items, if they are cheap to list. A sequence that may compute them gives none.
-
-    A `Subset` of such a sequence gives its indices.
-    """
-    if isinstance(items, Subset):
-        whole, picked = _listed(items.dataset), [int(index) for index in items.indices]
-        return [whole[index] for index in picked] if len(whole) else picked
-    if isinstance(items, torch.Tensor):
-        return items.tolist() if items.ndim <= 2 and not items.is_floating_point() else ()
-    return items if isinstance(items, _LISTED) else ()
-
-
-def _digest_of_values(items: Any) -> str:
-    """Of the numbers and other plain values in the items. Names count only by their places."""
-    digest = hashlib.blake2b(digest_size=8)
-    for leaf in _leaves(items, _NAMES | _VALUES):
-        value = leaf.flatten()[:8].tolist() if isinstance(leaf, torch.Tensor) else leaf
-        digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
-    return digest.hexdigest()
-
-
-def _leaves(value: Any, kind: Any) -> Iterator[Any]:
-    """Every instance of `kind` in nested lists, dicts and dataclasses."""
-    if isinstance(value, kind):
-        yield value
-    elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(part, kind)
-    elif dataclasses.is_dataclass(value):
-        # No deeper, since an object may refer to the whole collection, or to itself.
-        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
-        yield from (part for part in parts if isinstance(part, kind))
 
 
 def _structure(value: Any) -> Any:

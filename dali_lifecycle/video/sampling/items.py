@@ -1,0 +1,67 @@
+"""Looking into the items of a `ClipSource`, for their videos and for a digest of their order."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+from enum import Enum
+from numbers import Integral, Number
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset
+
+from ..index.video import Video
+from ..index.videoset import VideoSet
+from .plans import digest_of
+
+_LISTED = (VideoSet, list, tuple, np.ndarray)
+_NAMES: Any = Video | str | PurePath
+_VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
+
+
+def fingerprint_of(items: Sequence[Any]) -> str:
+    if isinstance(items, range):
+        return repr(items)
+    known = listed(items)
+    # States of version 2 hold the first digest alone, so it must stay as it is.
+    names = digest_of(list(leaves(known, _NAMES | Integral)))
+    of_floats = isinstance(items, torch.Tensor) and items.is_floating_point()
+    return names + _digest_of_values(list(items) if of_floats else known)
+
+
+def listed(items: Any) -> Any:
+    """The items, if they are cheap to list. A sequence that may compute them gives none.
+
+    A `Subset` of such a sequence gives its indices.
+    """
+    if isinstance(items, Subset):
+        whole, picked = listed(items.dataset), [int(index) for index in items.indices]
+        return [whole[index] for index in picked] if len(whole) else picked
+    if isinstance(items, torch.Tensor):
+        return items.tolist() if items.ndim <= 2 and not items.is_floating_point() else ()
+    return items if isinstance(items, _LISTED) else ()
+
+
+def _digest_of_values(items: Any) -> str:
+    """Of the numbers and other plain values in the items. Names count only by their places."""
+    digest = hashlib.blake2b(digest_size=8)
+    for leaf in leaves(items, _NAMES | _VALUES):
+        value = leaf.flatten()[:8].tolist() if isinstance(leaf, torch.Tensor) else leaf
+        digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
+    return digest.hexdigest()
+
+
+def leaves(value: Any, kind: Any) -> Iterator[Any]:
+    """Every instance of `kind` in nested lists, dicts and dataclasses."""
+    if isinstance(value, kind):
+        yield value
+    elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from leaves(part, kind)
+    elif dataclasses.is_dataclass(value):
+        # No deeper, since an object may refer to the whole collection, or to itself.
+        parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
+        yield from (part for part in parts if isinstance(part, kind))
