@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import threading
 import traceback
 from contextlib import closing
@@ -56,6 +57,25 @@ def test_requests_run_ahead_of_the_batches_within_a_bound(many, web, manager, mo
     assert last_is_asked_for.wait(60 if room else 0) == room
     found += [ids(loader.run())[0] for _ in range(16)]
     assert found == list(range(26)) and len(web.requests) == 26
+
+
+@pytest.mark.parametrize("layout", ["folder", "shard"])
+def test_clips_that_are_fetched_together_fail_one_by_one(videos, site, web, manager, layout):
+    with tarfile.open(site / "all.tar", "w") as tar:
+        for video in videos:
+            tar.add(shutil.copy(video, site), os.path.basename(video))
+    rows = [f"{'all.tar/' * (layout == 'shard')}{os.path.basename(video)}" for video in videos]
+    many, turns = dl.VideoSet(rows * 2, root=web.url), itertools.count()
+    web.requests.clear()
+    web.fault = lambda path: 503 if next(turns) == 40 else None
+    loader = manager.add("data", dl.VideoSource(many, frames=2, batch_size=4, decoders=1))
+    assert [number for batch in loader for number in ids(batch)] == list(range(26)) * 2
+    assert len(web.requests) == 52 + 1
+
+
+def test_a_folders_query_goes_with_each_of_its_requests(many, web):
+    web.requests.clear()
+    assert dl.VideoSet(f"{web.url}/?sig=1").files == many.files
 
 
 def test_an_error_of_a_sample_that_is_planned_ahead_waits_its_turn(many, manager):

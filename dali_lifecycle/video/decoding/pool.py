@@ -41,7 +41,7 @@ WATCH_SECONDS = 0.5
 """How often the hardware decoders are checked for one that hangs."""
 REMOTE_READERS = 32
 FETCHERS = 64
-"""The requests to servers that run ahead of the batches."""
+"""The threads that fetch from servers, ahead of the batches."""
 THREADS_A_SOUND_PROCESS = 3
 
 log = logging.getLogger("dali_lifecycle")

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from ..index.video import Video
 from ..planning.requests import DecodeRequest
 from ..sampling.plans import BatchPlan, ClipPlan
-from ..storage import is_url
+from ..storage import Range, interruptible, is_url, read_together
 from .files import VideoFiles
 from .packets import Block, PacketReader
 
 CLIPS_AHEAD = 256
 MOST_BYTES = 256 * 2**20
+_FETCHES_TOGETHER = 8
 _PLANS_A_STEP = 4
 """So many batches are planned for each that is begun, until they are far enough ahead."""
 
@@ -28,11 +28,11 @@ Planned = tuple[BatchPlan, int]
 class Fetch:
     """The packets that one batch needs of one video."""
 
-    def __init__(self, clips: list[ClipPlan]) -> None:
+    def __init__(self, clips: list[ClipPlan], done: threading.Event) -> None:
         self.clips = clips
         self.blocks: list[Block] = []
         self.nbytes = 0
-        self.done = threading.Event()
+        self.done = done
 
 
 class ReadAhead:
@@ -105,30 +105,39 @@ class ReadAhead:
             by_path.setdefault(clip.video.path, []).append(clip)
         remote = [clips for path, clips in by_path.items() if is_url(path)]
         self._files.expect(clips[0].video for clips in remote)
-        for clips in remote:
-            fetch = Fetch(clips)
-            if self._fetches.setdefault(id(clips[0]), fetch) is fetch:
-                try:
-                    self._submit(partial(self._fetch, clips[0].video, fetch))
-                except RuntimeError:  # The system refuses a thread.
-                    fetch.done.set()
+        for first in range(0, len(remote), _FETCHES_TOGETHER):
+            done = threading.Event()
+            new = (Fetch(clips, done) for clips in remote[first : first + _FETCHES_TOGETHER])
+            fetches = [f for f in new if self._fetches.setdefault(id(f.clips[0]), f) is f]
+            try:
+                self._submit(partial(self._fetch, fetches, done))
+            except RuntimeError:  # The system refuses a thread.
+                done.set()
         return sum(map(len, by_path.values()))
 
-    def _fetch(self, video: Video, fetch: Fetch) -> None:
-        def read(reader: PacketReader) -> None:
-            spans = reader.spans(sorted(set().union(*(clip.frames for clip in fetch.clips))))
-            nbytes = sum(end - start for start, end in spans)
-            with self._lock:
-                if self._bytes + nbytes > MOST_BYTES:
-                    return
-                self._bytes += nbytes
-                fetch.nbytes += nbytes
-            reader.fetch(spans)
-            fetch.blocks = reader.blocks
+    def _fetch(self, fetches: list[Fetch], done: threading.Event) -> None:
+        wanted: dict[Fetch, list[Range]] = {}
+        for fetch in fetches:
+            with suppress(Exception):
+                wanted[fetch] = self._files.use(fetch.clips[0].video, partial(self._reserve, fetch))
+        with suppress(Exception), interruptible(self._files.check_stop):
+            found = iter(read_together([*itertools.chain(*wanted.values())]))
+            for fetch, ranges in wanted.items():
+                blocks = [Block(each.start, next(found)) for each in ranges]
+                if all(block.data for block in blocks):
+                    fetch.blocks = blocks
+        done.set()
 
-        with suppress(Exception):
-            self._files.use(video, read)
-        fetch.done.set()
+    def _reserve(self, fetch: Fetch, reader: PacketReader) -> list[Range]:
+        """The ranges of a fetch, if there is room for them."""
+        spans = reader.spans(sorted(set().union(*(clip.frames for clip in fetch.clips))))
+        nbytes = sum(end - start for start, end in spans)
+        with self._lock:
+            if self._bytes + nbytes > MOST_BYTES:
+                return []
+            self._bytes += nbytes
+            fetch.nbytes += nbytes
+        return [Range(reader.file, *span) for span in spans]
 
 
 def _clips(plan: Planned) -> Iterator[ClipPlan]:

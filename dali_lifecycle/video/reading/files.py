@@ -34,7 +34,7 @@ class VideoFiles:
     """One for a stream. Its threads share it. `check_stop` may raise to end their waiting."""
 
     def __init__(self, check_stop: Callable[[], None] = lambda: None) -> None:
-        self._check_stop = check_stop
+        self.check_stop = check_stop
         self._cache = IndexCache()
         self._known: OrderedDict[str, KnownFile] = OrderedDict()
         self._expected: set[str] = set()
@@ -72,11 +72,11 @@ class VideoFiles:
 
         Raises `Unreadable`, also if the file cannot serve the clips that were planned for it.
         """
-        with interruptible(self._check_stop), blaming_the_file("is damaged"):
+        with interruptible(self.check_stop), blaming_the_file("is damaged"):
             known = self._stored(video)
             if known and not known.stale and can_stand_in(known.table.info, video.info):
                 try:
-                    return work(PacketReader(_located(video), known, self._check_stop, blocks))
+                    return work(PacketReader(_located(video), known, self.check_stop, blocks))
                 except Changed:
                     known.stale = True
             # A new link to a file changes its version too, so this may take another try.
@@ -116,10 +116,10 @@ class VideoFiles:
             fix = "a new source will take it as it is now"
             fix = fix if video.access.index is None else "`dali-lifecycle index` updates the index"
             raise Unreadable(f"has changed since it was indexed, or was indexed wrongly; {fix}")
-        return PacketReader(file, known, self._check_stop)
+        return PacketReader(file, known, self.check_stop)
 
     def _scan(self, video: Video, file: StoredFile) -> PacketTable:
-        found = scan(file, self._check_stop)
+        found = scan(file, self.check_stop)
         self._cache.store([(video.path, found)])
         if video.access.index is not None and not self._warned:
             self._warned = True

@@ -12,6 +12,7 @@ from .protocol import (
     Version,
     refuse_if_exhausted,
 )
+from .together import Range, read_together
 from .urls import is_url
 from .waiting import in_parallel, interruptible
 
@@ -19,6 +20,7 @@ __all__ = [
     "BufferedFile",
     "Changed",
     "LocalFile",
+    "Range",
     "Storage",
     "StoredFile",
     "SystemLimitError",
@@ -30,5 +32,6 @@ __all__ = [
     "is_url",
     "locate",
     "names_in",
+    "read_together",
     "refuse_if_exhausted",
 ]

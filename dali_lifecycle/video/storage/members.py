@@ -36,6 +36,10 @@ class Member:
     def open(self) -> BinaryIO:
         return BufferedFile(self).open()
 
+    def place(self) -> tuple[StoredFile, int] | None:
+        """Its archive and where it starts there, unless it is compressed."""
+        return (self._archive, self._entry.offset) if self._entry.method == STORED else None
+
     def _read_stored(self, start: int, end: int) -> tuple[bytes, Version | None]:
         offset, size = self._entry.offset, self._entry.stored_size
         data, version = self._archive.read(offset + min(start, size), offset + min(end, size))

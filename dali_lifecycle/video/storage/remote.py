@@ -64,7 +64,7 @@ class RemoteFile:
         for entry in found:
             # A web page also links to its parent, and to itself in other orders.
             above, _, last = entry["name"].rstrip("/").rpartition("/")
-            if above == own.partition("?")[0].rstrip("/") and last not in ("", ".", ".."):
+            if _without_query(above) == _without_query(own) and last not in ("", ".", ".."):
                 if not is_web(self.url):
                     entries[last] = entry["type"] == "directory", _version(entry)
                 elif not re.search("[?#/]", last.replace("%2F", "/")):
@@ -72,8 +72,18 @@ class RemoteFile:
         return [(name, *entries[name]) for name in sorted(entries)]
 
     def upload(self, path: str) -> None:
-        seconds = TIMEOUT_SECONDS + os.path.getsize(path) / SLOWEST_BYTES_A_SECOND
+        seconds = seconds_for(os.path.getsize(path))
         retried(self.name, lambda: self._call("put_file", seconds, path, self.url))
+
+    def event_loop(self) -> asyncio.AbstractEventLoop | None:
+        """Where fsspec makes this file's requests, if it can make many at a time."""
+        system = self._file_system()
+        return system.loop if system.async_impl else None
+
+    async def request(self, start: int, end: int) -> bytes:
+        """One try, on the `event_loop`. Its errors may quote secrets, so they must be dropped."""
+        arguments = self._range_arguments(start, end, {})
+        return await self._file_system()._cat_file(self.url, **arguments)  # type: ignore[no-any-return]  # noqa: SLF001
 
     def _ask_for_version(self) -> Version:
         if not is_web(self.url):
@@ -90,7 +100,9 @@ class RemoteFile:
             raise self._ignores_ranges()
         return _version(answer)
 
-    def _read(self, start: int, end: int, answer: dict[str, Any]) -> bytes:
+    def _range_arguments(self, start: int, end: int, answer: dict[str, Any]) -> dict[str, Any]:
+        """For fsspec's `cat_file`. A web server's `answer` tells the size and the version."""
+
         async def check(response: Any) -> None:
             """Runs before the body is fetched, which may be the whole of a large file."""
             headers, status = response.headers, response.status
@@ -110,9 +122,12 @@ class RemoteFile:
                 raise _NoBody
 
         checks = {"raise_for_status": check} if is_web(self.url) else {}
-        seconds = TIMEOUT_SECONDS + (end - start) / SLOWEST_BYTES_A_SECOND
+        return {"start": start, "end": end, **checks}
+
+    def _read(self, start: int, end: int, answer: dict[str, Any]) -> bytes:
+        arguments = self._range_arguments(start, end, answer)
         try:
-            data: bytes = self._call("cat_file", seconds, self.url, start=start, end=end, **checks)
+            data: bytes = self._call("cat_file", seconds_for(end - start), self.url, **arguments)
         except _NoBody:
             return b""
         if len(data) > end - start:
@@ -130,16 +145,7 @@ class RemoteFile:
             future = asyncio.run_coroutine_threadsafe(call, system.loop)
         else:
             future = _on_a_thread(lambda: getattr(system, method)(*arguments, **named))
-        done, deadline = threading.Lock(), time.monotonic() + seconds
-        done.acquire()
-        future.add_done_callback(lambda _: done.release())
-        try:
-            while not done.acquire(timeout=POLL_SECONDS):
-                check_stop()
-                if time.monotonic() > deadline:
-                    raise PassingFailure(f"no answer came in {seconds:.0f} s")
-        finally:
-            future.cancel()
+        wait_for(future, seconds)
         if (error := future.exception()) is None:
             return future.result()
         raise self._explained(error)
@@ -221,6 +227,28 @@ class RemoteFile:
 
 class _NoBody(Exception):
     """The range lies past the file's end, or the answer's headers were all that was wanted."""
+
+
+def seconds_for(nbytes: int) -> float:
+    return TIMEOUT_SECONDS + nbytes / SLOWEST_BYTES_A_SECOND
+
+
+def wait_for(future: "Future[Any]", seconds: float) -> None:
+    """Raises `PassingFailure` after so long. Then, or when told to stop, it cancels the call."""
+    done, deadline = threading.Lock(), time.monotonic() + seconds
+    done.acquire()
+    future.add_done_callback(lambda _: done.release())
+    try:
+        while not done.acquire(timeout=POLL_SECONDS):
+            check_stop()
+            if time.monotonic() > deadline:
+                raise PassingFailure(f"no answer came in {seconds:.0f} s")
+    finally:
+        future.cancel()
+
+
+def _without_query(folder: str) -> str:
+    return folder.partition("?")[0].rstrip("/")
 
 
 def _on_a_thread(call: Callable[[], Any]) -> "Future[Any]":
