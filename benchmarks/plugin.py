@@ -1,4 +1,4 @@
-"""The "Before" script of docs/migrating.md, with DALI's iterator and with ours. Needs a GPU.
+"""A script with its own pipelines, run with DALI's iterator and with ours. Needs a GPU.
 
 python benchmarks/plugin.py [video] [images]
 

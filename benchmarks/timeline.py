@@ -1,4 +1,4 @@
-"""The README's picture: two epochs of situation 1, by hand and with the manager. Needs a GPU.
+"""docs/timeline.png: two epochs of two large pipelines, by hand and managed. Needs a GPU.
 
 python benchmarks/timeline.py FILE
 """

@@ -269,6 +269,17 @@ def test_urls_that_differ_only_in_their_queries_are_different_videos(data, web):
     assert first == third != second and web.asked_for("id=7") and web.asked_for("id=8")
 
 
+def test_members_of_archives_that_differ_only_in_their_queries_are_refused(web):
+    urls = [f"{web.url}/get.tar/a.mp4?id={number}" for number in (7, 8)]
+    with pytest.raises(dl.ConfigurationError, match="different queries"):
+        dl.VideoSet(urls, storage_options={})
+
+
+def test_a_question_mark_in_a_files_name(videos, site, web):
+    shutil.copy(videos[0], site / "why?.mp4")
+    assert dl.VideoSet(web.url).files == [f"{web.url}/why?.mp4"]
+
+
 def test_braces_in_a_query_are_no_pattern(data, site, web):
     assert len(dl.VideoSet(f"{web.url}/{write_shards(site, data)}?key={{a,b}}")) == 6
     assert {unquote(path).partition("?")[2] for path, _, _ in web.requests} == {"key={a,b}"}

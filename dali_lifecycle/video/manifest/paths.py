@@ -34,8 +34,9 @@ def looks_like_archive(name: str) -> bool:
 
 
 def looks_like_video(name: str) -> bool:
-    name = name.partition("?")[0] if "?" in name and is_url(name) else name
-    return name.lower().endswith(EXTENSIONS)
+    """A question mark in a URL may start its query, or belong to the file's name."""
+    name = name.lower()
+    return name.endswith(EXTENSIONS) or (is_url(name) and name.split("?")[0].endswith(EXTENSIONS))
 
 
 def looks_like_image(name: str) -> bool:

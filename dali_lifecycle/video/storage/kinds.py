@@ -69,7 +69,11 @@ class Storage:
             return name
         if end := next(archive_ends(parts.path), 0):  # The secrets are the archive's.
             archive = parts._replace(path=parts.path[:end])
-            self._urls[archive.name] = str(archive)
+            if self._urls.setdefault(archive.name, str(archive)) != str(archive):
+                raise ConfigurationError(
+                    f'The archive "{archive.name}" is named with different queries or logins, so '
+                    "these may be different archives. Give all its members the same."
+                )
             return name
         exact = str(parts)
         if self._urls.setdefault(name, exact) != exact and parts.query:
