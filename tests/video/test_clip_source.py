@@ -2,7 +2,7 @@
 
 import shutil
 import threading
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import make_dataclass, replace
 
 import av
@@ -339,10 +339,18 @@ def test_a_sample_that_draws_from_another_generator_gets_one_warning(manager, vi
     assert len(caught) == 1
 
 
+Pair = make_dataclass("Pair", ["first", "second"])
+
+
 @pytest.mark.parametrize(
     "items",
     [
         lambda videos, order: [make_dataclass("Row", ["video"])(videos[n]) for n in order],
+        lambda videos, order: [Pair(videos[0], (n / 10, 1)) for n in order],
+        lambda videos, order: [Pair(videos, Pair(videos[0], [n / 10])) for n in order],
+        lambda videos, order: [dl.Clip(videos[0], [n]) for n in order],
+        lambda videos, order: [(videos[0], np.array(n / 10)) for n in order],
+        lambda videos, order: [(videos[0], deque([n / 10])) for n in order],
         lambda videos, order: torch.utils.data.Subset(videos, order),
         lambda videos, order: torch.utils.data.Subset(range(4), torch.tensor(order)),
         lambda videos, order: torch.tensor(order),

@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from enum import Enum
@@ -20,6 +22,8 @@ from .plans import digest_of
 _LISTED = (VideoSet, list, tuple, np.ndarray)
 _NAMES: Any = Video | str | PurePath
 _VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
+_MOST_DEPTH = 3
+_MOST_VALUES_A_FIELD = 16
 
 
 def fingerprint_of(items: Sequence[Any]) -> str:
@@ -48,10 +52,25 @@ def listed(items: Any) -> Any:
 def _digest_of_values(items: Any) -> str:
     """Of the numbers and other plain values in the items. Names count only by their places."""
     digest = hashlib.blake2b(digest_size=8)
-    for leaf in leaves(items, _NAMES | _VALUES):
+    for leaf in _values_in(items, _MOST_DEPTH):
         value = leaf.flatten()[:8].tolist() if isinstance(leaf, torch.Tensor) else leaf
         digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
     return digest.hexdigest()
+
+
+def _values_in(value: Any, depth: int) -> Iterator[Any]:
+    """It goes only so far into a dataclass, which may refer to the whole collection or itself."""
+    if isinstance(value, _NAMES | _VALUES):
+        yield value
+    elif isinstance(value, (*_LISTED, deque, dict)) and np.iterable(value):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _values_in(part, depth)
+    elif dataclasses.is_dataclass(value) and depth:
+        for field in dataclasses.fields(value):
+            inside = _values_in(getattr(value, field.name, None), depth - 1)
+            yield from itertools.islice(inside, _MOST_VALUES_A_FIELD)
+    elif hasattr(value, "tolist") and hasattr(value, "ndim"):  # Such as a row of a pandas table.
+        yield from _values_in(value.tolist(), depth)
 
 
 def leaves(value: Any, kind: Any) -> Iterator[Any]:
