@@ -174,6 +174,13 @@ def test_an_image_that_is_cut_off_is_refused(tmp_path, kind):
         dl.VideoSet([path])
 
 
+@pytest.mark.parametrize("options", [{"compression": "jpeg"}, {"mode": "YCbCr"}], ids=str)
+def test_a_tiff_that_would_get_wrong_colours_is_refused(tmp_path, options):
+    path = save(tmp_path / "a.tiff", np.zeros((64, 64, 3), "u1"), **options)
+    with pytest.raises(dl.VideoError, match="convert it to PNG"):
+        dl.VideoSet([path])
+
+
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -14,14 +15,11 @@ from .packets import DROPPABLE, KEY, SHOWN, PacketTable, StreamFacts
 
 MAX_IMAGE_BYTES = 2**30
 
-_SIGNATURES = {
-    "mjpeg": re.compile(rb"\xff\xd8\xff"),
-    "png": re.compile(rb"\x89PNG"),
-    "webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
-    "bmp": re.compile(rb"BM"),
-    "tiff": re.compile(rb"II\*\0|MM\0\*"),
-}
-IMAGE_CODECS = tuple(_SIGNATURES)
+_SIGNATURE = re.compile(
+    rb"(?s)(?P<mjpeg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<webp>RIFF....WEBP)|(?P<bmp>BM)"
+    rb"|(?P<tiff>II\*\0|MM\0\*)"
+)
+IMAGE_CODECS = tuple(_SIGNATURE.groupindex)
 _EXIF = {
     "mjpeg": re.compile(rb"\xff\xe1..Exif\0\0", re.DOTALL),
     "png": re.compile(rb"eXIf(?=II\*\0|MM\0\*)"),
@@ -30,6 +28,8 @@ _EXIF = {
 }
 """What precedes the directory of tags, in each format."""
 _ORIENTATION_TAG = 274
+_MISREAD_TIFF_TAGS = {(259, 6), (259, 7), (262, 6)}
+"""Two kinds of JPEG compression, and YCbCr. FFmpeg gives such files wrong colours."""
 _ORIENTATIONS = {
     2: FLIP_X, 3: FLIP_X | FLIP_Y, 4: FLIP_Y, 5: TRANSPOSE, 6: TRANSPOSE | FLIP_X,
     7: TRANSPOSE | FLIP_X | FLIP_Y, 8: TRANSPOSE | FLIP_Y,
@@ -134,7 +134,8 @@ def read_image(video: StoredFile, name: str, likely_size: int) -> bytes:
 
 def codec_of(data: bytes) -> str:
     """FFmpeg's decoder for an image, or nothing. A file's extension is often wrong."""
-    return next((codec for codec, start in _SIGNATURES.items() if start.match(data)), "")
+    found = _SIGNATURE.match(data)
+    return (found and found.lastgroup) or ""
 
 
 def decode_image(data: bytes) -> av.VideoFrame:
@@ -143,6 +144,8 @@ def decode_image(data: bytes) -> av.VideoFrame:
         raise Unreadable("is not an image" if data else "is empty")
     if codec == "webp" and data[30:34] == b"ANIM":
         raise Unreadable("is an animated WebP; convert it to a video")
+    if codec == "tiff" and _MISREAD_TIFF_TAGS & _tags_of(data).items():
+        raise Unreadable("is a TIFF with JPEG compression or YCbCr colours; convert it to PNG")
     context = av.CodecContext.create(codec, "r")
     assert isinstance(context, av.VideoCodecContext)
     context.thread_count = 1
@@ -168,23 +171,24 @@ def decode_image(data: bytes) -> av.VideoFrame:
 
 def orientation_of(data: bytes) -> int:
     """By the EXIF tag. Which formats' tags FFmpeg itself reads depends on its release."""
+    return _ORIENTATIONS.get(_tags_of(data).get(_ORIENTATION_TAG, 0), 0)
+
+
+def _tags_of(data: bytes) -> dict[int, int]:
+    """The tags of a TIFF or of EXIF data, each taken for a short number."""
     codec = codec_of(data)
-    # In JPEG, a later tag would be that of a second picture.
+    # In JPEG, later tags would be those of a second picture.
     end = _jpeg_header_size(data) if codec == "mjpeg" else len(data)
     if codec not in _EXIF or not (found := _EXIF[codec].search(data, 0, end)):
-        return 0
-    tags = memoryview(data)[found.end() :]
-    order = "<" if bytes(tags[:2]) == b"II" else ">"
-    try:
-        (start,) = struct.unpack_from(f"{order}I", tags, 4)
-        (count,) = struct.unpack_from(f"{order}H", tags, start)
+        return {}
+    block, tags = memoryview(data)[found.end() :], dict[int, int]()
+    order = "<" if bytes(block[:2]) == b"II" else ">"
+    with suppress(struct.error):  # Viewers show an image with broken tags as it is stored.
+        (start,) = struct.unpack_from(f"{order}I", block, 4)
+        (count,) = struct.unpack_from(f"{order}H", block, start)
         for entry in range(start + 2, start + 2 + 12 * count, 12):
-            tag, value = struct.unpack_from(f"{order}H6xH", tags, entry)
-            if tag == _ORIENTATION_TAG:
-                return _ORIENTATIONS.get(value, 0)
-    except struct.error:
-        pass  # Viewers show an image with broken tags as it is stored.
-    return 0
+            tags.setdefault(*struct.unpack_from(f"{order}H6xH", block, entry))
+    return tags
 
 
 def _jpeg_header_size(data: bytes) -> int:
