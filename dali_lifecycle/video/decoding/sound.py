@@ -16,7 +16,7 @@ import av.stream
 import numpy as np
 from numpy.typing import NDArray
 
-from ..index.container import blaming_the_file, open_container, starts_like_mp4
+from ..index.container import NO_PROBING, blaming_the_file, open_container, starts_like_mp4
 from ..storage import BufferedFile, StoredFile, Unreadable
 
 RUN_UP_SECONDS = 0.2
@@ -31,6 +31,8 @@ _SEEK_SHORT = (0, 2, 30)
 """Seconds by which to seek short, in turn, since some containers seek too far."""
 _SEEK_BY_SOUND = ("mov", "mpegts", "mpeg")
 """Other containers may have an index of their pictures alone."""
+_PROBED = "aac,aac_latm,ac3,eac3,mp2,mp3float,opus,flac,vorbis,dca,truehd,pcm_bluray,pcm_dvd"
+"""The decoders that may be tried while a file is opened. A video's would take most of the time."""
 
 Samples = NDArray[np.float32]
 Packets = Iterator["av.Packet[Any]"]
@@ -62,9 +64,10 @@ def decode_sound(wanted: Stretch) -> Samples:
     with blaming_the_file("has damaged sound"):
         file = BufferedFile(wanted.file)
         # Probing would take most of the time, and an MP4's index already tells of every packet.
-        probe = not starts_like_mp4(file.read(0, 8)[0])
+        is_mp4 = starts_like_mp4(file.read(0, 8)[0])
+        probing = NO_PROBING if is_mp4 else {"codec_whitelist": _PROBED}
         for short in (*_SEEK_SHORT, math.inf):
-            with open_container(file, probe) as container:
+            with open_container(file, probing) as container:
                 if (samples := _decode(container, wanted, short)) is not None:
                     return samples
     raise AssertionError("Decoding from the start cannot begin too late.")

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,13 +22,14 @@ MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
 EXACT_PICTURES = {"flags": "+bitexact+unaligned"}
 """With these, a decoder gives the same pictures on every processor, cropped as the stream says."""
+NO_PROBING = {"codec_whitelist": "none", "fflags": "+noparse+nofillin"}
+"""FFmpeg then knows only what the container says."""
 
 # Formats that name other files or hosts (HLS, DASH, concat, image sequences) are not among these.
 _FORMATS = (
     "mov,matroska,avi,flv,mpegts,mpeg,mpegvideo,asf,ogg,gif,apng,ivf,obu,h264,hevc,m4v,mjpeg,"
     "yuv4mpegpipe,mxf,rm,dv,nut,vc1,wtv"
 )
-_NO_PROBING = {"codec_whitelist": "none", "fflags": "+noparse+nofillin"}
 _PLAYLIST = re.compile(rb"#EXTM3U|ffconcat|<MPD|\[playlist\]|<asx", re.IGNORECASE)
 # Before version 19, PyAV refuses a file whose tags are not UTF-8, as many in HMDB51 are not.
 _LENIENT_TAGS: dict[str, Any] = (
@@ -62,8 +63,10 @@ def fingerprint(file: StoredFile, size: int) -> int:
 
 
 @contextmanager
-def open_container(file: StoredFile, probe: bool = True) -> Iterator[av.container.InputContainer]:
-    """Unless it may `probe`, by parsing and decoding, FFmpeg knows only what the container says."""
+def open_container(
+    file: StoredFile, probing: Mapping[str, str] | None = None
+) -> Iterator[av.container.InputContainer]:
+    """FFmpeg learns about streams by decoding their starts, as far as `probing` allows."""
     file = file if isinstance(file, BufferedFile) else BufferedFile(file)
     head, version = file.read(0, 512)
     if version.size == 0:
@@ -76,7 +79,7 @@ def open_container(file: StoredFile, probe: bool = True) -> Iterator[av.containe
         raise Unreadable("is cut off: its header promises more data than the file holds")
     source = _Source(file)
     try:
-        with _open(source, head, probe) as container:
+        with _open(source, head, probing or {}) as container:
             yield container
     finally:
         if source.failure is not None:
@@ -109,14 +112,14 @@ class _Source:
         return self._raw.tell()
 
 
-def _open(source: Any, head: bytes, probe: bool) -> av.container.InputContainer:
+def _open(source: Any, head: bytes, probing: Mapping[str, str]) -> av.container.InputContainer:
     allowed = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
     try:
         return av.open(  # type: ignore[no-any-return]
             source,
             "r",
             buffer_size=2**17,
-            container_options=allowed | ({} if probe else _NO_PROBING),
+            container_options={**allowed, **probing},
             **_LENIENT_TAGS,
         )
     except av.FFmpegError as error:

@@ -16,7 +16,7 @@ import numpy as np
 from ..storage import StoredFile, Unreadable
 from .bitstream import INSPECTORS
 from .cache import cache_file, is_whole, select_rows
-from .container import blaming_the_file, open_container
+from .container import NO_PROBING, blaming_the_file, open_container
 from .info import Stamp, VideoInfo, timing_of
 from .rates import even_rate
 from .scan import GPU_CODECS, Scan, colours_of
@@ -56,8 +56,8 @@ def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
 
 def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
     """Those versions did not note whether a file has sound. Its header tells, if it opens."""
-    with suppress(Unreadable), blaming_the_file(""), open_container(file, False) as container:
-        return info._replace(has_audio=bool(container.streams.audio))
+    with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as opened:
+        return info._replace(has_audio=bool(opened.streams.audio))
     return info
 
 

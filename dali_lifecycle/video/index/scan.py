@@ -17,7 +17,14 @@ from numpy.typing import NDArray
 
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
 from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
-from .container import blaming_the_file, choose_stream, fingerprint, open_container, starts_like_mp4
+from .container import (
+    NO_PROBING,
+    blaming_the_file,
+    choose_stream,
+    fingerprint,
+    open_container,
+    starts_like_mp4,
+)
 from .first_frame import frame_from_headers
 from .holes import find_hole
 from .images import is_image, scan_images
@@ -76,7 +83,7 @@ def _scan_video(
     file: BufferedFile, check_stop: Callable[[], None]
 ) -> tuple[PacketTable, NDArray[np.float64]]:
     if starts_like_mp4(file.read(0, 8)[0]):
-        with suppress(_NeedsProbing), open_container(file, probe=False) as container:
+        with suppress(_NeedsProbing), open_container(file, NO_PROBING) as container:
             return _scan(file, container, check_stop, probed=False)
     with open_container(file) as container:
         return _scan(file, container, check_stop, probed=True)
@@ -96,7 +103,7 @@ def _scan(
     container_colours, container_transfer = colours_of(context), transfer_of(context)
     is_untagged = context.colorspace == _UNTAGGED and kind in ("mov", "matroska")
     if _OPENING_DROPS_TAGS and is_untagged and codec in ("hevc", "vp9"):
-        with open_container(file, probe=False) as undecoded:
+        with open_container(file, NO_PROBING) as undecoded:
             tagged = undecoded.streams[stream.index].codec_context
             assert isinstance(tagged, av.VideoCodecContext)
             container_colours, container_transfer = colours_of(tagged), transfer_of(tagged)
