@@ -81,6 +81,19 @@ def test_colour_tags_in_the_container_alone(tmp_path, name, codec):
     assert found.facts.pixel_format == "yuv444p"
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv444p"])
+def test_a_full_range_in_the_container_alone(
+    tmp_path, name, pixels, route, left_to_python, without_core
+):
+    path = unusual.tagged_outside(tmp_path / name, "libx264", pixels, "JPEG")
+    (by_the_core,) = samples([path], frames=12, device=route)
+    assert clips.colour_error(by_the_core["video"]) <= 6 and not left_to_python
+    without_core()
+    (in_python,) = samples([path], frames=12, device=route)
+    assert in_python["video"].equal(by_the_core["video"])
+
+
 def test_av1_that_changes_its_size_between_key_frames(tmp_path):
     options = {"preset": "10", "svtav1-params": "resize-mode=2"}
     path = unusual.timed(

@@ -48,22 +48,23 @@ def motion_photo(path, stills=1, codec="libx264"):
     return copied(path, still, clips.write(path.with_name("film.mp4"), 2, codec=codec))
 
 
-def tagged_outside(path, codec, pixels="yuv420p"):
-    """Only the container says BT.709."""
+def tagged_outside(path, codec, pixels="yuv420p", levels="MPEG"):
+    """Only the container says BT.709, and the full range if the `levels` are JPEG's."""
     source = str(path.with_name("untagged.mp4"))
     with av.open(source, "w") as file:
         stream = file.add_stream(codec, 30, clips.OPTIONS[codec], height=96, width=128)
         stream.pix_fmt = pixels
         for number in range(12):
             frame = av.VideoFrame.from_ndarray(clips.picture(9, number, SIZE), "rgb24")
-            frame = frame.reformat(format=pixels, dst_colorspace="ITU709", dst_color_range="MPEG")
-            frame.colorspace = 2
+            frame = frame.reformat(format=pixels, dst_colorspace="ITU709", dst_color_range=levels)
+            frame.colorspace, frame.color_range = 2, 0
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
 
     def tag(stream, packets):
         context = stream.codec_context
         context.colorspace = context.color_primaries = context.color_trc = 1
+        context.color_range = 2 if levels == "JPEG" else context.color_range
         return packets
 
     return copied(path, source, change=tag)

@@ -18,6 +18,7 @@ Deliver = Callable[[int, av.VideoFrame], None]
 Faults = dict[int, str]
 """What is wrong with a file, by the frames that it spoils."""
 
+_FULL_RANGE = 2
 _LONGEST_RECOVERY = 600
 
 
@@ -137,6 +138,8 @@ def _new_context(table: PacketTable) -> av.VideoCodecContext:
     assert isinstance(context, av.VideoCodecContext)
     make_strict(context)
     context.reorder_depth = facts.reorder_depth
+    if facts.pixel_format.startswith("yuvj"):
+        context.color_range = _FULL_RANGE
     if facts.codec_tag.strip("\0"):
         context.codec_tag = facts.codec_tag
     return context

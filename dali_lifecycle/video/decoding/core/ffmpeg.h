@@ -127,7 +127,7 @@ class CpuDecoder {
   static constexpr int CORRUPT = 1, END_OF_FILE = -0x20464f45, PADDING = 64;
 
   Owned<> take_context(const Job& job) {
-    auto key = std::make_tuple(job.decoder, job.reorder_depth, job.preamble);
+    auto key = std::make_tuple(job.decoder, job.pixel_format, job.reorder_depth, job.preamble);
     if (context_ && key == made_for_) return std::move(context_);
     context_.reset();
     made_for_ = key;
@@ -143,6 +143,8 @@ class CpuDecoder {
     set("has_b_frames", std::to_string(job.reorder_depth));
     set("codec_tag", std::to_string(job.codec_tag));
     set("max_pixels", std::to_string(MAX_SIDE * MAX_SIDE / 2));
+    // Perhaps only the container says so, and H.264's pixel format depends on it.
+    if (job.pixel_format.rfind("yuvj", 0) == 0) set("color_range", "pc");
     if (job.decoder == "hevc" || job.decoder == "mjpeg") set("err_detect", "explode");
     require(av_.open(context.get(), codec, nullptr) >= 0, "FFmpeg cannot open the decoder");
     return context;
@@ -179,7 +181,7 @@ class CpuDecoder {
   Owned<AVPacket> packet_;
   Owned<AVFrame> frame_;
   Owned<> context_;
-  std::tuple<std::string, int, std::vector<uint8_t>> made_for_;
+  std::tuple<std::string, std::string, int, std::vector<uint8_t>> made_for_;
   std::vector<uint8_t> bytes_;
   std::optional<Uploader> uploader_;
 };
