@@ -15,6 +15,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 import dali_lifecycle as dl
@@ -315,8 +316,8 @@ def test_the_sample_of_version_3_opens_whole(tmp_path):
         check_the_sample(cache, SAMPLE_STAMPS)
         table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"])
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
-    assert (table.offsets[1:] == (table.offsets + table.sizes)[:-1]).all()
-    assert table.facts.version[:2] == (1, 2) and table.checksums.all()
+    assert np.diff(table.offsets).tolist() == list(table.sizes[:-1])
+    assert table.facts.version[:2] == (1, 2) and all(table.checksums)
     assert table.facts.contiguous and table.facts.pixel_format == "yuv420p"
     assert table.info.has_audio is False and not (table.facts.images or table.facts.clock_restarts)
 

@@ -129,7 +129,7 @@ def test_a_run_may_go_on_to_a_near_key_frame(table, frames, bridge, packets):
 
 
 def test_a_run_does_not_go_on_through_other_parameters(table):
-    preambles = table.preambles.copy()
+    preambles = np.array(table.preambles)
     preambles[20:30] += 1
     assert len(plan_runs(replace(table, preambles=preambles), [13, 33], 19)) == 2
 

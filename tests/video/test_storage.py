@@ -60,4 +60,4 @@ def test_the_scan_needs_only_the_protocol(tmp_path, monkeypatch, name):
     local = PacketTable.unpack(scan.scan(path).packed_table)
     monkeypatch.setattr(scan, "locate", lambda name: InMemory(name, Path(path).read_bytes()))
     other = PacketTable.unpack(scan.scan("elsewhere").packed_table)
-    assert other.info == local.info and (other.offsets == local.offsets).all()
+    assert other.info == local.info and other.offsets == local.offsets

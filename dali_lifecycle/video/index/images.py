@@ -5,7 +5,6 @@ import struct
 from contextlib import suppress
 
 import av
-import numpy as np
 
 from ..manifest.paths import looks_like_image
 from ..storage import StoredFile, Unreadable, Version, file_in, names_in
@@ -87,16 +86,16 @@ def scan_images(file: StoredFile, version: Version) -> PacketTable:
         changed_ns=version.changed_ns,
         images=names,
     )
-    numbers, zeros = np.arange(count, dtype=np.int32), np.zeros(count, np.int32)
+    numbers, zeros = range(count), [0] * count
     return PacketTable(
         info,
         facts,
-        offsets=zeros.astype(np.int64),
-        sizes=zeros + len(data),  # The first file's size is a guess at that of the others.
+        offsets=zeros,
+        sizes=[len(data)] * count,  # The first file's size is a guess at that of the others.
         ranks=numbers,
-        checksums=zeros.astype(np.uint32),
+        checksums=zeros,
         preambles=zeros,
-        flags=np.full(count, KEY | DROPPABLE | SHOWN, np.uint8),
+        flags=[KEY | DROPPABLE | SHOWN] * count,
         of_frame=numbers,
         keys=numbers,
         key_ranks=numbers,

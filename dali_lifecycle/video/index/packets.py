@@ -1,6 +1,5 @@
 """Where a video's packets lie, and what each is needed for."""
 
-import functools
 import json
 import zlib
 from collections.abc import Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..storage import Version
 from .info import VideoInfo
@@ -22,12 +20,19 @@ SHOWN = 4
 UNEVEN_START = 8
 """After a start here, decoders differ in which of the first pictures they put out."""
 
-_COLUMNS = {
-    "offsets": np.int64, "sizes": np.int32, "ranks": np.int32, "checksums": np.uint32,
-    "preambles": np.int32, "flags": np.uint8, "of_frame": np.int32, "keys": np.int32,
-    "key_ranks": np.int32,
-}  # fmt: skip
-_STORED_TYPES = {name: np.dtype(name) for name in ("u1", "<i2", "<u2", "<i4", "<u4", "<i8")}
+_COLUMNS = (
+    "offsets", "sizes", "ranks", "checksums", "preambles", "flags", "of_frame", "keys", "key_ranks",
+)  # fmt: skip
+_STORED_TYPES: dict[str, Any] = {
+    "u1": "B",
+    "<i2": "h",
+    "<u2": "H",
+    "<i4": "i",
+    "<u4": "I",
+    "<i8": "q",
+}
+"""The letter by which a `memoryview` knows each."""
+_ITEM_BYTES = {name: np.dtype(name).itemsize for name in _STORED_TYPES}
 _RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _STORED_TYPES}
 
 
@@ -78,36 +83,32 @@ class PacketTable:
 
     info: VideoInfo
     facts: StreamFacts
-    offsets: NDArray[np.int64]
+    offsets: Sequence[int]
     """Where the data lies or, if it is not contiguous, the position that the demuxer reports."""
-    sizes: NDArray[np.int32]
-    ranks: NDArray[np.int32]
+    sizes: Sequence[int]
+    ranks: Sequence[int]
     """The picture's place in the decoder's output; -1 if the packet gives none."""
-    checksums: NDArray[np.uint32]
+    checksums: Sequence[int]
     """They identify a packet after a seek, and where a file's version proves nothing."""
-    preambles: NDArray[np.int32]
+    preambles: Sequence[int]
     """Of a key frame: which preamble it needs. A decoder must start anew where this changes."""
-    flags: NDArray[np.uint8]
-    of_frame: NDArray[np.int32]
+    flags: Sequence[int]
+    of_frame: Sequence[int]
     """Each frame's packet."""
-    keys: NDArray[np.int32]
+    keys: Sequence[int]
     """The packets that are key frames."""
-    key_ranks: NDArray[np.int32]
-
-    @functools.cached_property
-    def nbytes(self) -> int:
-        """Roughly the host memory that the table takes."""
-        names = 80 * len(self.facts.images)
-        return 4096 + names + sum(getattr(self, name).nbytes for name in _COLUMNS)
+    key_ranks: Sequence[int]
+    nbytes: int = 0
+    """Roughly the host memory that an unpacked table takes."""
 
     def pack(self) -> bytes:
         """A checksum, a line of JSON, and each column in the narrowest type that holds it.
 
-        A table is unpacked for every clip. Inflating one would be slower, and hand over the GIL.
+        A table is unpacked for every clip, so its columns are used where they lie, uncompressed.
         """
         layout, columns = [], []
         for name in _COLUMNS:
-            column = getattr(self, name)
+            column = np.asarray(getattr(self, name))
             least, most = int(column.min(initial=0)), int(column.max(initial=0))
             kind = next(k for k, held in _RANGES.items() if least in held and most in held)
             layout += [kind, len(column)]
@@ -120,12 +121,14 @@ class PacketTable:
     def unpack(cls, packed: bytes) -> "PacketTable":
         """Raises `ValueError` if the bytes are empty or damaged."""
         at = packed.index(b"\n", 4) + 1
-        if zlib.crc32(packed[4:]) != int.from_bytes(packed[:4], "little"):
+        view = memoryview(packed)
+        if zlib.crc32(view[4:]) != int.from_bytes(packed[:4], "little"):
             raise ValueError("The table of packets is damaged.")
         info, facts, layout = json.loads(packed[4:at].decode())
         columns: list[Any] = []
-        for wide, kind, length in zip(_COLUMNS.values(), layout[::2], layout[1::2], strict=True):
-            stored = np.frombuffer(packed, _STORED_TYPES[kind], length, at)
-            columns.append(stored.astype(wide))
-            at += stored.nbytes
-        return cls(VideoInfo(*info), StreamFacts(*facts), *columns)
+        for kind, length in zip(layout[::2], layout[1::2], strict=True):
+            start, at = at, at + length * _ITEM_BYTES[kind]
+            columns.append(view[start:at].cast(_STORED_TYPES[kind]))
+        table = cls(VideoInfo(*info), StreamFacts(*facts), *columns)
+        table.nbytes = 4096 + len(packed) + 64 * len(table.facts.images)
+        return table

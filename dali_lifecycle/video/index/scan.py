@@ -325,15 +325,15 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
     return PacketTable(
         info,
         facts,
-        offsets=column("offset" if facts.contiguous else "position", np.int64),
-        sizes=column("size", np.int32),
-        ranks=ranks,
-        checksums=column("checksum", np.uint32),
-        preambles=np.where(flags & KEY, column("preamble", np.int32), 0),
-        flags=(flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START)).astype(np.uint8),
-        of_frame=shown[ranks[shown].argsort(kind="stable")],
-        keys=keys,
-        key_ranks=ranks[keys],
+        offsets=column("offset" if facts.contiguous else "position", np.int64).data,
+        sizes=column("size", np.int32).data,
+        ranks=ranks.data,
+        checksums=column("checksum", np.uint32).data,
+        preambles=np.where(flags & KEY, column("preamble", np.int32), 0).data,
+        flags=(flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START)).astype(np.uint8).data,
+        of_frame=shown[ranks[shown].argsort(kind="stable")].data,
+        keys=keys.data,
+        key_ranks=ranks[keys].data,
     )
 
 

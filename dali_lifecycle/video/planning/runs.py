@@ -27,12 +27,17 @@ class Run(NamedTuple):
 
 
 def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
-    """For each frame, the last key frame that is shown no later than it."""
+    """For each of some rising frames, the last key frame that is shown no later than it."""
     if table.facts.needs_counting:
         return [0] * len(frames)
-    ranks, key_ranks, keys = table.ranks.data, table.key_ranks.data, table.keys.data
-    packets = table.of_frame.data
-    return [keys[max(0, bisect.bisect_right(key_ranks, ranks[packets[n]]) - 1)] for n in frames]
+
+    def key_of(frame: int) -> int:
+        rank = table.ranks[table.of_frame[frame]]
+        return table.keys[max(0, bisect.bisect_right(table.key_ranks, rank) - 1)]
+
+    if frames and (key := key_of(frames[0])) == key_of(frames[-1]):
+        return [key] * len(frames)
+    return list(map(key_of, frames))
 
 
 def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> list[Run]:
@@ -46,9 +51,10 @@ def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> lis
     if table.facts.images:
         return [Run(frames, dict(zip(frames, frames, strict=True)), frames)]
     stretches: list[tuple[int, dict[int, int]]] = []
-    packets = table.of_frame[frames].tolist()
-    reach, preambles = -1, table.preambles.data
-    for key, packet, frame in zip(key_packets(table, frames), packets, frames, strict=True):
+    keys, preambles = key_packets(table, frames), table.preambles
+    first, reach = 0, -1
+    while first < len(frames):
+        key, end = keys[first], bisect.bisect_right(keys, keys[first])
         # A key frame that is decoded anyway, or is next, needs no new start, unless it brings
         # other parameters: FFmpeg would tag the frames before it with those.
         follows = key <= reach or (key == reach + 1 and not _has_leading(table, key))
@@ -56,20 +62,21 @@ def plan_runs(table: PacketTable, frames: Sequence[int], bridge: int = 0) -> lis
             follows = len(set(preambles[max(0, reach) : key + 1])) == 1
         if not (stretches and follows and preambles[key] == preambles[stretches[-1][0]]):
             stretches.append((key, {}))
-        stretches[-1][1][packet] = frame
-        reach = max(reach, packet)
+        wanted = {table.of_frame[frame]: frame for frame in frames[first:end]}
+        stretches[-1][1].update(wanted)
+        first, reach = end, max(reach, *wanted)
     return [_run(table, key, wanted) for key, wanted in stretches]
 
 
 def _has_leading(table: PacketTable, key: int) -> bool:
     """Whether pictures that are shown before a key frame follow it, which a start leaves out."""
-    return bool(key + 1 < len(table.ranks) and table.ranks[key + 1] < table.ranks[key])
+    return key + 1 < len(table.ranks) and table.ranks[key + 1] < table.ranks[key]
 
 
 def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     # This runs for every clip beside the model, so the rare cases are looked for only once.
-    end, ranks = max(wanted) + 1, table.ranks.data
-    flags = table.flags[key:end].tobytes()
+    end, ranks = max(wanted) + 1, table.ranks
+    flags = bytes(table.flags[key:end])
     needed = itertools.compress(range(key, end), flags.translate(_IS_NEEDED))
     packets = sorted({*needed, *wanted})
     if flags[0] & UNEVEN_START:

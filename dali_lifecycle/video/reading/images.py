@@ -3,22 +3,20 @@
 from functools import partial
 
 import av
-import numpy as np
-from numpy.typing import NDArray
 
 from ..index.images import decode_image, orientation_of, read_image
 from ..index.packets import PacketTable
 from ..storage import Changed, StoredFile, Unreadable, in_parallel, is_url
 
 
-def read_joined(
+def read_images(
     file: StoredFile, table: PacketTable, frames: list[int], most_bytes: int
-) -> tuple[bytes, NDArray[np.int64], NDArray[np.int32]] | None:
-    """These frames' files in one piece, with their offsets and sizes.
+) -> list[bytes] | None:
+    """These frames' files.
 
-    None if that would be too large, or if a file is at fault. `read_picture` then tells which.
+    None if they would be too large, or if a file is at fault. `read_picture` then tells which.
     """
-    likely_size = int(table.sizes[0])
+    likely_size = table.sizes[0]
     if len(frames) * likely_size > most_bytes:
         return None
     names = [table.facts.images[frame] for frame in frames]
@@ -29,15 +27,12 @@ def read_joined(
         raise
     except Unreadable:
         return None
-    if set(map(orientation_of, images)) != {table.info.orientation}:
-        return None
-    sizes = np.array(list(map(len, images)), np.int32)
-    return b"".join(images), sizes.cumsum(dtype=np.int64) - sizes, sizes
+    return images if set(map(orientation_of, images)) == {table.info.orientation} else None
 
 
 def read_picture(file: StoredFile, table: PacketTable, frame: int) -> av.VideoFrame:
     """Raises an `Unreadable` that speaks of the frame's own file, or `Changed`."""
-    info, data = table.info, read_image(file, table.facts.images[frame], int(table.sizes[0]))
+    info, data = table.info, read_image(file, table.facts.images[frame], table.sizes[0])
     picture, orientation = decode_image(data), orientation_of(data)
     if (picture.width, picture.height, orientation) != (info.width, info.height, info.orientation):
         if frame == 0:

@@ -1,5 +1,7 @@
 """A run's packets, from the file: straight from their offsets, or else through a demuxer."""
 
+import itertools
+import operator
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,7 +11,6 @@ import av
 import av.container
 import av.video
 import numpy as np
-from numpy.typing import NDArray
 
 from ..index.bitstream import without_packed_mark
 from ..index.container import open_container
@@ -17,7 +18,7 @@ from ..index.packets import KEY
 from ..index.units import START_CODE, Malformed, split_units
 from ..planning.runs import Run, key_packets
 from ..storage import Changed, StoredFile, is_url
-from .images import read_joined
+from .images import read_images
 from .known import KnownFile
 
 BLOCK_BYTES = 4 * 2**20
@@ -40,8 +41,8 @@ class StoredRun(NamedTuple):
 
     preamble: bytes
     data: bytes
-    offsets: NDArray[np.int64]
-    sizes: NDArray[np.int32]
+    offsets: list[int]
+    sizes: list[int]
 
 
 class Block(NamedTuple):
@@ -73,7 +74,7 @@ class PacketReader:
         table, spans = self.table, list[tuple[int, int]]()
         if not table.facts.contiguous:
             return []
-        offsets, sizes, packets = table.offsets.data, table.sizes.data, table.of_frame.data
+        offsets, sizes, packets = table.offsets, table.sizes, table.of_frame
         for key, frame in zip(key_packets(table, frames), frames, strict=True):
             start, end = offsets[key], offsets[packets[frame]] + sizes[packets[frame]]
             if spans and spans[-1][0] <= start <= spans[-1][1] + GAP_BYTES:
@@ -87,29 +88,27 @@ class PacketReader:
 
     def read(self, run: Run) -> StoredRun | None:
         """A run's packets in one piece; None if that would be too large."""
-        if self.table.facts.images:
-            joined = read_joined(self.file, self.table, run.packets, MOST_RUN_BYTES)
-            return None if joined is None else StoredRun(b"", *joined)
-        table, numbers = self.table, np.array(run.packets)
-        offsets, sizes = table.offsets[numbers], table.sizes[numbers]
+        table = self.table
+        if table.facts.images:
+            images = read_images(self.file, table, run.packets, MOST_RUN_BYTES)
+            return None if images is None else _joined(b"", images)
+        sizes = _picked(table.sizes, run)
         if table.facts.contiguous:
-            start, end = int(offsets.min()), int((offsets + sizes).max())
+            places = _picked(table.offsets, run)
+            start, end = min(places), max(map(operator.add, places, sizes))
             if end - start > MOST_RUN_BYTES:
                 return None
             data, proven = self._bytes(start, end)
-            offsets -= start
-            if not proven:
-                ends, view = (offsets + sizes).tolist(), memoryview(data)
-                packets = map(view.__getitem__, map(slice, offsets.tolist(), ends))
-                if list(map(zlib.crc32, packets)) != table.checksums[numbers].tolist():
-                    raise Changed(_CHANGED)
+            stored = StoredRun(self._preamble(run), data, [at - start for at in places], sizes)
+            if not proven and _checksums(stored) != _picked(table.checksums, run):
+                raise Changed(_CHANGED)
+        elif sum(sizes[:-1]) > MOST_RUN_BYTES:
+            return None
         else:
-            offsets = sizes.cumsum(dtype=np.int64) - sizes
-            if offsets[-1] > MOST_RUN_BYTES:
-                return None
-            data = b"".join(self._from_demuxer(run))
-        data = without_packed_mark(data) if table.info.codec == "mpeg4" else data
-        return StoredRun(self._preamble(run), data, offsets, sizes)
+            stored = _joined(self._preamble(run), list(self._from_demuxer(run)))
+        if table.info.codec == "mpeg4":
+            return stored._replace(data=without_packed_mark(stored.data))
+        return stored
 
     def check_version(self) -> None:
         """Raises `Changed`. On a server, the checksums of the packets must do."""
@@ -139,14 +138,14 @@ class PacketReader:
     def demuxed(self, run: Run) -> Iterator[tuple[av.video.VideoStream, Demuxed]]:
         """The stream, with a decoder that its container has set up, and the run's packets."""
         table = self.table
-        frame = int(table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]])
+        frame = table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]]
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
             with open_container(self.file) as container:
                 self.check_version()
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
-                    position = int(table.offsets[: max(1, run.packets[0] - run_up)][-512:].max())
+                    position = max(table.offsets[: max(1, run.packets[0] - run_up)][-512:])
                     seconds = table.facts.origin + (frame - run_up) / table.info.rate
                     with suppress(av.FFmpegError):
                         if container.format.name in _WITHOUT_INDEX and position > 0:
@@ -163,8 +162,7 @@ class PacketReader:
         return bytes.fromhex(self.table.facts.preambles[self.table.preambles[run.packets[0]]])
 
     def _from_offsets(self, run: Run) -> Iterator[bytes | memoryview]:
-        starts = self.table.offsets[run.packets].tolist()
-        sizes = self.table.sizes[run.packets].tolist()
+        starts, sizes = _picked(self.table.offsets, run), _picked(self.table.sizes, run)
         block, block_start, block_end, proven = memoryview(b""), 0, 0, False
         for number, start, size in zip(run.packets, starts, sizes, strict=True):
             if not block_start <= start <= block_end - size:
@@ -188,13 +186,13 @@ class PacketReader:
         data, version = self.file.read(start, end)
         return data, self._known.proves_unchanged(self.file, version)
 
-    def _from_demuxer(self, run: Run) -> Iterator[bytes | memoryview]:
+    def _from_demuxer(self, run: Run) -> Iterator[bytes]:
         with self.demuxed(run) as (_, packets):
             yield from map(bytes, packets)
 
     def _find(self, packets: Demuxed, wanted: int, from_start: bool) -> "av.Packet[Any] | None":
         """Go on to a packet, by position and content, since times can be wrong after a seek."""
-        offsets, at = self.table.offsets, None
+        offsets, at = np.asarray(self.table.offsets, np.int64), None
         for packet in packets:
             self._check_stop()
             if at is not None and self._is(packet, at + 1):
@@ -212,7 +210,7 @@ class PacketReader:
     def _is(self, packet: "av.Packet[Any]", number: int) -> bool:
         table = self.table
         same_size = number < len(table.sizes) and packet.size == table.sizes[number]
-        return bool(same_size and zlib.crc32(packet) == table.checksums[number])
+        return same_size and zlib.crc32(packet) == table.checksums[number]
 
     def _select(self, packet: "av.Packet[Any] | None", rest: Demuxed, run: Run) -> Demuxed:
         at = run.packets[0]
@@ -222,3 +220,17 @@ class PacketReader:
             if packet is None or not self._is(packet, wanted):
                 raise Changed(_CHANGED)
             yield packet
+
+
+def _picked(column: Sequence[int], run: Run) -> list[int]:
+    return [column[packet] for packet in run.packets]
+
+
+def _joined(preamble: bytes, packets: list[bytes]) -> StoredRun:
+    sizes = list(map(len, packets))
+    return StoredRun(preamble, b"".join(packets), [0, *itertools.accumulate(sizes[:-1])], sizes)
+
+
+def _checksums(run: StoredRun) -> list[int]:
+    view = memoryview(run.data)
+    return [zlib.crc32(view[at : at + n]) for at, n in zip(run.offsets, run.sizes, strict=True)]
