@@ -46,6 +46,7 @@ THREADS_A_SOUND_PROCESS = 3
 
 log = logging.getLogger("dali_lifecycle")
 T = TypeVar("T")
+_Wanted = tuple[DecodeRequest, list[Fetch]]
 
 
 class Cancelled(Exception):
@@ -104,19 +105,24 @@ class DecoderPool:
         self._files.expect(request.video for request in requests)
         with self._lock:
             self._open_tasks |= dict.fromkeys(requests, 1)
-        at_hand = []
+        at_hand: list[_Wanted] = []
+        on_the_way: list[_Wanted] = []
         for request in requests:
             if request.sound is not None:
                 workers = self._remote_readers if is_url(request.video.path) else self._sound
                 workers.submit(partial(self._decode_sound, request))
                 continue
             fetches = self._ahead.take(request)
-            if is_url(request.video.path) and not (fetches and all(f.blocks for f in fetches)):
-                self._remote_readers.submit(partial(self._read, [(request, fetches)]))
-            else:
+            if not is_url(request.video.path) or (fetches and all(f.blocks for f in fetches)):
                 at_hand.append((request, fetches))
-        for _, group in itertools.groupby(at_hand, lambda pair: pair[0].batch):
-            self._readers.submit(self._read, list(group))
+            elif fetches and all(fetch.is_on_the_way for fetch in fetches):
+                on_the_way.append((request, fetches))
+            else:
+                self._remote_readers.submit(partial(self._read, [(request, fetches)]))
+        for group in _by_batch(at_hand):
+            self._readers.submit(self._read, group)
+        for group in _by_batch(on_the_way):
+            self._remote_readers.submit(partial(self._read, group))
 
     def wait(self, trainer: int = 0) -> list[DecodeRequest]:
         """Sleep until there is news. Returns the requests whose frames are all in place.
@@ -194,7 +200,7 @@ class DecoderPool:
             self._open_tasks.clear()
             self._finished.clear()
 
-    def _read(self, requests: list[tuple[DecodeRequest, list[Fetch]]]) -> None:
+    def _read(self, requests: list[_Wanted]) -> None:
         tasks: list[Task] = []
         for request, fetches in requests:
             blocks = self._ahead.blocks_of(fetches)
@@ -315,6 +321,10 @@ class DecoderPool:
     def _check_stop(self) -> None:
         if self._stopped:
             raise Cancelled
+
+
+def _by_batch(wanted: list[_Wanted]) -> Iterator[list[_Wanted]]:
+    return (list(group) for _, group in itertools.groupby(wanted, lambda pair: pair[0].batch))
 
 
 def _warn_of_a_stuck_decoder() -> None:

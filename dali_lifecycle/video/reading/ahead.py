@@ -34,6 +34,10 @@ class Fetch:
         self.nbytes = 0
         self.done = done
 
+    @property
+    def is_on_the_way(self) -> bool:
+        return self.nbytes > 0 and not self.done.is_set()
+
 
 class ReadAhead:
     """It decides speed alone. What it fails to fetch is read, and reported, in its own turn."""
