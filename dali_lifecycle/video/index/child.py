@@ -13,6 +13,8 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_TOP_PAD_": str(32 * 2**20)}
+"""Without the pad, each file's buffers would go back to the system and be faulted in again."""
 
 
 class ChildProcess:
@@ -27,7 +29,7 @@ class ChildProcess:
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
+                env={**os.environ, **_SETTINGS, "PYTHONPATH": paths},
                 start_new_session=True,  # Ctrl-C is for the script's own process alone.
             )
         self._ready = False

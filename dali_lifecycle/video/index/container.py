@@ -118,6 +118,7 @@ def _open(source: Any, head: bytes, probing: Mapping[str, str]) -> av.container.
         return av.open(  # type: ignore[no-any-return]
             source,
             "r",
+            format="mov" if starts_like_mp4(head) else None,  # Trying all formats takes a while.
             buffer_size=2**17,
             container_options={**allowed, **probing},
             **_LENIENT_TAGS,

@@ -66,19 +66,19 @@ def survey_packets(
     check_stop: Callable[[], None],
     first_frame: av.VideoFrame | None,
 ) -> Survey:
-    """If the `first_frame` is known, it is the first packet's, and nothing is decoded."""
+    """A `first_frame` is known of H.264 in MP4, whose packets lie just where the demuxer says."""
     context = stream.codec_context
     if first_frame is None:
         set_up_decoder(stream)
     codec = context.codec.canonical_name
     survey = Survey(INSPECTORS.get(codec, Inspector)(context.extradata or b""), first_frame)
-    cut_off, start = False, None
+    cut_off, start, lies_as_reported = False, None, first_frame is not None
     for packet in container.demux(stream):
         check_stop()
         if packet.size:
             cut_off = packet.is_corrupt
             survey.malformed |= cut_off
-            row = _describe(survey, packet, file)
+            row = _describe(survey, packet, None if lies_as_reported else file)
             if codec == "mpeg4":
                 _note_second_picture(survey, bytes(packet))
             # H.264 can also recover gradually, from a picture that only its parser marks.
@@ -106,8 +106,9 @@ def survey_packets(
 
 
 def _describe(
-    survey: Survey, packet: "av.Packet[av.video.VideoStream]", file: BufferedFile
+    survey: Survey, packet: "av.Packet[av.video.VideoStream]", file: BufferedFile | None
 ) -> Packet:
+    """With a `file`, it looks where in that the packet's data lies."""
     data, inspector = bytes(packet), survey.inspector
     has_more = next(packet.iter_sidedata(), None) is not None  # Asking by name is slow.
     if has_more and packet.has_sidedata("new_extradata"):
@@ -130,7 +131,7 @@ def _describe(
     position = -1 if (position := packet.pos) is None else position
     found = -1
     if survey.contiguous and position >= 0:
-        found = file.find(data, position, _LONGEST_PACKET_HEADER)
+        found = 0 if file is None else file.find(data, position, _LONGEST_PACKET_HEADER)
     survey.contiguous = found >= 0
     preamble = survey.preambles.setdefault(inspector.preamble, len(survey.preambles))
     return Packet(
