@@ -374,6 +374,18 @@ def check_the_sample(cache, stamps):
     assert [round(30 * second) for second in seconds] == [0, 1, 2, 6, 10]
 
 
+@pytest.mark.parametrize("stated", [64, 20_000])
+def test_the_streams_size_counts_where_the_container_states_another(tmp_path, stated):
+    path = tmp_path / "a.mp4"
+    clips.write(path, 3, 5, (96, 128))
+    data = bytearray(path.read_bytes())
+    height_at = data.index(b"avc1", data.index(b"stsd")) + 30
+    assert data[height_at : height_at + 2] == (96).to_bytes(2, "big")
+    data[height_at : height_at + 2] = stated.to_bytes(2, "big")
+    path.write_bytes(data)
+    assert scan(str(path)).info.upright_size == (96, 128)
+
+
 @pytest.mark.parametrize(
     "settings",
     [

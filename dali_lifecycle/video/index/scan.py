@@ -83,7 +83,9 @@ def _scan_video(
     file: BufferedFile, check_stop: Callable[[], None]
 ) -> tuple[PacketTable, NDArray[np.float64]]:
     if starts_like_mp4(file.read(0, 8)[0]):
-        with suppress(_NeedsProbing), open_container(file, NO_PROBING) as container:
+        # A file is never refused for what its container alone says.
+        doubts = _NeedsProbing, Unreadable, av.FFmpegError
+        with suppress(*doubts), open_container(file, NO_PROBING) as container:
             return _scan(file, container, check_stop, probed=False)
     with open_container(file) as container:
         return _scan(file, container, check_stop, probed=True)
