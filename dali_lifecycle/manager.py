@@ -136,7 +136,8 @@ class PipelineManager:
             samples = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
             feed = source.as_source(name, residency.budget, samples)
             collate = None if source.collate is None else Transform(name, source.collate, "collate")
-            layout = BatchLayout(lists_are_columns=feed.kind == "video", collated=bool(collate))
+            collated = source.collate not in (None, torch.utils.data.default_collate)
+            layout = BatchLayout(lists_are_columns=feed.kind == "video", collated=collated)
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             layout = BatchLayout(ragged=feed.ragged)

@@ -151,3 +151,18 @@ def test_a_wrong_sample_is_named(manager, videos, value, cause):
         manager.add("data", source(videos, sample, collate=list)).run()
     with pytest.raises(dl.ConfigurationError, match="collate"):
         source(videos, collate="pad")
+
+
+@pytest.mark.parametrize("collate", [None, default_collate])
+def test_a_peek_gives_a_samples_own_lists_when_they_are_as_long_as_the_batch(
+    manager, videos, collate
+):
+    def sample(video, rng):
+        views = [dl.Clip(video, [0]), dl.Clip(video, [1])]
+        return {"captions": [f"{video.row}a", f"{video.row}b"], "views": views}
+
+    peeked = manager.add(
+        "data", source(videos, sample, batch_size=2, collate=collate)
+    ).peek_sample()
+    assert peeked["captions"] == ["0a", "0b"]
+    assert [stamps(view) for view in peeked["views"]] == [[(0, 0)], [(0, 1)]]
