@@ -98,7 +98,8 @@ def test_patterns_are_sorted_and_sequences_keep_their_order(videos, tmp_path):
         ("b-*.tar", "No file matches"),
         ("a-{0..1}.tar", r'a-1\.tar" does not exist'),
         ("a-{0..99999999999}.tar", "limit of 1,000,000"),
-        (["a-0.tar", "a.mp4"], r"videos\[1\] is not"),
+        (["a-0.tar", "a.tarr"], r"videos\[1\] is not"),
+        (["a-0.tar", "a.mp4"], "is an archive, not a video"),
         (".", r"pass a pattern such as .*\*\.tar"),
     ],
 )

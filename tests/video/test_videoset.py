@@ -33,6 +33,13 @@ def test_skipped_rows_keep_their_places(table):
     assert [(entry.row, entry.cause) for entry in table.skipped] == [(1, "does not exist")]
 
 
+@pytest.mark.parametrize("stray", ["labels.csv", "all.zip"])
+def test_a_stray_table_before_the_videos_is_skipped(videos, tmp_path, stray):
+    (tmp_path / stray).write_text("a.mp4,1")
+    found = dl.VideoSet([tmp_path / stray, *videos[:2]], skip_bad=True)
+    assert [video.row for video in found] == [1, 2]
+
+
 def test_videos_are_values(table):
     table[0].columns["at"].append(7)
     assert table[0].columns == {"at": [0]}

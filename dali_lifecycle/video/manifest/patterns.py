@@ -27,6 +27,8 @@ def parts_of(videos: Any) -> list[str] | None:
         return [os.fsdecode(videos)]
     if not (isinstance(videos, Sequence) and len(videos) and _names_a_collection(videos[0])):
         return None
+    if any(is_path(item) and looks_like_video(os.fsdecode(item)) for item in videos):
+        return None  # Such as all files of a folder, of which `skip_bad` leaves out the tables.
     for number, item in enumerate(videos):
         if not _names_a_collection(item):
             raise ConfigurationError(

@@ -54,9 +54,10 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
     if doubtful:
         unlabelled = {"path": headings[path] or path}
         labelled = {**unlabelled, "label": headings[doubtful[0]]}
+        which = "one of " * (len(doubtful) > 1) + listed(headings[index] for index in doubtful)
         raise list_error(
-            f"{where}: it is not clear whether one of {listed(headings[i] for i in doubtful)} "
-            f"holds the labels. Pass columns={labelled}, or columns={unlabelled} for no labels."
+            f"{where}: it is not clear whether {which} holds the labels. Pass columns={labelled}, "
+            f"or columns={unlabelled} for no labels."
         )
     return Columns(path, None, start, end)
 
