@@ -363,6 +363,8 @@ Pair = make_dataclass("Pair", ["first", "second"])
         lambda videos, order: [(videos[0], (None, 1, 0.5, 1)[n]) for n in order],
         lambda videos, order: torch.tensor(order) / 10,
         lambda videos, order: np.array(order) / 10,
+        lambda videos, order: [(n, np.float32, torch.eye(2).to_sparse()) for n in order],
+        lambda videos, order: [(n, torch.empty(2, device="meta")) for n in order],
     ],
 )
 def test_a_state_is_refused_if_the_items_come_in_another_order(manager, videos, items):

@@ -53,9 +53,14 @@ def _digest_of_values(items: Any) -> str:
     """Of the numbers and other plain values in the items. Names count only by their places."""
     digest = hashlib.blake2b(digest_size=8)
     for leaf in _values_in(items, _MOST_DEPTH):
-        value = leaf.flatten()[:8].tolist() if isinstance(leaf, torch.Tensor) else leaf
+        value = _first_values(leaf) if isinstance(leaf, torch.Tensor) else leaf
         digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
     return digest.hexdigest()
+
+
+def _first_values(tensor: torch.Tensor) -> list[Any]:
+    is_dense = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested)
+    return tensor.flatten()[:8].tolist() if is_dense else []
 
 
 def _values_in(value: Any, depth: int) -> Iterator[Any]:
@@ -69,7 +74,7 @@ def _values_in(value: Any, depth: int) -> Iterator[Any]:
         for field in dataclasses.fields(value):
             inside = _values_in(getattr(value, field.name, None), depth - 1)
             yield from itertools.islice(inside, _MOST_VALUES_A_FIELD)
-    elif hasattr(value, "tolist") and hasattr(value, "ndim"):  # Such as a row of a pandas table.
+    elif hasattr(type(value), "tolist") and hasattr(value, "ndim"):  # Such as a pandas row.
         yield from _values_in(value.tolist(), depth)
 
 
