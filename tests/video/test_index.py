@@ -356,6 +356,7 @@ def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
         as_version_2_had_it(unusual.motion_photo(tmp_path / "photo.mp4"), frames=1, width=256),
         as_version_2_had_it(unusual.tagged_outside(tmp_path / "tagged.mkv", "libx265")),
         as_version_2_had_it(clips.write(tmp_path / "lossless.mp4", options={"crf": "0"})),
+        as_version_2_had_it(clips.write(tmp_path / "more.mp4"), frames=10),
     ]
     holed = as_version_2_had_it(
         unusual.with_hole(clips.write(tmp_path / "hole.ts", frames=60), 0.5)

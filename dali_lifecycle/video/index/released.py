@@ -65,6 +65,7 @@ def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
     """False for ordinary H.264 in MP4, whose header has all that those versions got wrong.
 
     Also false for a file that does not open, which no scan could tell more of. Decoding reports it.
+    True if some packets are not shown: those versions passed over them, and over their tags.
     """
     with suppress(Unreadable), blaming_the_file(""), open_container(file) as container:
         if info.codec != "h264" or info.variable_rate or info.cpu_reason:
@@ -75,7 +76,7 @@ def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
         context = stream.codec_context
         ticks = [entry.timestamp for entry in stream.index_entries]
         return (
-            len(ticks) < info.frames
+            len(ticks) != info.frames
             or even_rate(np.array(ticks) * float(stream.time_base or 1), info.rate, stream)
             != info.rate
             or colours_of(context) != (info.colorspace, info.full_range)
