@@ -1,5 +1,7 @@
 """Masks, depth, 16-bit colour, HDR, and the choice of filter."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -10,6 +12,7 @@ from nvidia.dali import fn
 from torch.nn.functional import interpolate
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.decoding import native
 
 from .. import clips
 
@@ -172,3 +175,18 @@ def test_a_damaged_depth_clip_is_zeros_and_the_estimate_counts_it(manager, damag
     batch = loader.run()
     assert not batch["valid"] and not batch["gray16"].cpu().numpy().any()
     assert loader.estimate().batch == batch["rgb24"].nbytes + batch["gray16"].nbytes
+
+
+def test_threads_that_first_need_the_tones_together_all_keep_theirs(monkeypatch):
+    """The core reads them by their address, long after it was asked for."""
+    together, tones_of = threading.Barrier(4), native.tones_of
+
+    def all_at_once(*kind):
+        together.wait()
+        return tones_of(*kind)
+
+    monkeypatch.setattr(native, "tones_of", all_at_once)
+    native._address_of_tones.cache_clear()
+    with ThreadPoolExecutor(4) as threads:
+        addresses = set(threads.map(lambda _: native._address_of_tones("pq", True), range(4)))
+    assert addresses <= {tones.ctypes.data for tones in native._kept_tones}

@@ -31,6 +31,7 @@ DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
 Lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)
 Format = c_int32 * 5
 _VIEW = struct.Struct("ddii" * 4 + "4q2P19i4x")
+_kept_tones: list[NDArray[np.int32]] = []
 
 
 class JobRequest(ctypes.Structure):
@@ -167,9 +168,11 @@ def checked(problem: bytes | None) -> None:
 
 
 @functools.cache
-def _packed_tones(transfer: str, wide_gamut: bool) -> NDArray[np.int32]:
-    """The core's `Tones`. The cache keeps them alive for it."""
-    return np.concatenate([table.flatten() for table in tones_of(transfer, wide_gamut)])
+def _address_of_tones(transfer: str, wide_gamut: bool) -> int:
+    """Of the core's `Tones`. Threads that ask at once each make some, and all of those are kept."""
+    tones = np.concatenate([table.flatten() for table in tones_of(transfer, wide_gamut)])
+    _kept_tones.append(tones)
+    return tones.ctypes.data
 
 
 def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
@@ -185,7 +188,7 @@ def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
     rows, columns = transform.rows, transform.columns
     spans = *rows[0], *rows[1], *columns[0], *columns[1]
     table = 0 if pixels.table is None else pixels.table.ctypes.data
-    tones = 0 if transform.hdr is None else _packed_tones(*transform.hdr).ctypes.data
+    tones = 0 if transform.hdr is None else _address_of_tones(*transform.hdr)
     matrix, shift, top = transform.levels
     return _VIEW.pack(
         *spans, origin, *steps, channel, table, tones, *transform.size, pixels.channels,

@@ -158,7 +158,8 @@ class DecoderPool:
 
     def busy_seconds(self) -> dict[str, float]:
         """By stage, how long one of its threads has worked, on average."""
-        on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
+        with self._lock:
+            on_cpu, on_gpu = (0.0, 0.0) if self._core is None else self._core.busy_seconds()
         readers = self._readers, self._remote_readers, self._fetchers
         return {
             "reading": max(workers.busy_seconds for workers in readers),

@@ -87,7 +87,9 @@ class Pixels:
         """For each channel and level, the bits of its float. Every route looks values up here."""
         if not self.dtype.is_floating_point:
             return None
-        return self._values().view(torch.uint8).numpy().view(self.bits_type).astype(np.uint64)
+        table = self._values().view(torch.uint8).numpy().view(self.bits_type).astype(np.uint64)
+        # The core holds its address, so threads that ask at once must all get the one that is kept.
+        return vars(self).setdefault("table", table)  # type: ignore[no-any-return]
 
     def blacken(self, clip: torch.Tensor) -> None:
         if self.format != "rgb24":
