@@ -22,6 +22,7 @@ import dali_lifecycle as dl
 from dali_lifecycle.video.index import build, scanners, survey, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
+from dali_lifecycle.video.index.child import ChildProcess
 from dali_lifecycle.video.index.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.released import load_released
@@ -407,3 +408,13 @@ def test_an_ordinary_mp4_is_known_from_its_headers_as_it_is_from_decoding(
         from_headers = scan(path)
     monkeypatch.setattr("dali_lifecycle.video.index.scan.frame_from_headers", lambda *_: None)
     assert scan(path) == from_headers
+
+
+@pytest.mark.slow
+def test_a_scanning_process_imports_as_its_parent_does(tmp_path, monkeypatch):
+    if sys.version_info >= (3, 11):
+        (tmp_path / "av.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*filter(None, sys.path), tmp_path])  # Python ignores a Path.
+    with closing(ChildProcess(scanners.__name__)) as process:
+        assert process.is_ready(wait=True)

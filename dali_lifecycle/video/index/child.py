@@ -13,8 +13,12 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE)
-_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_TOP_PAD_": str(32 * 2**20)}
-"""Without the pad, each file's buffers would go back to the system and be faulted in again."""
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONSAFEPATH": "1",  # It imports from where its parent does, not from the working folder.
+    # Without the pad, each file's buffers would go back to the system and be faulted in again.
+    "MALLOC_TOP_PAD_": str(32 * 2**20),
+}
 
 
 class ChildProcess:
@@ -22,7 +26,7 @@ class ChildProcess:
 
     def __init__(self, module: str) -> None:
         self._pipe, theirs = Pipe()
-        paths = os.pathsep.join(sys.path)
+        paths = os.pathsep.join(path for path in sys.path if isinstance(path, str))
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", module],
