@@ -14,11 +14,13 @@ import torch
 import dali_lifecycle as dl
 from dali_lifecycle.video import engine
 from dali_lifecycle.video.decoding.capabilities import NvdecCapabilities
+from dali_lifecycle.video.index.container import padded_packet
 
 from .. import clips
 from ..release import recipes
 from ..release.samples import recorded
 from ..support import ROOT, plain, script
+from . import unusual
 
 HLG = {"x265-params": "log-level=none:colorprim=9:transfer=18:colormatrix=9"}
 KINDS = {
@@ -185,3 +187,20 @@ def test_damaged_files_give_a_clip_or_a_black_one(files, tmp_path, route, seed):
     assert len(video) == len(videos) and 0 < (~valid).sum() < len(paths)
     assert not video[~valid].any()
     assert valid[index % 3 != 1].all() and (video[index % 3 != 1] == right).all()
+
+
+def test_a_vp8_packet_that_ends_early_shows_nothing_of_the_video_before(files, tmp_path):
+    def shorten(stream, packets):
+        whole = packets[0]
+        data = bytes(whole)
+        headers = 10 + (int.from_bytes(data[:3], "little") >> 5)
+        packets[0] = padded_packet(data[: headers + 8])
+        packets[0].pts, packets[0].dts, packets[0].time_base = 0, 0, whole.time_base
+        packets[0].is_keyframe = True
+        return packets
+
+    good = next(file for file in files if file.endswith("vp8.webm"))
+    bad = unusual.copied(tmp_path / "a.webm", good, change=shorten)
+    settings = {"frames": 8, "cpu_threads": 1, "skip_bad": True, "device": "cpu"}
+    first, _, last = clips.samples([bad, good, shutil.copy(bad, tmp_path / "b.webm")], **settings)
+    assert first["video"].equal(last["video"])

@@ -116,8 +116,9 @@ class CpuDecoder {
     }
     require(written == job.targets.size(), "a picture is missing");
     if (uploader_) uploader_->flush();
-    // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next.
-    if (job.decoder.rfind("mpeg", 0) != 0 && job.decoder != "mjpeg") {
+    // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next. Where
+    // a VP8 packet ends early, the decoder shows what its buffer held before, without a word.
+    if (job.decoder.rfind("mpeg", 0) != 0 && job.decoder != "mjpeg" && job.decoder != "vp8") {
       av_.flush(context.get());
       context_ = std::move(context);
     }
