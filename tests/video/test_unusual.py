@@ -20,6 +20,7 @@ from ..clips import samples
 from . import unusual
 
 NTSC = Fraction(30000, 1001)
+OPEN_H264 = {"x264-params": "open-gop=1:bframes=3:keyint=10:b-adapt=0:scenecut=0"}
 
 
 def table(path):
@@ -92,6 +93,15 @@ def test_a_full_range_in_the_container_alone(
     without_core()
     (in_python,) = samples([path], frames=12, device=route)
     assert in_python["video"].equal(by_the_core["video"])
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_colour_tags_in_the_container_of_a_video_that_changes_its_size(tmp_path, name):
+    small = unusual.tagged_outside(tmp_path / f"small_{name}", "libvpx-vp9")
+    large = unusual.tagged_outside(tmp_path / f"large_{name}", "libvpx-vp9", size=(192, 256))
+    path = unusual.spliced(tmp_path / name, small, 6, large, 0)
+    (found,) = samples([path], frames=18, device="cpu")
+    assert table(path).facts.pixel_format == "" and clips.colour_error(found["video"]) <= 6
 
 
 def test_av1_that_changes_its_size_between_key_frames(tmp_path):
@@ -176,8 +186,22 @@ def test_open_gop_hevc_that_was_spliced(tmp_path, name, count, key):
     ]
 
 
-def test_open_gop_hevc_that_is_whole_stays_on_the_gpu(tmp_path):
-    path = clips.write(tmp_path / "a.mp4", 0, 300, (64, 64), codec="libx265")
+@pytest.mark.parametrize(("name", "count"), [("a.mp4", 11), ("a.mp4", 19), ("a.ts", 11)])
+def test_open_gop_h264_that_was_spliced(tmp_path, name, count):
+    first, second = (
+        clips.write(tmp_path / f"{video}.mp4", video, 30, options=OPEN_H264) for video in (1, 2)
+    )
+    path = unusual.spliced(tmp_path / name, first, count, second, 1)
+    with av.open(path) as file:
+        shown = sum(1 for _ in file.decode())
+    (whole,) = samples([path], frames=shown, device="cpu")
+    assert torch.equal(whole["video"], torch.cat(each_frame_alone(path)))
+    assert table(path).info.cpu_reason == "spliced"
+
+
+@pytest.mark.parametrize("settings", [{"codec": "libx265"}, {"options": OPEN_H264}])
+def test_open_gop_video_that_is_whole_stays_on_the_gpu(tmp_path, settings):
+    path = clips.write(tmp_path / "a.mp4", 0, 300, (64, 64), **settings)
     assert table(path).info.cpu_reason == ""
 
 

@@ -48,14 +48,14 @@ def motion_photo(path, stills=1, codec="libx264"):
     return copied(path, still, clips.write(path.with_name("film.mp4"), 2, codec=codec))
 
 
-def tagged_outside(path, codec, pixels="yuv420p", levels="MPEG"):
+def tagged_outside(path, codec, pixels="yuv420p", levels="MPEG", size=SIZE):
     """Only the container says BT.709, and the full range if the `levels` are JPEG's."""
     source = str(path.with_name("untagged.mp4"))
     with av.open(source, "w") as file:
-        stream = file.add_stream(codec, 30, clips.OPTIONS[codec], height=96, width=128)
+        stream = file.add_stream(codec, 30, clips.OPTIONS[codec], height=size[0], width=size[1])
         stream.pix_fmt = pixels
         for number in range(12):
-            frame = av.VideoFrame.from_ndarray(clips.picture(9, number, SIZE), "rgb24")
+            frame = av.VideoFrame.from_ndarray(clips.picture(9, number, size), "rgb24")
             frame = frame.reformat(format=pixels, dst_colorspace="ITU709", dst_color_range=levels)
             frame.colorspace, frame.color_range = 2, 0
             file.mux(stream.encode(frame))

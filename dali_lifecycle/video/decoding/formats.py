@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from ..index.packets import PacketTable
-from ..index.scan import colours_of, transfer_of
+from ..index.scan import frame_tags
 from .colour import GRAY, RGB
 
 _EXACT_BILINEAR = 0xC0002
@@ -70,11 +70,11 @@ def planes_of(
 ) -> tuple[list[NDArray[Any]], PictureFormat]:
     """A frame of PyAV's as three planes. `as_stored` takes a palette's numbers, not its colours."""
     # A decoder that is given only packets does not see the colour tags in the container.
-    steady = table.facts.pixel_format == frame.format.name
-    colorspace, full_range = (
-        (table.info.colorspace, table.info.full_range) if steady else colours_of(frame)
-    )
-    transfer = table.facts.transfer if steady else transfer_of(frame)
+    info, facts = table.info, table.facts
+    if facts.pixel_format == frame.format.name:
+        colorspace, full_range, transfer = info.colorspace, info.full_range, facts.transfer
+    else:
+        colorspace, full_range, transfer = frame_tags(frame, facts.container_tags)
     if len(frame.format.components) < 3:
         full_range = frame.color_range != _LIMITED  # Grey has the full range unless it says not.
     name = "gray" if as_stored and frame.format.has_palette else frame.format.name

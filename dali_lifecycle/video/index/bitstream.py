@@ -8,6 +8,7 @@ from .headers import (
     Av1Sequence,
     av1_frame_has_own_size,
     h264_crops_the_corner,
+    h264_follows,
     hevc_crops_the_corner,
     hevc_distance,
     vp9_formats,
@@ -22,6 +23,8 @@ SKIPPED_AT_START = 32
 """An HEVC picture that cannot be decoded after a start at the key frame before it."""
 UNSURE = 64
 """Only decoding tells which pictures come out here, or at what size."""
+SPLICED = 128
+"""An open H.264 key frame that does not go on from the pictures before it."""
 LAYER_SHIFT = 8
 """HEVC's temporal layer is kept above the flags."""
 
@@ -120,6 +123,8 @@ class _UnitInspector(Inspector):
 class _H264(_UnitInspector):
     codec = "h264"
     _x264_version = b""
+    _reference = b""
+    """The start of a slice of the last picture on which others may depend."""
 
     def flags(self, data: bytes, marked_key: bool) -> int:
         # Most packets are one slice of an ordinary picture, with the headers of the one before.
@@ -131,7 +136,10 @@ class _H264(_UnitInspector):
             and self._sequence in self.formats
             and self._sequence[1:2] != _H264_444
         ):
-            return 0 if data[length] >> 5 else DROPPABLE
+            if not data[length] >> 5:
+                return DROPPABLE
+            self._reference = data[length : length + 32]
+            return 0
         slices, sets, recovers = [], [], False
         for unit in self._units(data):
             kind = unit[0] & 0x1F
@@ -150,10 +158,16 @@ class _H264(_UnitInspector):
         # An old x264 wrote 4:4:4 wrongly. FFmpeg allows for that if it is told the version.
         if self._sequence[1:2] == _H264_444 and not self.preamble.endswith(self._x264_version):
             self.preamble += self._x264_version
+        reference = self._reference
+        if slices[0][0] >> 5:
+            self._reference = slices[0]
         if slices[0][0] & 0x1F == 5:
             return KEY
         # The two ways to write "the first macroblock, of an I slice".
         if recovers and (slices[0][1] == 0x88 or slices[0][1] >> 4 == 0xB):
+            with suppress(Malformed):
+                if reference and not h264_follows(self._sequence, reference, slices[0]):
+                    return KEY | OPEN | SPLICED
             return KEY | OPEN
         return 0 if sets or any(unit[0] >> 5 for unit in slices) else DROPPABLE
 

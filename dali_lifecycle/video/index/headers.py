@@ -11,30 +11,71 @@ from .units import Bits, split_units
 
 _CHOSEN_BY_FRAME = 2
 _VP9_RGB = 7
+_H264_PLAIN_PROFILES = (66, 77, 88)
+"""Their sequences state no format of colour."""
 
 
-def h264_crops_the_corner(sequence: bytes) -> bool:
-    """Whether a sequence of the profile Baseline, Main or High crops at the top or the left."""
+class _H264Sequence(NamedTuple):
+    separate_planes: bool
+    number_bits: int
+    order_bits: int
+    """0 where slices do not state their place in the order of display."""
+    may_skip_numbers: bool
+    may_have_fields: bool
+    crops_the_corner: bool
+
+
+def _read_h264_sequence(sequence: bytes) -> _H264Sequence:
     bits = Bits(sequence[1:2048].replace(b"\0\0\3", b"\0\0"))
-    profile = bits.take(24) >> 16
+    profile, separate_planes = bits.take(24) >> 16, False
     bits.skip_golombs(1)
-    if profile == 100:
-        bits.skip_golombs(3)  # The format of the colour, and the bit depths.
-        for matrix in range(8 if bits.take(2) & 1 else 0):
+    if profile not in _H264_PLAIN_PROFILES:
+        is_444 = bits.golomb() == 3
+        separate_planes = is_444 and bits.take(1) == 1
+        bits.skip_golombs(2)  # The bit depths.
+        for matrix in range((12 if is_444 else 8) if bits.take(2) & 1 else 0):
             _skip_h264_matrix(bits, 16 if matrix < 6 else 64)
-    bits.skip_golombs(1)
-    order_kind = bits.golomb()
-    if order_kind == 0:
-        bits.skip_golombs(1)
-    elif order_kind == 1:
+    number_bits, order_kind = min(16, bits.golomb() + 4), bits.golomb()
+    order_bits = min(16, bits.golomb() + 4) if order_kind == 0 else 0
+    if order_kind == 1:
         bits.take(1)
         bits.skip_golombs(2)
         bits.skip_golombs(bits.golomb())
     bits.skip_golombs(1)
-    bits.take(1)
+    may_skip_numbers = bits.take(1) == 1
     bits.skip_golombs(2)  # The size.
-    bits.take(1 if bits.take(1) else 2)  # Interlaced video has one more flag.
-    return _crops_the_corner(bits)
+    may_have_fields = not bits.take(1)
+    bits.take(1 + may_have_fields)
+    crops = _crops_the_corner(bits)
+    return _H264Sequence(
+        separate_planes, number_bits, order_bits, may_skip_numbers, may_have_fields, crops
+    )
+
+
+def h264_crops_the_corner(sequence: bytes) -> bool:
+    """Whether a sequence crops at the top or the left."""
+    return _read_h264_sequence(sequence).crops_the_corner
+
+
+def h264_follows(sequence: bytes, reference: bytes, key: bytes) -> bool:
+    """Whether a slice of an open key frame counts on from one of the last reference picture."""
+    fields = _read_h264_sequence(sequence)
+
+    def counts(unit: bytes) -> tuple[int, int]:
+        bits = Bits(unit[1:32].replace(b"\0\0\3", b"\0\0"))
+        bits.skip_golombs(3)
+        bits.take(2 * fields.separate_planes)
+        number = bits.take(fields.number_bits)
+        if fields.may_have_fields:
+            bits.take(bits.take(1))
+        bits.skip_golombs(unit[0] & 0x1F == 5)
+        return number, bits.take(fields.order_bits)
+
+    (number, order), (key_number, key_order) = counts(reference), counts(key)
+    # Both counts wrap around.
+    is_next = fields.may_skip_numbers or (key_number - number) % (1 << fields.number_bits) == 1
+    orders = 1 << fields.order_bits
+    return is_next and (not fields.order_bits or 0 < (key_order - order) % orders <= orders // 2)
 
 
 def _skip_h264_matrix(bits: Bits, size: int) -> None:

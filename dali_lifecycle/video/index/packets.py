@@ -20,6 +20,9 @@ SHOWN = 4
 UNEVEN_START = 8
 """After a start here, decoders differ in which of the first pictures they put out."""
 
+ColourTags = tuple[str, bool, str]
+"""The name of the matrix, whether the range is full, and "pq" or "hlg" for HDR."""
+
 _COLUMNS = (
     "offsets", "sizes", "ranks", "checksums", "preambles", "flags", "of_frame", "keys", "key_ranks",
 )  # fmt: skip
@@ -71,6 +74,8 @@ class StreamFacts(NamedTuple):
     """For HDR, "pq" or "hlg"."""
     clock_restarts: bool = False
     """The timestamps go back in mid-file, as where recordings were joined byte to byte."""
+    container_tags: ColourTags | None = None
+    """Only where the format changes in mid-stream."""
 
     @property
     def version(self) -> Version:

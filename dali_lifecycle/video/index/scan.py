@@ -16,7 +16,7 @@ from av.sidedata.sidedata import Type as SideDataType
 from numpy.typing import NDArray
 
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
-from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START
+from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START, SPLICED, UNSURE
 from .container import (
     NO_PROBING,
     blaming_the_file,
@@ -30,7 +30,7 @@ from .holes import find_hole
 from .images import is_image, scan_images
 from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, timestamps_give_order
-from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
+from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, ColourTags, PacketTable, StreamFacts
 from .rates import DRIFT, even_rate, stated_rate
 from .survey import Packet, Survey, survey_packets, unpack_pictures
 
@@ -102,13 +102,10 @@ def _scan(
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
     # Decoding replaces these with the pictures' own.
-    container_colours, container_transfer = colours_of(context), transfer_of(context)
-    is_untagged = context.colorspace == _UNTAGGED and kind in ("mov", "matroska")
+    container_tags, has_tags = _tags_of(context), kind in ("mov", "matroska")
+    is_untagged = context.colorspace == _UNTAGGED and has_tags
     if _OPENING_DROPS_TAGS and is_untagged and codec in ("hevc", "vp9"):
-        with open_container(file, NO_PROBING) as undecoded:
-            tagged = undecoded.streams[stream.index].codec_context
-            assert isinstance(tagged, av.VideoCodecContext)
-            container_colours, container_transfer = colours_of(tagged), transfer_of(tagged)
+        container_tags = _container_tags(file, stream.index)
     first = None if probed else frame_from_headers(stream, file)
     if first is None and not probed:
         raise _NeedsProbing
@@ -120,6 +117,7 @@ def _scan(
     packets = survey.packets
     if codec == "hevc":
         _keep_lower_layers(packets)
+    has_joints = codec == "h264" and _start_before_joints(packets)
 
     if timestamps_give_order(survey, codec, kind, context.has_b_frames):
         times = [packet.time or 0 for packet in packets]
@@ -145,16 +143,14 @@ def _scan(
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
     goes_back = codec == "hevc" and any(map(_goes_back, packets, packets[1:]))
-    spliced = bool(decoded.restarts) or goes_back
+    spliced = bool(decoded.restarts) or goes_back or has_joints
     standalone = standalone and not damaged and not spliced
     _settle_flags(codec, packets, decoded, standalone)
     if spliced:
         _keep_splices_whole(packets, decoded.restarts)
 
     seconds, rate, is_even = _times(container, stream, shown, frames, len(packets))
-    colorspace, full_range = colours_of(first)
-    if first.colorspace == _UNTAGGED:
-        colorspace, full_range = container_colours[0], full_range or container_colours[1]
+    colorspace, full_range, transfer = frame_tags(first, container_tags)
 
     changes = survey.reconfigured or max(len(survey.inspector.formats), len(decoded.formats)) > 1
     header_reason = survey.inspector.cpu_reason()
@@ -199,8 +195,9 @@ def _scan(
         pixel_format="" if changes else first.format.name,
         size=version.size,
         changed_ns=version.changed_ns,
-        transfer=transfer_of(first) or container_transfer,
+        transfer=transfer,
         clock_restarts=_clock_restarts(shown, float(stream.time_base or 1)),
+        container_tags=_container_tags(file, stream.index) if changes and has_tags else None,
     )
     if facts.contiguous and survey.second_pictures:  # Their packets have been taken apart.
         for packet in packets:
@@ -259,6 +256,21 @@ def _keep_splices_whole(packets: list[Packet], restarts: set[int]) -> None:
             open_key = None if packet.distance is None or number in restarts else packet
         packet.flags &= ~DROPPABLE
         packet.preamble += added
+
+
+def _start_before_joints(packets: list[Packet]) -> bool:
+    """Whether open-GOP H.264 was spliced. If so, no clip starts at a joint or just before one.
+
+    What FFmpeg shows after a joint depends on the earlier pictures, and a start at an open key
+    frame leaves some of those out.
+    """
+    keys = [packet for packet in packets[1:] if packet.flags & KEY]
+    joints = [number for number, key in enumerate(keys) if key.flags & SPLICED]
+    for number in joints:
+        for key in keys[max(0, number - 1) : number + 1]:
+            if key.flags & OPEN:
+                key.flags = UNSURE
+    return bool(joints)
 
 
 def _keep_lower_layers(packets: list[Packet]) -> None:
@@ -345,9 +357,25 @@ def colours_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[str, bool]
     return _COLORSPACES.get(tagged.colorspace, "bt601"), tagged.color_range == 2 or is_jpeg
 
 
-def transfer_of(tagged: av.VideoFrame | av.VideoCodecContext) -> str:
-    """For HDR, "pq" or "hlg". Else it is empty."""
-    return {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
+def frame_tags(frame: av.VideoFrame, container: ColourTags | None) -> ColourTags:
+    """The container's tags count where the frame has none."""
+    colorspace, full_range, transfer = _tags_of(frame)
+    if container is None:
+        return colorspace, full_range, transfer
+    if frame.colorspace == _UNTAGGED:
+        colorspace, full_range = container[0], full_range or container[1]
+    return colorspace, full_range, transfer or container[2]
+
+
+def _tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> ColourTags:
+    return *colours_of(tagged), {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
+
+
+def _container_tags(file: StoredFile, stream: int) -> ColourTags:
+    with open_container(file, NO_PROBING) as undecoded:
+        tagged = undecoded.streams[stream].codec_context
+        assert isinstance(tagged, av.VideoCodecContext)
+        return _tags_of(tagged)
 
 
 def _orientation(frame: av.VideoFrame) -> int:
