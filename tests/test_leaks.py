@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.decoding import native
 
 from .factories import shuffled
 from .support import plain, resources, script, settles_to
@@ -92,8 +93,12 @@ def test_ctrl_c_at_any_moment(source, idle, monkeypatch, ctrl_c):
     def press(delay):
         threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()
 
-    # Python drops a Ctrl-C that lands in a weak reference's callback. A user would press again.
-    monkeypatch.setattr("sys.unraisablehook", lambda dropped: press(0.01))
+    def press_again(dropped):
+        """Python drops a Ctrl-C that lands in a weak reference's callback."""
+        if dropped.exc_type is KeyboardInterrupt:
+            press(0.01)
+
+    monkeypatch.setattr("sys.unraisablehook", press_again)
     with dl.PipelineManager() as manager:
         expected = plain(list(manager.add("undisturbed", source)))
         manager.teardown()  # The first Ctrl-C may come before "data" has taken its place.
@@ -108,6 +113,29 @@ def test_ctrl_c_at_any_moment(source, idle, monkeypatch, ctrl_c):
             assert manager.live == [] and settles_to(idle), kept.getrepr()
             position = loader.position
             assert plain(list(batches)) == expected[position:]
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_while_the_core_looks_up_its_functions(
+    manager, videos, monkeypatch, ctrl_c, presses
+):
+    def pressing_in(find):
+        def pressed(name, address):
+            for _ in range(presses * (name == b"avcodec_send_packet")):
+                signal.raise_signal(signal.SIGINT)
+            find(name, address)
+
+        return lookup(pressed)
+
+    loader = manager.add("data", dl.VideoSource(videos[:4], frames=4, batch_size=2))
+    expected, lookup = plain(list(loader)), native.Lookup
+    loader.teardown()
+    loader.set_epoch(0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(native, "Lookup", pressing_in)
+        loader.run()
+    assert plain(list(loader)) == expected
 
 
 def test_a_dropped_manager_frees_its_pipelines_without_the_collector(source, idle):

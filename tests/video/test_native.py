@@ -69,8 +69,10 @@ def test_a_core_that_cannot_be_used_names_the_fix(fault, cause, tmp_path, monkey
     elif fault == "another FFmpeg":
         real, later = native.lookup(None), CFUNCTYPE(c_uint)(lambda: 70 << 16)
 
-        def find(name):
-            return cast(later, c_void_p).value if name == b"avcodec_version" else real(name)
+        def find(name, address):
+            real(name, address)
+            if name == b"avcodec_version":
+                address[0] = cast(later, c_void_p)
 
         monkeypatch.setattr(native, "lookup", lambda driver: native.Lookup(find))
     else:

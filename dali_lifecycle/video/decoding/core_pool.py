@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..._core.interrupts import uninterrupted
 from . import driver, native
 from .assignment import DecoderSpec
 from .capabilities import CODECS
@@ -43,7 +44,12 @@ class CorePool:
             driver.kernel_of(device) if config.decoders else None,
             config.threads,
         )
-        native.checked(self._library.pool_create(settings, self._handle))
+        try:
+            with uninterrupted():
+                native.checked(self._library.pool_create(settings, self._handle))
+        except BaseException:
+            self._library.pool_free(self._handle)
+            raise
 
     def add_decoders(self, spares: dict[str, Any], larger: bool) -> None:
         """Take over the spare decoders that fit, and `larger` ones if no budget counts them."""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._core.interrupts import uninterrupted
 from ...errors import PipelineError
 from ..sampling.pixels import Pixels
 from ..sampling.plans import INTERPOLATIONS
@@ -28,7 +29,7 @@ BUILD_FIX = "Install g++, and then install dali-lifecycle again with pip's --for
 
 DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
 
-Lookup = ctypes.CFUNCTYPE(c_void_p, c_char_p)
+Lookup = ctypes.CFUNCTYPE(None, c_char_p, POINTER(c_void_p))
 Format = c_int32 * 5
 _VIEW = struct.Struct("ddii" * 4 + "4q2P19i4x")
 _kept_tones: list[NDArray[np.int32]] = []
@@ -135,7 +136,9 @@ def load() -> Core:
         raise CoreMissing(f"it cannot be loaded ({error}). {BUILD_FIX}") from error
     if core.library.source_checksum() != source_checksum():
         raise CoreMissing(f"it was built from other sources. {BUILD_FIX}")
-    if problem := core.library.check_ffmpeg(lookup(lambda name: None)):
+    with uninterrupted():
+        problem = core.library.check_ffmpeg(lookup(lambda name: None))
+    if problem:
         raise CoreMissing(
             f"{problem.decode()}. Use a PyAV that it knows: pip install 'av>=17,<20'."
         )
@@ -150,14 +153,18 @@ def load_if_there() -> Core | None:
 
 
 def lookup(driver: Callable[[str], int | None]) -> Any:
-    """By which the core finds FFmpeg's functions, and those of the `driver`."""
+    """By which the core finds FFmpeg's functions, and those of the `driver`.
+
+    ctypes drops a Ctrl-C that lands in it, so the call that uses it must be `uninterrupted`.
+    """
     # Through one of PyAV's modules, the system finds the very libraries that it has loaded.
     ffmpeg = ctypes.CDLL(import_module("av.codec.context").__file__)
 
-    def find(name: bytes) -> int | None:
+    def find(name: bytes, address: Any) -> None:
         if not name.startswith(b"av"):
-            return driver(name.decode())
-        return ctypes.cast(getattr(ffmpeg, name.decode(), None), c_void_p).value  # type: ignore[arg-type]
+            address[0] = driver(name.decode())
+        elif function := getattr(ffmpeg, name.decode(), None):
+            address[0] = ctypes.cast(function, c_void_p)
 
     return Lookup(find)
 

@@ -8,7 +8,8 @@
 namespace core {
 
 // Gives the address of a function of FFmpeg or of the driver, or null.
-using Lookup = void* (*)(const char* name);
+// It is Python, and where that raises it returns no usable value, so the address is written.
+using Lookup = void (*)(const char* name, void** address);
 
 // What one axis of the result takes from a plane: the stretch from `start` to `end`. The filter
 // reads no sample outside [low, high).

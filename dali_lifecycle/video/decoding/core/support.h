@@ -45,9 +45,11 @@ class Function;
 template <class Return, class... Arguments>
 class Function<Return(Arguments...)> {
  public:
-  Function(Lookup lookup, const char* name)
-      : name(name), address_(reinterpret_cast<Return (*)(Arguments...)>(lookup(name))) {
-    if (!address_) throw Failure(std::string("the function ") + name + " is missing");
+  Function(Lookup lookup, const char* name) : name(name) {
+    void* address = nullptr;
+    lookup(name, &address);
+    if (!address) throw Failure(std::string("the function ") + name + " is missing");
+    address_ = reinterpret_cast<Return (*)(Arguments...)>(address);
   }
   Return operator()(Arguments... arguments) const { return address_(arguments...); }
 
