@@ -9,7 +9,7 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from ..index.packets import PacketTable
-from ..index.scan import frame_tags
+from ..index.tags import frame_tags
 from .colour import GRAY, RGB
 
 _EXACT_BILINEAR = 0xC0002

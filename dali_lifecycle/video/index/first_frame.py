@@ -7,6 +7,7 @@ import av.video
 
 from ..storage import StoredFile
 from .container import EXACT_PICTURES, MAX_PIXELS, padded_packet
+from .tags import frame_orientation
 from .units import Malformed, read_configuration, split_units
 
 _ANY_PICTURES = {**EXACT_PICTURES, "skip_loop_filter": "all"}
@@ -46,7 +47,9 @@ def frame_from_headers(stream: av.video.VideoStream, file: StoredFile) -> av.Vid
     with suppress(Malformed, av.FFmpegError):
         headers = _headers_of(file.read(entry.pos, entry.pos + entry.size)[0], length_bytes)
         for frame in context.decode(padded_packet(headers)) or context.decode(None):
-            return frame if (frame.width, frame.height) == size else None
+            # A rotation on a frame that an edit list hides may not hold for those that are shown.
+            in_doubt = entry.is_discard and frame_orientation(frame)
+            return frame if (frame.width, frame.height) == size and not in_doubt else None
     return None
 
 

@@ -19,7 +19,8 @@ from .cache import cache_file, is_whole, select_rows
 from .container import NO_PROBING, blaming_the_file, open_container
 from .info import Stamp, VideoInfo, timing_of
 from .rates import even_rate
-from .scan import GPU_CODECS, Scan, colours_of
+from .scan import GPU_CODECS, Scan
+from .tags import colours_of
 
 _QUERIES = {
     1: ("videos", "checksum, facts, keys, times"),

@@ -1,8 +1,6 @@
 """From a video file to its facts and its table of packets. It imports neither torch nor DALI."""
 
-import itertools
 import operator
-import struct
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,11 +10,10 @@ import av
 import av.container
 import av.video
 import numpy as np
-from av.sidedata.sidedata import Type as SideDataType
 from numpy.typing import NDArray
 
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
-from .bitstream import INSPECTORS, LAYER_SHIFT, OPEN, SKIPPED_AT_START, SPLICED, UNSURE
+from .bitstream import INSPECTORS
 from .container import (
     NO_PROBING,
     blaming_the_file,
@@ -26,13 +23,21 @@ from .container import (
     starts_like_mp4,
 )
 from .first_frame import frame_from_headers
+from .flags import (
+    goes_back,
+    keep_lower_layers,
+    keep_splices_whole,
+    settle_flags,
+    start_before_joints,
+)
 from .holes import find_hole
 from .images import is_image, scan_images
-from .info import DAMAGE, FLIP_X, FLIP_Y, TRANSPOSE, Stamp, VideoInfo, timing_of
+from .info import DAMAGE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, timestamps_give_order
-from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, ColourTags, PacketTable, StreamFacts
+from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
 from .rates import DRIFT, even_rate, stated_rate
 from .survey import Packet, Survey, survey_packets, unpack_pictures
+from .tags import frame_orientation, frame_tags, stream_tags, tags_in_container
 
 GPU_CODECS = ("h264", "hevc", "vp8", "vp9")
 PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
@@ -40,15 +45,6 @@ PLANAR_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
 BLOCK_BYTES = 4 * 2**20
 BLOCKS_KEPT = 16
 """A file that fits into these is read once, even if it takes a second pass."""
-
-_UNTAGGED = 2
-_OPENING_DROPS_TAGS = int(av.__version__.split(".")[0]) < 18
-"""There, the pictures that FFmpeg decodes on opening a file replace the container's colour tags."""
-_COLORSPACES = {
-    1: "bt709", 4: "fcc", 7: "smpte240m", 8: "YCgCo", 9: "bt2020",
-    10: "BT.2020 constant luminance", 11: "SMPTE 2085", 12: "chroma-derived",
-    13: "chroma-derived", 14: "ICtCp", 15: "IPT-C2", 16: "YCgCo-R", 17: "YCgCo-R",
-}  # fmt: skip
 
 
 class Scan(NamedTuple):
@@ -101,11 +97,7 @@ def _scan(
     stream = choose_stream(file, container)
     context = stream.codec_context
     codec, kind = context.codec.canonical_name, container.format.name.split(",")[0]
-    # Decoding replaces these with the pictures' own.
-    container_tags, has_tags = _tags_of(context), kind in ("mov", "matroska")
-    is_untagged = context.colorspace == _UNTAGGED and has_tags
-    if _OPENING_DROPS_TAGS and is_untagged and codec in ("hevc", "vp9"):
-        container_tags = _container_tags(file, stream.index)
+    container_tags = stream_tags(file, stream, kind)
     first = None if probed else frame_from_headers(stream, file)
     if first is None and not probed:
         raise _NeedsProbing
@@ -116,8 +108,8 @@ def _scan(
         raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {version.size:,}")
     packets = survey.packets
     if codec == "hevc":
-        _keep_lower_layers(packets)
-    has_joints = codec == "h264" and _start_before_joints(packets)
+        keep_lower_layers(packets)
+    has_joints = codec == "h264" and start_before_joints(packets)
 
     if timestamps_give_order(survey, codec, kind, context.has_b_frames):
         times = [packet.time or 0 for packet in packets]
@@ -142,12 +134,12 @@ def _scan(
     damaged = survey.malformed or decoded.corrupt
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
-    goes_back = codec == "hevc" and any(map(_goes_back, packets, packets[1:]))
-    spliced = bool(decoded.restarts) or goes_back or has_joints
+    has_joints |= codec == "hevc" and any(map(goes_back, packets, packets[1:]))
+    spliced = bool(decoded.restarts) or has_joints
     standalone = standalone and not damaged and not spliced
-    _settle_flags(codec, packets, decoded, standalone)
+    settle_flags(codec, packets, decoded, standalone)
     if spliced:
-        _keep_splices_whole(packets, decoded.restarts)
+        keep_splices_whole(packets, decoded.restarts)
 
     seconds, rate, is_even = _times(container, stream, shown, frames, len(packets))
     colorspace, full_range, transfer = frame_tags(first, container_tags)
@@ -171,7 +163,7 @@ def _scan(
         codec=codec,
         rate=rate,
         timing=0 if is_even else timing_of(seconds - seconds[0]),
-        orientation=_orientation(survey.first_frame or first),
+        orientation=frame_orientation(survey.first_frame or first),
         colorspace=colorspace,
         full_range=full_range,
         bit_depth=first.format.components[0].bits,
@@ -197,7 +189,7 @@ def _scan(
         changed_ns=version.changed_ns,
         transfer=transfer,
         clock_restarts=_clock_restarts(shown, float(stream.time_base or 1)),
-        container_tags=_container_tags(file, stream.index) if changes and has_tags else None,
+        container_tags=tags_in_container(file, stream.index, kind) if changes else None,
     )
     if facts.contiguous and survey.second_pictures:  # Their packets have been taken apart.
         for packet in packets:
@@ -234,53 +226,6 @@ def _clock_restarts(shown: list[Packet], tick: float) -> bool:
     return min(map(operator.sub, stamps[1:], stamps), default=0) * tick < -1
 
 
-def _goes_back(before: Packet, packet: Packet) -> bool:
-    """Whether an open HEVC key frame starts a part whose pictures mingle with the earlier ones."""
-    return packet.distance is not None and (packet.distance <= 0 or 0 <= packet.rank < before.rank)
-
-
-def _keep_splices_whole(packets: list[Packet], restarts: set[int]) -> None:
-    """Have each clip decoded as the scan decoded it.
-
-    Across a splice, two pictures can have one number, and leaving out any picture changes whether
-    they meet in the decoder. A start at the open key frame just before it would leave some out.
-    """
-    step, added = max(packet.preamble for packet in packets) + 1, 0
-    open_key = None
-    for number, (before, packet) in enumerate(itertools.pairwise(packets), 1):
-        if number in restarts:
-            added += step  # A decoder starts anew at a key frame with another preamble.
-        elif open_key is not None and _goes_back(before, packet):
-            open_key.flags &= ~KEY
-        if packet.flags & KEY:
-            open_key = None if packet.distance is None or number in restarts else packet
-        packet.flags &= ~DROPPABLE
-        packet.preamble += added
-
-
-def _start_before_joints(packets: list[Packet]) -> bool:
-    """Whether open-GOP H.264 was spliced. If so, no clip starts at a joint or just before one.
-
-    What FFmpeg shows after a joint depends on the earlier pictures, and a start at an open key
-    frame leaves some of those out.
-    """
-    keys = [packet for packet in packets[1:] if packet.flags & KEY]
-    joints = [number for number, key in enumerate(keys) if key.flags & SPLICED]
-    for number in joints:
-        for key in keys[max(0, number - 1) : number + 1]:
-            if key.flags & OPEN:
-                key.flags = UNSURE
-    return bool(joints)
-
-
-def _keep_lower_layers(packets: list[Packet]) -> None:
-    """HEVC's "not a reference" holds within a temporal layer. Higher ones may still use it."""
-    top = max(packet.flags >> LAYER_SHIFT for packet in packets)
-    for packet in packets:
-        if packet.flags >> LAYER_SHIFT < top:
-            packet.flags &= ~DROPPABLE
-
-
 def _headers_match_decoding(codec: str, survey: Survey, decoded: Decoded) -> bool:
     """Whether the headers tell what the decoder did, once packed pictures are taken apart."""
     if codec != "mpeg4" or not survey.second_pictures:
@@ -293,41 +238,6 @@ def _headers_match_decoding(codec: str, survey: Survey, decoded: Decoded) -> boo
     for packet, (offset, size, flags) in zip(survey.packets, before, strict=True):
         packet.offset, packet.size, packet.flags = offset, size, flags
     return False
-
-
-def _settle_flags(codec: str, packets: list[Packet], decoded: Decoded, standalone: bool) -> None:
-    """Correct the flags from the headers, now that the order of the pictures is known."""
-    key, highest = packets[0], -1
-    for number, packet in enumerate(packets):
-        if packet.rank >= 0 and not packet.hidden:
-            packet.flags |= SHOWN
-        elif packet.rank < 0 and packet.flags & SKIPPED_AT_START:
-            packet.flags |= DROPPABLE
-        if decoded.interlaced or (codec == "mpeg4" and not standalone):
-            # A second field, or a packed picture, may be in a packet that seems unwanted.
-            packet.flags &= ~DROPPABLE
-        # An intra picture is no place to start if one before it is shown after it.
-        doubted = decoded.formats and number not in decoded.intra
-        if number and (doubted or packet.rank <= highest):
-            packet.flags &= ~KEY
-        if packet.rank > highest:
-            highest = packet.rank
-        if packet.flags & KEY:
-            key = packet
-        elif key.flags & OPEN and packet.rank < key.rank and not packet.flags & DROPPABLE:
-            key.flags |= UNEVEN_START
-    if codec == "mpeg4" and standalone:
-        _drop_empty_pictures(packets)
-
-
-def _drop_empty_pictures(packets: list[Packet]) -> None:
-    """MPEG-4 can mark a frame as not coded. That matters only to the timing of B-frames."""
-    following = [False, False]
-    for packet in reversed(packets[1:]):
-        if packet.rank >= 0:
-            following = [bool(packet.flags & DROPPABLE), following[0]]
-        elif not any(following):
-            packet.flags |= DROPPABLE
 
 
 def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> PacketTable:
@@ -349,41 +259,3 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
         keys=keys.data,
         key_ranks=ranks[keys].data,
     )
-
-
-def colours_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[str, bool]:
-    """The name of the colour matrix, and whether the levels have the full range."""
-    is_jpeg = tagged.format is not None and tagged.format.name.startswith("yuvj")
-    return _COLORSPACES.get(tagged.colorspace, "bt601"), tagged.color_range == 2 or is_jpeg
-
-
-def frame_tags(frame: av.VideoFrame, container: ColourTags | None) -> ColourTags:
-    """The container's tags count where the frame has none."""
-    colorspace, full_range, transfer = _tags_of(frame)
-    if container is None:
-        return colorspace, full_range, transfer
-    if frame.colorspace == _UNTAGGED:
-        colorspace, full_range = container[0], full_range or container[1]
-    return colorspace, full_range, transfer or container[2]
-
-
-def _tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> ColourTags:
-    return *colours_of(tagged), {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
-
-
-def _container_tags(file: StoredFile, stream: int) -> ColourTags:
-    with open_container(file, NO_PROBING) as undecoded:
-        tagged = undecoded.streams[stream].codec_context
-        assert isinstance(tagged, av.VideoCodecContext)
-        return _tags_of(tagged)
-
-
-def _orientation(frame: av.VideoFrame) -> int:
-    """The display matrix, to the nearest quarter turn."""
-    matrix = frame.side_data.get(SideDataType.DISPLAYMATRIX)
-    if matrix is None:
-        return 0
-    a, b, _, c, d = map(int, struct.unpack_from("5i", bytes(matrix)))
-    if abs(b) > abs(a):
-        return TRANSPOSE | FLIP_X * (c < 0) | FLIP_Y * (b < 0)
-    return FLIP_X * (a < 0) | FLIP_Y * (d < 0)
