@@ -82,3 +82,9 @@ def test_the_parts_of_a_random_split_are_collections(videos):
         picked = dl.VideoSet(part)
         assert [video.label for video in picked] == [part[n].label for n in range(len(part))]
         assert picked.classes == whole.classes
+
+
+def test_a_row_is_the_same_object_each_time(videos):
+    found = dl.VideoSet(videos[:3])
+    rows = {id(video): video.row for video in found}
+    assert [rows[id(video)] for video in (found[2], found[-3], *found[1:2])] == [2, 0, 1]

@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -55,6 +55,8 @@ class Videos(Sequence[Video]):
     carried: Sequence[Sequence[Any]]
     schema: Schema
     access: Access
+    _made: dict[int, Video] = field(default_factory=dict)
+    """So that `is` and `id` tell videos apart. Those of an index file are too many to keep."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -72,6 +74,11 @@ class Videos(Sequence[Video]):
         return map(self._video, self.rows)
 
     def _video(self, row: int) -> Video:
+        if self.access.index is not None:
+            return self._make(row)
+        return self._made.get(row) or self._made.setdefault(row, self._make(row))
+
+    def _make(self, row: int) -> Video:
         info = self.infos[row]
         first, end = self.bounds[2 * row : 2 * row + 2] or (0, info.frames)
         cells = tuple([column[row] for column in self.carried])
