@@ -99,7 +99,8 @@ def test_a_full_range_in_the_container_alone(
 def test_colour_tags_in_the_container_of_a_video_that_changes_its_size(tmp_path, name):
     small = unusual.tagged_outside(tmp_path / f"small_{name}", "libvpx-vp9")
     large = unusual.tagged_outside(tmp_path / f"large_{name}", "libvpx-vp9", size=(192, 256))
-    path = unusual.spliced(tmp_path / name, small, 6, large, 0)
+    joined = unusual.spliced(tmp_path / f"joined_{name}", small, 6, large, 0)
+    path = unusual.with_tags(tmp_path / name, joined)  # PyAV 17 loses them in a copy.
     (found,) = samples([path], frames=18, device="cpu")
     assert table(path).facts.pixel_format == "" and clips.colour_error(found["video"]) <= 6
 

@@ -60,7 +60,10 @@ def tagged_outside(path, codec, pixels="yuv420p", levels="MPEG", size=SIZE):
             frame.colorspace, frame.color_range = 2, 0
             file.mux(stream.encode(frame))
         file.mux(stream.encode())
+    return with_tags(path, source, levels)
 
+
+def with_tags(path, source, levels="MPEG"):
     def tag(stream, packets):
         context = stream.codec_context
         context.colorspace = context.color_primaries = context.color_trc = 1
