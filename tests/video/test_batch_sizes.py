@@ -73,16 +73,17 @@ def test_a_state_is_refused_after_the_sizes_change(manager):
             add(name, batch_size).load_state_dict(saved.state_dict())
 
 
-@pytest.mark.parametrize(("format", "pixel_bytes"), [("rgb24", 3), ("rgb48", 6)])
-def test_the_estimate_is_of_the_heaviest_bucket_however_rare(manager, videos, format, pixel_bytes):
+# A sample counts as at least one pixel of "rgb24", which adds 3 bytes to each of the other format.
+@pytest.mark.parametrize(
+    ("format", "nbytes"), [("rgb24", 2 * 12 * 3 * 32 * 32), ("rgb48", 2 * (12 * 6 * 32 * 32 + 3))]
+)
+def test_the_estimate_is_of_the_heaviest_bucket_however_rare(manager, videos, format, nbytes):
     def sample(long, rng):
         return {"video": dl.Clip(video, range(12 if long else 1), size=32, format=format)}
 
     video, rare = dl.VideoSet(videos)[0], [False] * 5000 + [True] * 2
     clips = dl.ClipSource(rare, sample, batch_size={False: 16, True: 2}, bucket=bool)
-    assert manager.add("data", clips).estimate().batch == pytest.approx(
-        2 * 12 * 32 * 32 * pixel_bytes, abs=8
-    )
+    assert manager.add("data", clips).estimate().batch == nbytes
 
 
 def test_augment_takes_the_largest_batch_though_it_is_not_the_heaviest(videos):
@@ -118,7 +119,8 @@ def test_epochs_walk_through_each_bucket(buckets, count, batch_size, ranks, shuf
     order = EpochOrder(len(buckets), batch_size, shuffle, buckets=buckets).with_epoch_size(count)
     if drop:
         shares = Counter(buckets[d.item] for b in order.batches(placed(0, 1), Cursor()) for d in b)
-        drop = min(shares.values()) >= batch_size
+        # One of several buckets that would never come is refused, which the next test checks.
+        drop = len(shares) == 1 or min(shares.values()) >= batch_size
     walk = []
     for epoch in range(4):
         draws = []

@@ -54,7 +54,7 @@ def test_times_that_were_only_rounded_are_even(tmp_path, rate):
         assert not video.info.variable_rate and video.fps == pytest.approx(rate, rel=5e-3)
 
 
-@pytest.mark.parametrize("rate", [12, NTSC, 240])
+@pytest.mark.parametrize("rate", [12, NTSC, 60, 240])
 @pytest.mark.parametrize(
     ("name", "codec"), [("a.h264", "libx264"), ("a.hevc", "libx265"), ("a.m2v", "mpeg2video")]
 )
