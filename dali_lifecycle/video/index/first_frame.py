@@ -16,8 +16,8 @@ _SLICE_HEADER_BYTES = 64
 _LARGEST_PACKET = 2**26
 
 
-def set_up_decoder(stream: av.video.VideoStream) -> None:
-    stream.codec_context.thread_count, stream.codec_context.options = 1, dict(_ANY_PICTURES)
+def set_up_decoder(stream: av.video.VideoStream, **options: str) -> None:
+    stream.codec_context.thread_count, stream.codec_context.options = 1, _ANY_PICTURES | options
 
 
 def next_frame(
@@ -42,8 +42,7 @@ def frame_from_headers(stream: av.video.VideoStream, file: StoredFile) -> av.Vid
     entry, size = stream.index_entries[0], (context.width, context.height)
     if not length_bytes or entry.size > _LARGEST_PACKET:
         return None
-    context.thread_count = 1
-    context.options = {**_ANY_PICTURES, "ec": "0", "max_pixels": str(2 * MAX_PIXELS)}
+    set_up_decoder(stream, ec="0", max_pixels=str(2 * MAX_PIXELS))
     with suppress(Malformed, av.FFmpegError):
         headers = _headers_of(file.read(entry.pos, entry.pos + entry.size)[0], length_bytes)
         for frame in context.decode(padded_packet(headers)) or context.decode(None):

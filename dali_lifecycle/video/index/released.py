@@ -66,7 +66,7 @@ def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
     """False for ordinary H.264 in MP4, whose header has all that those versions got wrong.
 
     Also false for a file that does not open, which no scan could tell more of. Decoding reports it.
-    True if some packets are not shown: those versions passed over them, and over their tags.
+    True if the header counts other packets than the entry has frames, as with an edit list.
     """
     with suppress(Unreadable), blaming_the_file(""), open_container(file) as container:
         if info.codec != "h264" or info.variable_rate or info.cpu_reason:

@@ -27,7 +27,7 @@ def read_together(ranges: Sequence[Range]) -> list[bytes]:
     remote = [(file, start, end) for file, start, end in places if isinstance(file, RemoteFile)]
     loops = {file.event_loop() for file, _, _ in remote}
     if len(remote) < len(places) or len(loops) != 1 or (loop := loops.pop()) is None:
-        return in_parallel(_read_or_none, ranges)
+        return in_parallel(_read_or_empty, ranges)
     future = asyncio.run_coroutine_threadsafe(_request_all(remote), loop)
     try:
         wait_for(future, seconds_for(sum(end - start for _, start, end in ranges)))
@@ -50,7 +50,7 @@ async def _request_all(ranges: list[tuple[RemoteFile, int, int]]) -> list[Any]:
     return await asyncio.gather(*requests, return_exceptions=True)
 
 
-def _read_or_none(wanted: Range) -> bytes:
+def _read_or_empty(wanted: Range) -> bytes:
     with suppress(Exception):
         return wanted.file.read(wanted.start, wanted.end)[0]
     return b""
