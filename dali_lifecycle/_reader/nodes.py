@@ -11,7 +11,7 @@ from ..video.sampling.plans import View
 from .arguments import RESIZE, Arguments
 from .collection import collection_of
 from .feed import VideoReader
-from .resize import view_of
+from .resize import check_sizes, view_of
 from .sequences import Sequences
 
 
@@ -24,6 +24,7 @@ def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
         if value is not None
     }
     resize = {name: given.pop(name) for name in RESIZE & given.keys()} if resizes else {}
+    check_sizes(resize)
     arguments = Arguments.of(given)
     collection = collection_of(arguments.listing)
     pictures = {kind.upright_size for kind in collection.kinds}

@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import types
 
+from ..errors import ConfigurationError
 from ..video.sampling.plans import Size, View
 
 _WAYS = ({"size"}, {"resize_x", "resize_y"}, {"resize_shorter"}, {"resize_longer"})
 _MODES = ("default", "stretch", "not_larger", "not_smaller")
 _NUMBERS = {"max_size", "roi_start", "roi_end"}.union(*_WAYS)
+_CONSTANTS = (int, float, np.number, np.ndarray)
 _FILTERS = ("interp_type", "min_filter", "mag_filter")
 _BILINEAR = (types.INTERP_LINEAR, types.INTERP_TRIANGULAR)
 _LEAST_SIDE = 4
@@ -19,6 +21,18 @@ _LEAST_SIDE = 4
 
 Pair = NDArray[np.float32]
 """A height and a width. DALI's 32 bits decide which way a size is rounded."""
+
+
+def check_sizes(resize: dict[str, Any]) -> None:
+    """DALI's resize crashes or hangs on a NaN, and gives one pixel for a size past its integers."""
+    for name in sorted(resize.keys() & (_NUMBERS - {"max_size"} | {"resize_z"})):
+        value = resize[name]
+        for part in value if isinstance(value, list | tuple) else [value]:
+            numbers = np.asarray(part if isinstance(part, _CONSTANTS) else 0, np.float64)
+            if not (abs(numbers) < 2**31).all():
+                raise ConfigurationError(
+                    f"{name} must be finite and below {2**31:,}, not {value!r:.100}."
+                )
 
 
 def view_of(resize: dict[str, Any], picture: Size) -> View | None:

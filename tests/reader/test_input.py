@@ -135,3 +135,23 @@ def test_arguments_that_cannot_work(videos, arguments, message):
 def test_a_batch_past_the_limit(videos):
     with pytest.raises(dl.ConfigurationError, match="The limits are"):
         reading(videos[:2], sequence_length=10**8, pad_sequences=True).build()
+
+
+@pytest.mark.parametrize(
+    "resize",
+    [
+        {"resize_x": np.nan},
+        {"resize_shorter": np.inf},
+        {"size": (8, 1e12)},
+        {"size": np.array([8, np.nan], np.float32)},
+        {"roi_start": (0, np.nan), "roi_end": (4, 4), "size": 8},
+    ],
+)
+def test_a_size_that_is_no_number_is_refused(videos, resize):
+    with pytest.raises(dl.ConfigurationError, match=f"{next(iter(resize))} must be finite"):
+        reading(videos, reader=fn.readers.video_resize, **resize)
+
+
+def test_an_endless_max_size_is_no_limit(videos):
+    pipeline = reading(videos, reader=fn.readers.video_resize, size=8, max_size=np.inf)
+    assert arrays(pipeline.run()[0])[0].shape == (4, 8, 8, 3)
