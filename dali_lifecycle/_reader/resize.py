@@ -1,6 +1,7 @@
 """The constant arguments of DALI's resize, as a view for the engine."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from nvidia.dali import types
 
 from ..errors import ConfigurationError
 from ..video.sampling.plans import Size, View
+from .listing import INT32_LIMIT
 
 _WAYS = ({"size"}, {"resize_x", "resize_y"}, {"resize_shorter"}, {"resize_longer"})
 _MODES = ("default", "stretch", "not_larger", "not_smaller")
@@ -26,12 +28,11 @@ Pair = NDArray[np.float32]
 def check_sizes(resize: dict[str, Any]) -> None:
     """DALI's resize crashes or hangs on a NaN, and gives one pixel for a size past its integers."""
     for name in sorted(resize.keys() & (_NUMBERS - {"max_size"} | {"resize_z"})):
-        value = resize[name]
-        for part in value if isinstance(value, list | tuple) else [value]:
+        for part in _parts(resize[name]):
             numbers = np.asarray(part if isinstance(part, _CONSTANTS) else 0, np.float64)
-            if not (abs(numbers) < 2**31).all():
+            if not (abs(numbers) < INT32_LIMIT).all():
                 raise ConfigurationError(
-                    f"{name} must be finite and below {2**31:,}, not {value!r:.100}."
+                    f"{name} must be finite and below {INT32_LIMIT:,}, not {resize[name]!r:.100}."
                 )
 
 
@@ -74,8 +75,7 @@ def view_of(resize: dict[str, Any], picture: Size) -> View | None:
 
 def _suits_the_engine(resize: dict[str, Any]) -> bool:
     for name in resize.keys() & _NUMBERS:
-        value = resize[name]
-        values = value if isinstance(value, list | tuple) else [value]
+        values = _parts(resize[name])
         counts = (1,) if name.startswith("resize") else (1, 2)
         if len(values) not in counts or not all(map(_is_number, values)):
             return False
@@ -105,8 +105,13 @@ def _exact_size(asked: Pair, box: Pair, mode: str, limit: Pair) -> Pair:
     return _pair(np.where(scales == scale, asked, box.astype(np.float64) * scale))
 
 
+def _parts(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 2**31
+    is_scalar = isinstance(value, int | float | np.integer | np.floating)
+    return is_scalar and abs(float(value)) < INT32_LIMIT
 
 
 def _pair(value: Any) -> Pair:
