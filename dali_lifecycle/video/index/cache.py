@@ -162,9 +162,10 @@ class IndexCache:
                     # SQLite's own wait for a lock is kept short, because Ctrl-C cannot end it.
                     if "locked" in str(error) and time.monotonic() < deadline:
                         continue
-                    has_gone = retries > 0 and self._remove_if_damaged(error)
+                    # A process that still has a removed file open may delete the new one's journal.
+                    may_pass = self._remove_if_damaged(error) or "disk I/O" in str(error)
                     self._disconnect()
-                    if has_gone:
+                    if may_pass and retries:
                         retries -= 1
                         continue
                     self.writable &= not writes
