@@ -214,6 +214,8 @@ HOLED = {
     "live.webm": {"codec": "libvpx-vp9", "muxing": {"live": "1"}},
     "h264.flv": {},
     "mpeg4.avi": {"codec": "mpeg4", "size": (240, 320)},
+    "mpeg1.mpg": {"codec": "mpeg1video", "size": (240, 320)},
+    "mpeg2.vob": {"codec": "mpeg2video", "size": (480, 720)},
 }
 
 
@@ -250,6 +252,17 @@ def test_frames_that_an_avi_left_out_are_no_hole(tmp_path):
         tmp_path / "a.avi", codec="mpeg4", options={"bf": "0"}, frames=4, ticks=[0, 1, 9, 12]
     )
     assert dl.VideoSet([path])[0].frames == 4
+
+
+def test_padding_or_a_damaged_picture_in_a_program_stream_is_no_hole(tmp_path):
+    whole = Path(clips.write(tmp_path / "a.vob", frames=30, **HOLED["mpeg2.vob"])).read_bytes()
+    (padded := tmp_path / "padded.vob").write_bytes(whole[:4096] + bytes(2324) + whole[4096:])
+    (harmed := tmp_path / "harmed.vob").write_bytes(whole[:4200] + b"\x55" * 200 + whole[4400:])
+    videos = dl.VideoSet([padded, harmed])
+    assert [(video.frames, video.info.cpu_reason) for video in videos] == [
+        (30, "mpeg2video"),
+        (30, "signs of damage"),
+    ]
 
 
 def test_recordings_that_were_joined_or_stopped_have_no_hole(tmp_path):

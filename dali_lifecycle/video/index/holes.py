@@ -1,4 +1,4 @@
-"""Finding where a transport stream, or a Matroska, AVI or FLV file has lost data.
+"""Finding where an MPEG stream, or a Matroska, AVI or FLV file has lost data.
 
 FFmpeg steps over such a hole and only logs it. The frames after it would have wrong numbers, and
 often wrong pixels, so these functions check the container's own structure.
@@ -19,6 +19,8 @@ _TS_PACKETS_A_READ = 8192
 _TS_PADDING = 0x1FFF
 _ZEROS = bytes(188)
 _NEIGHBOURS = 8
+
+_PACK, _PROGRAM_END = b"\0\0\1\xba", 0xB9
 
 _SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x18538067, 0x1F43B675, 0xA0
 _BLOCKS = (0xA1, 0xA3)
@@ -105,6 +107,23 @@ def _time_leaps(packets: list[Packet], at: int) -> bool:
     after = sorted(packet.time or 0 for packet in packets[at : at + _NEIGHBOURS])
     usual = [np.median(np.diff(times)) for times in (before, after) if len(times) > 1]
     return bool(before and after and usual and after[0] - before[-1] > 1.5 * max(usual))
+
+
+def break_in_program_stream(raw: BinaryIO) -> int | None:
+    """The byte at which an .mpg or .vob file stops being a chain of packets, if it does.
+
+    Video CDs and some cameras put padding there, so only damaged pictures prove a hole.
+    """
+    raw.seek(0)
+    at = max(0, raw.read(2**20).find(_PACK))
+    while raw.seek(at) == at and len(header := raw.read(14)) == 14:
+        if header[:3] != _PACK[:3] or header[3] < _PROGRAM_END:
+            return at
+        if header[:4] == _PACK:  # That of MPEG-2 is longer than that of MPEG-1.
+            at += 14 + (header[13] & 7) if header[4] >> 6 else 12
+        else:
+            at += 4 if header[3] == _PROGRAM_END else 6 + int.from_bytes(header[4:6], "big")
+    return None
 
 
 def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:

@@ -30,7 +30,7 @@ from .flags import (
     settle_flags,
     start_before_joints,
 )
-from .holes import find_hole
+from .holes import break_in_program_stream, find_hole
 from .images import is_image, scan_images
 from .info import DAMAGE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, timestamps_give_order
@@ -103,9 +103,7 @@ def _scan(
         raise _NeedsProbing
     survey = survey_packets(container, stream, file, check_stop, first)
     with file.open() as raw:
-        hole = find_hole(raw, version.size, kind, stream.id, survey)
-    if hole is not None:
-        raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {version.size:,}")
+        _refuse_hole(find_hole(raw, version.size, kind, stream.id, survey), version.size)
     packets = survey.packets
     if codec == "hevc":
         keep_lower_layers(packets)
@@ -132,6 +130,9 @@ def _scan(
     if first is None or not frames:
         raise Unreadable("has no frame that can be decoded")
     damaged = survey.malformed or decoded.corrupt
+    if damaged and kind == "mpeg":
+        with file.open() as raw:
+            _refuse_hole(break_in_program_stream(raw), version.size)
     for rank, number in enumerate(dict.fromkeys(order)):
         packets[number].rank = rank
     has_joints |= codec == "hevc" and any(map(goes_back, packets, packets[1:]))
@@ -195,6 +196,11 @@ def _scan(
         for packet in packets:
             packet.checksum = zlib.crc32(file.read(packet.offset, packet.offset + packet.size)[0])
     return _table(info, facts, packets), seconds - seconds[0]
+
+
+def _refuse_hole(at: int | None, size: int) -> None:
+    if at is not None:
+        raise Unreadable(f"is damaged: data is missing near byte {at:,} of {size:,}")
 
 
 def _times(
