@@ -11,7 +11,7 @@ from dali_lifecycle._runtime.residency import loaders_to_evict
 
 from . import clips
 from .factories import shuffled
-from .support import plain, resources
+from .support import plain, resources, settles_to
 
 MIB = 2**20
 
@@ -51,7 +51,7 @@ def test_an_impossible_budget_is_refused_with_one_that_works(source):
     before = resources()
     with pytest.raises(dl.BudgetError, match=r"needs \d+ MiB of working space") as caught:
         dl.PipelineManager(memory_budget="2MiB").add("data", made)
-    assert resources() == before
+    assert settles_to(before)
     advised = re.search(r'"(\d+MiB)"', str(caught.value))[1]
     with dl.PipelineManager(memory_budget=advised) as manager:
         assert clips.numbers(manager.add("data", made).run()["video"][1]) == list(range(7, 15))
