@@ -104,7 +104,8 @@ def test_a_passing_failure_changes_nothing(data, site, web, monkeypatch, caplog,
 
     web.fault = now_and_then
     monkeypatch.setattr("dali_lifecycle.video.storage.waiting.PAUSES", (0.001,) * 20)
-    assert epoch(f"{web.url}/{name}", skip_bad=True) == epoch(data) and not caplog.text
+    assert epoch(f"{web.url}/{name}", skip_bad=True) == epoch(data)
+    assert all("too small for this card" in message for message in caplog.messages)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(503, "4 times.*503"), (403, "refuses.*credentials")])

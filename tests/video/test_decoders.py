@@ -143,7 +143,8 @@ def test_the_cpu_helps_a_loop_that_waits(manager, videos, nvdec, monkeypatch, cp
     nvdec.hooks["cuvidParseVideoData"] = lambda call: time.sleep(0.002) or call()
     source = dl.VideoSource(videos, frames=4, batch_size=2, decoders=1, cpu_threads=cpu_threads)
     with manager.session(manager.add("data", source).name) as loader:
-        assert all_ids(loader) == list(range(26))
+        # The CPU may be through the first pass before a real card has made its decoder.
+        assert all_ids(loader) == all_ids(loader) == list(range(26))
     report = manager.reports[-1]
     assert {"planning", "reading", "GPU decoding"} <= report.busy_seconds.keys()
     assert ("CPU decoding" in report.busy_seconds) == helps
