@@ -50,14 +50,15 @@ class FactorySource:
         if epoch_size is not None and reader_name is not None:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
         self.identity: Identity = {}
-        self.takes_spares = False
-        """True once a build has shown that the pipeline has our video reader."""
         self._watch = BuildWatch()
         self._name = name
         self._format = BatchFormat.of(name, outputs, ragged)
         self._reader_name = reader_name
         self._epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)
-        self._factory = factory_of(name, factory) if isinstance(factory, Pipeline) else factory
+        made = factory_of(name, factory) if isinstance(factory, Pipeline) else factory
+        self._factory = made
+        self.takes_spares = isinstance(made, private.Blueprint) and bool(made.wirings)
+        """Whether it has our video reader. Of a function's pipelines, only a build shows that."""
         self._takes_context = takes_context(self._factory)
         self._checkpoints = True
         """False once a build has shown that an operator has no checkpoint."""

@@ -17,6 +17,7 @@ from dali_lifecycle.video.decoding import capabilities, driver, pool
 
 from .. import clips
 from ..clips import ids, samples
+from ..reader.graphs import reading
 from ..support import plain, resources, settles_to
 
 OUT_OF_MEMORY, UNKNOWN_ERROR = 2, 999
@@ -172,3 +173,9 @@ def test_a_dropped_batch_is_not_reused_while_the_model_still_reads_it(manager, v
         torch.cuda._sleep(100_000_000)
         copies.append({"video": batch["video"].clone()})
     assert [number for copy in copies for number in ids(copy)] == list(range(26))
+
+
+def test_a_pipeline_object_takes_decoders_over_at_its_first_build(manager, videos, nvdec):
+    train, val = (manager.add(name, reading(videos[:4])) for name in ("train", "val"))
+    list(train), list(val)
+    assert nvdec.alive == nvdec.made > 0
