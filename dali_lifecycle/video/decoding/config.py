@@ -13,6 +13,8 @@ DECODERS_AN_ENGINE = 2
 MOST_THREADS = 32
 AHEAD_BYTES = 320 * MIB
 CLIPS_A_WORKER = 2
+CLIPS_A_WORKER_WITHOUT_DECODERS = 4
+"""The workers are then few, and would run dry while the next batches are planned and read."""
 FRAMES_A_WORKER = 128
 """In order, a worker takes all frames from one key frame to the next, however short the clips."""
 MOST_AHEAD = 256
@@ -103,7 +105,7 @@ def choose_config(
     threads = options.cpu_threads or options.decoders or min(cores, MOST_THREADS)
     helping = threads if options.cpu_threads != 0 or not decoders else 0
     workers = len(decoders) + helping
-    clips = workers * CLIPS_A_WORKER
+    clips = workers * (CLIPS_A_WORKER if decoders else CLIPS_A_WORKER_WITHOUT_DECODERS)
     if needs.in_order:
         clips = max(clips, workers * FRAMES_A_WORKER // needs.clip_frames)
     wanted = min(math.ceil(clips / needs.batch_size), MOST_AHEAD)
