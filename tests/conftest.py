@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 
 import av
 import numpy as np
@@ -59,6 +60,14 @@ def quiet_ffmpeg():
 def manager():
     with PipelineManager() as manager:
         yield manager
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

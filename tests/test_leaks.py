@@ -81,14 +81,6 @@ def test_a_kept_traceback_pins_nothing(manager, source, idle, error, inside_the_
     assert plain([*found, *batches]) == expected
 
 
-@pytest.fixture
-def ctrl_c():
-    """A shell starts its background jobs with the signal ignored."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
 def test_ctrl_c_at_any_moment(source, idle, monkeypatch, ctrl_c):
     def press(delay):
         threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT)).start()

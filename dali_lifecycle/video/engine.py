@@ -13,6 +13,7 @@ import torch
 from .._core.cores import own_cores
 from .._core.cursor import Cursor
 from .._core.estimate import Estimate
+from .._core.interrupts import uninterrupted
 from .._core.shards import EpochSize
 from .._core.source import Placement
 from ..errors import UsageError
@@ -136,18 +137,22 @@ class VideoEngine:
         pool = DecoderPool(
             placement.device, fit.config, fit.routes.card, self._options, self._health
         )
-        stream = VideoStream(
-            placement,
-            cursor,
-            self._recipe,
-            self._order,
-            self._options,
-            fit.needs,
-            fit.config,
-            pool,
-        )
-        pool.adopt(spares or {}, larger=self._budget is None)
-        return stream
+        try:
+            with uninterrupted():
+                pool.adopt(spares or {}, larger=self._budget is None)
+            return VideoStream(
+                placement,
+                cursor,
+                self._recipe,
+                self._order,
+                self._options,
+                fit.needs,
+                fit.config,
+                pool,
+            )
+        except BaseException:
+            pool.close()
+            raise
 
     def _fit(self, placement: Placement, assumed: bool) -> _Fit:
         key = placement.device, assumed

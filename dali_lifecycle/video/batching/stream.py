@@ -68,10 +68,11 @@ class VideoStream:
         return self._prefetcher.busy_seconds | self._pool.busy_seconds()
 
     def close(self, keep: dict[str, Any] | None = None) -> None:
-        try:
-            self._prefetcher.close()
-        finally:
-            self._pool.close(keep)
+        with uninterrupted():
+            try:
+                self._prefetcher.close()
+            finally:
+                self._pool.close(keep)
 
 
 def _plans(
