@@ -77,8 +77,9 @@ class SourceRunner:
     def measure(self, owner: LiveLoader, epoch: int) -> EpochSize:
         """The size of an epoch, from a brief build if it is not known yet."""
         if self.size is None:
-            with self._residency.visit(self.name, report=False), self.cleaning_up():
-                self._residency.make_room(None)
+            shared = self._residency
+            with shared.visit(self.name, report=False), shared.switching(), self.cleaning_up():
+                shared.make_room(None, hand_over=self.source.takes_spares)
                 self.size = self._admit(owner, None).seek(Cursor(epoch), prefetch=False)
         return self.size
 

@@ -175,7 +175,8 @@ def test_a_dropped_batch_is_not_reused_while_the_model_still_reads_it(manager, v
     assert [number for copy in copies for number in ids(copy)] == list(range(26))
 
 
-def test_a_pipeline_object_takes_decoders_over_at_its_first_build(manager, videos, nvdec):
+@pytest.mark.parametrize("first_use", [len, lambda loader: loader.run()], ids=["len", "run"])
+def test_a_pipeline_object_takes_decoders_over_at_once(manager, videos, nvdec, first_use):
     train, val = (manager.add(name, reading(videos[:4])) for name in ("train", "val"))
-    list(train), list(val)
+    list(train), first_use(val), val.run()
     assert nvdec.alive == nvdec.made > 0
