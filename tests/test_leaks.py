@@ -6,14 +6,17 @@ import os
 import signal
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.batching.finished import FinishedBatch
 from dali_lifecycle.video.decoding import native
 
 from .factories import shuffled
+from .reader.graphs import reading
 from .support import plain, resources, script, settles_to
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -79,6 +82,17 @@ def test_a_kept_traceback_pins_nothing(manager, source, idle, error, inside_the_
                 fail_once(batch)
     assert manager.live == [] and settles_to(idle) and kept.tb is not None
     assert plain([*found, *batches]) == expected
+
+
+@pytest.mark.parametrize("error", [dl.VideoError, KeyboardInterrupt])
+def test_a_kept_traceback_pins_no_pipeline_with_our_reader(manager, videos, monkeypatch, error):
+    loader = manager.add("data", reading(videos[:2]))
+    plain(list(loader)), loader.teardown()
+    idle = resources()
+    monkeypatch.setattr(FinishedBatch, "delivered", Mock(side_effect=error))
+    with pytest.raises(error) as kept:
+        loader.run()
+    assert manager.live == [] and settles_to(idle) and kept.tb is not None
 
 
 def test_ctrl_c_at_any_moment(source, idle, monkeypatch, ctrl_c):

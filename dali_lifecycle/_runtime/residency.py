@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing.util
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class Residency:
         self.switches = SwitchLog()
         self.gate = Gate()
         self.reports = Reports()
-        self._entries: dict[str, _Entry] = {}
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._running_hooks: set[tuple[str, int]] = set()
 
     @property
@@ -90,7 +91,7 @@ class Residency:
         """A loader's session, if it is live. The loader becomes the most recently used."""
         if name not in self._entries:
             return None
-        self._entries[name] = self._entries.pop(name)
+        self._entries.move_to_end(name)
         return self._entries[name].session
 
     @contextmanager
@@ -231,7 +232,7 @@ class Residency:
                 f"A PipelineManager cannot be pickled while {self.live} is live. "
                 "Call manager.teardown() first; positions are kept."
             )
-        return {**self.__dict__, "_entries": {}, "_running_hooks": set()}
+        return {**self.__dict__, "_entries": OrderedDict(), "_running_hooks": set()}
 
 
 _watched: "weakref.WeakSet[Residency]" = weakref.WeakSet()

@@ -9,6 +9,7 @@ import torch
 
 from .._core.cursor import Bookmark, Cursor
 from .._core.devices import on_device
+from .._core.interrupts import uninterrupted
 from .._core.report import SessionReport
 from .._core.shards import EpochSize
 from .._core.source import HasStages, MarksValid, Placement, Source, Stream
@@ -59,7 +60,8 @@ class Session:
             started = time.perf_counter()
             with on_device(self._placement.device):
                 try:
-                    self._close_stream(hand_over=True)
+                    with uninterrupted():
+                        self._close_stream(hand_over=True)
                     self._stream = self._spares.open(self._source, self._placement, cursor)
                 finally:
                     self._spares.close()

@@ -1,12 +1,14 @@
-"""Ctrl-C lands as each call into the core returns, which on a real card can take long."""
+"""Ctrl-C leaves no decoder behind, wherever it lands."""
 
 import itertools
 import signal
+import sys
 import threading
 
 import pytest
 
 import dali_lifecycle as dl
+from dali_lifecycle._runtime import residency, spares
 from dali_lifecycle.plugin.pytorch import DALIGenericIterator
 from dali_lifecycle.video.decoding import native
 
@@ -54,6 +56,8 @@ def with_iterators(manager, videos):
 
 @pytest.mark.parametrize("work", [with_sources, with_pipelines, with_iterators])
 def test_no_decoder_and_no_pool_is_left(videos, nvdec, monkeypatch, ctrl_c, work):
+    """It lands as each call into the core returns. On a real card some of those take long."""
+
     def press_in_its_turn():
         if next(calls) == turn:
             signal.raise_signal(signal.SIGINT)
@@ -72,3 +76,29 @@ def test_no_decoder_and_no_pool_is_left(videos, nvdec, monkeypatch, ctrl_c, work
         else:
             break
     assert next(calls) == turn > 10 and nvdec.made
+
+
+def test_no_decoder_is_lost_in_the_managers_own_lists(videos, nvdec, ctrl_c):
+    """It lands where Python looks for signals: as a function starts, and as one in C returns."""
+
+    def press_in_its_turn(frame, event, _):
+        is_ours = frame.f_code.co_filename in (residency.__file__, spares.__file__)
+        if is_ours and event in ("call", "c_return") and next(places) == turn:
+            signal.raise_signal(signal.SIGINT)
+
+    source = dl.VideoSource(videos[:4], frames=2, batch_size=2, decoders=1)
+    for turn in itertools.count():
+        places = itertools.count()
+        with dl.PipelineManager() as manager:
+            loader = manager.add("data", source)
+            loader.run()
+            try:
+                sys.setprofile(press_in_its_turn)
+                loader.run(), loader.set_epoch(1), loader.run()
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+        assert nvdec.alive == 0, turn
+    assert next(places) == turn > 10

@@ -10,6 +10,7 @@ from typing import Any
 from nvidia.dali import Pipeline
 
 from ..._core.interrupts import uninterrupted
+from .feeding import fed_half
 
 _abandoned: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
 
@@ -38,10 +39,13 @@ def destroy(pipeline: Pipeline) -> None:
     # The executor may be reading the workers' shared memory, so it stops first.
     if pipeline._pipe is not None and calls_python(pipeline):
         _wait_for(pipeline._pipe.Shutdown, pipeline)
+    readers = fed_half(pipeline)
     try:
         pipeline._shutdown()
     finally:
         pipeline._pipe = None
+        if readers is not None:
+            readers._native = None  # A traceback that the user keeps may refer to `readers`.
         pool, pipeline._py_pool = pipeline._py_pool, None
         if pool is not None:
             pool.close()

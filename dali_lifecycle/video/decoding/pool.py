@@ -69,8 +69,8 @@ class DecoderPool:
         self._config = config
         self._options = options
         self._files = VideoFiles(self._check_stop)
-        self._core = CorePool(device, config) if native.load_if_there() else None
-        self._planner = TaskPlanner(bool(self._core), card, options, health, config.clip_frames)
+        has_core = native.load_if_there() is not None
+        self._planner = TaskPlanner(has_core, card, options, health, config.clip_frames)
         self._readers = Readers()
         self._remote_readers = Workers("read", REMOTE_READERS)
         self._fetchers = Workers("fetch", FETCHERS)
@@ -92,6 +92,8 @@ class DecoderPool:
         self._in_core: dict[int, Task] = {}
         self._open_tasks: dict[DecodeRequest, int] = {}
         self._finished: list[DecodeRequest] = []
+        # It comes last, because nothing would free it if Ctrl-C ended this method after it.
+        self._core = CorePool(device, config) if has_core else None
 
     def adopt(self, spares: dict[str, Any], larger: bool) -> None:
         if self._core is not None:
