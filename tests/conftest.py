@@ -72,10 +72,16 @@ def ctrl_c():
 
 @pytest.fixture
 def quick_search(monkeypatch):
-    """`find_holders` skips the modules of unrelated libraries, which take it ten seconds."""
+    """`find_holders` skips unrelated libraries and pytest's own objects, which take it seconds."""
     is_module, related = references._is_module, ("__main__", "dali_lifecycle", "nvidia", "tests")
     monkeypatch.setattr(
         references, "_is_module", lambda one: is_module(one) and one.__name__.startswith(related)
+    )
+    children, runner = references._children, ("_pytest", "pluggy", "xdist", "execnet")
+    monkeypatch.setattr(
+        references,
+        "_children",
+        lambda one: () if str(type(one).__module__).startswith(runner) else children(one),
     )
 
 
