@@ -11,9 +11,10 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
+import threading
 import zlib
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -230,10 +231,10 @@ def test_a_rank_that_met_the_damage_keeps_the_index_that_another_rebuilt(videos,
     cache_file().write_text("junk" * 99)
     remove = IndexCache._remove_if_damaged
 
-    def overtaken(cache, error):
+    def overtaken(cache, *arguments):
         monkeypatch.setattr(IndexCache, "_remove_if_damaged", remove)
         build_index(videos[:3])
-        return remove(cache, error)
+        return remove(cache, *arguments)
 
     monkeypatch.setattr(IndexCache, "_remove_if_damaged", overtaken)
     assert len(cached(videos[:3])) == 3
@@ -248,24 +249,44 @@ def test_a_rank_goes_on_in_the_index_that_replaced_its_own(videos, caplog):
     assert list(cached(videos[:3])) == videos[1:3] and not caplog.text
 
 
-def test_a_rank_whose_journal_another_has_deleted_goes_on_storing(videos, monkeypatch, caplog):
+@contextmanager
+def another_rank_in_a_damaged_index(videos):
+    """It stays in the middle of a query until the block ends."""
     build_index(videos[:1])
-    connect, journals = sqlite3.connect, [f"{cache_file()}-journal"]
+    inside, leave = threading.Event(), threading.Event()
+    with closing(IndexCache()) as other, ThreadPoolExecutor(1) as thread:
+        thread.submit(other._attempt, lambda _: (inside.set(), leave.wait(60)))
+        try:
+            assert inside.wait(60)
+            cache_file().write_text("junk" * 99)
+            yield
+        finally:
+            leave.set()
 
-    def delete():
-        while journals:
-            os.unlink(journals.pop())
 
-    def robbed(*arguments, **settings):
-        database = connect(*arguments, **settings)
-        database.set_trace_callback(lambda sql: sql == "COMMIT" and delete())
-        return database
+def test_a_damaged_index_is_replaced_only_when_no_rank_is_using_it(videos, caplog):
+    with closing(IndexCache()) as cache, ThreadPoolExecutor(1) as thread:
+        with another_rank_in_a_damaged_index(videos):
+            storing = thread.submit(cache.store, [(videos[1], scan(videos[1]))])
+            assert not wait([storing], 0.3).done and cache_file().read_text() == "junk" * 99
+        storing.result(60)
+    assert list(cached(videos[:2])) == videos[1:2] and not caplog.text
 
-    monkeypatch.setattr(sqlite3, "connect", robbed)
-    with closing(IndexCache()) as cache:
-        for path in videos[1:3]:
-            cache.store([(path, scan(path))])
-    assert not journals and len(cached(videos[:3])) == 3 and not caplog.text
+
+def test_a_rank_that_hangs_in_a_damaged_index_holds_up_no_teardown(videos):
+    cache = IndexCache()
+    with ThreadPoolExecutor(1) as thread, another_rank_in_a_damaged_index(videos):
+        loading = thread.submit(cache.load_tables, videos[:1])
+        assert not wait([loading], 0.1).done
+        cache.close()
+        assert loading.result(60) == {} and cache_file().read_text() == "junk" * 99
+
+
+def test_a_rank_that_hangs_in_a_damaged_index_costs_a_warning(videos, monkeypatch, caplog):
+    with another_rank_in_a_damaged_index(videos):
+        monkeypatch.setattr("dali_lifecycle.video.index.cache.LOCK_WAIT_SECONDS", 0.05)
+        assert list(build_index(videos[:3]).infos) == videos[:3]
+    assert caplog.text.count("not cached") == 1
 
 
 def test_a_damaged_table_of_packets_is_noticed(videos):

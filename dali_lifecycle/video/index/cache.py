@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import platformdirs
 
 from .info import Stamp, VideoInfo
-from .locks import one_at_a_time
+from .locks import SharedLock
 from .scan import Scan
 
 VERSION = 3
@@ -60,6 +60,9 @@ class IndexCache:
         self._inode: int | None = None
         """Of the file that was opened last. Another process may since have replaced it."""
         self._lock = threading.Lock()
+        self._users = SharedLock(self.file.with_suffix(".lock"))
+        """No one may be using a file when it is removed. SQLite finds a journal by its name, and
+        would play that of the old file back into the new one, or the other way round."""
         self.writable = True
         self._warned = self._has_tables = self._given_up = False
 
@@ -71,6 +74,7 @@ class IndexCache:
         self.give_up()
         with self._lock:
             self._disconnect()
+            self._users.close()
 
     def load(self, stamps: Mapping[str, Stamp]) -> dict[str, VideoInfo]:
         """The facts of those files that have not changed."""
@@ -153,19 +157,22 @@ class IndexCache:
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T], writes: bool = False) -> T | None:
         deadline, retries = time.monotonic() + LOCK_WAIT_SECONDS, _RETRIES
+
+        def may_wait() -> bool:
+            return not self._given_up and time.monotonic() < deadline
+
         with self._lock:
             while not self._given_up:
                 try:
-                    with self._connection() as database:
+                    with self._users.held(may_wait), self._connection() as database:
                         return work(database)
                 except (sqlite3.Error, OSError, UnicodeError) as error:
                     # SQLite's own wait for a lock is kept short, because Ctrl-C cannot end it.
-                    if "locked" in str(error) and time.monotonic() < deadline:
+                    if self._given_up or ("locked" in str(error) and may_wait()):
                         continue
-                    # A process that still has a removed file open may delete the new one's journal.
-                    may_pass = self._remove_if_damaged(error) or "disk I/O" in str(error)
+                    has_gone = retries > 0 and self._remove_if_damaged(error, may_wait)
                     self._disconnect()
-                    if may_pass and retries:
+                    if has_gone:
                         retries -= 1
                         continue
                     self.writable &= not writes
@@ -175,15 +182,19 @@ class IndexCache:
                     break
         return None
 
-    def _remove_if_damaged(self, error: Exception) -> bool:
+    def _remove_if_damaged(self, error: Exception, may_wait: Callable[[], bool]) -> bool:
         """True if the file that failed has gone, whichever process removed it."""
+
+        def is_there() -> bool:
+            """Others find the same damage, and the file that one of them made must stay."""
+            return _inode(self.file) == self._inode
+
+        if _shows_damage(error):
+            with suppress(OSError), self._users.held(lambda: is_there() and may_wait(), alone=True):
+                if is_there():
+                    self.file.unlink()
         with suppress(OSError):
-            if _shows_damage(error):
-                with one_at_a_time(self.file.with_suffix(".lock")):
-                    # Others find the same damage, and the file that one of them made must stay.
-                    if _inode(self.file) == self._inode:
-                        self.file.unlink()
-            return self._database is not None and _inode(self.file) != self._inode
+            return self._database is not None and not is_there()
         return False
 
     def _connection(self) -> sqlite3.Connection:

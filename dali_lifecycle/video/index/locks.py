@@ -4,9 +4,13 @@ import errno
 import fcntl
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
+
+_POLL_SECONDS = 0.002
 
 
 class Claims:
@@ -38,6 +42,41 @@ class Claims:
 
 def _byte_of(path: str) -> int:
     return int.from_bytes(hashlib.blake2b(os.fsencode(path), digest_size=7).digest(), "big")
+
+
+class SharedLock:
+    """Many processes may hold it together, or one alone. Where locks do not work, it is free."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._file: BinaryIO | None = None
+
+    @contextmanager
+    def held(self, may_wait: Callable[[], bool], alone: bool = False) -> Iterator[None]:
+        """Raises `BlockingIOError` if it is still taken when `may_wait` says no."""
+        try:
+            while not self._try(fcntl.LOCK_EX if alone else fcntl.LOCK_SH):
+                if not may_wait():
+                    raise BlockingIOError("another process keeps it locked")
+                time.sleep(_POLL_SECONDS)
+            yield
+        finally:
+            if self._file is not None:
+                self._try(fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def _try(self, operation: int) -> bool:
+        try:
+            if self._file is None:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = self._path.open("a+b", buffering=0)
+            fcntl.flock(self._file, operation | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
 
 
 @contextmanager
