@@ -249,6 +249,26 @@ def test_a_rank_goes_on_in_the_index_that_replaced_its_own(videos, caplog):
     assert list(cached(videos[:3])) == videos[1:3] and not caplog.text
 
 
+def test_a_rank_whose_journal_another_has_deleted_goes_on_storing(videos, monkeypatch, caplog):
+    build_index(videos[:1])
+    connect, journals = sqlite3.connect, [f"{cache_file()}-journal"]
+
+    def delete():
+        while journals:
+            os.unlink(journals.pop())
+
+    def robbed(*arguments, **settings):
+        database = connect(*arguments, **settings)
+        database.set_trace_callback(lambda sql: sql == "COMMIT" and delete())
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", robbed)
+    with closing(IndexCache()) as cache:
+        for path in videos[1:3]:
+            cache.store([(path, scan(path))])
+    assert not journals and len(cached(videos[:3])) == 3 and not caplog.text
+
+
 @contextmanager
 def another_rank_in_a_damaged_index(videos):
     """It stays in the middle of a query until the block ends."""

@@ -170,9 +170,10 @@ class IndexCache:
                     # SQLite's own wait for a lock is kept short, because Ctrl-C cannot end it.
                     if self._given_up or ("locked" in str(error) and may_wait()):
                         continue
-                    has_gone = retries > 0 and self._remove_if_damaged(error, may_wait)
+                    # Whoever is still in a file that the user deleted may take the new journal.
+                    may_pass = self._remove_if_damaged(error, may_wait) or "disk I/O" in str(error)
                     self._disconnect()
-                    if has_gone:
+                    if may_pass and retries:
                         retries -= 1
                         continue
                     self.writable &= not writes
