@@ -157,15 +157,12 @@ def test_checkpoints_are_refused_only_while_a_python_source_is_replayed(manager)
 
 
 @pytest.mark.parametrize("divisor", [1, 0], ids=["returns", "raises"])
-def test_a_delayed_ctrl_c_arrives_however_the_block_ends(divisor):
-    previous, steps = signal.signal(signal.SIGINT, signal.default_int_handler), []
-    try:
-        with pytest.raises(KeyboardInterrupt) as caught, uninterrupted():
-            signal.raise_signal(signal.SIGINT)
-            steps.append("went on")
-            steps.append(1 / divisor)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+def test_a_delayed_ctrl_c_arrives_however_the_block_ends(ctrl_c, divisor):
+    steps = []
+    with pytest.raises(KeyboardInterrupt) as caught, uninterrupted():
+        signal.raise_signal(signal.SIGINT)
+        steps.append("went on")
+        steps.append(1 / divisor)
     assert steps[0] == "went on"
     assert isinstance(caught.value.__context__, ZeroDivisionError) == (divisor == 0)
 
