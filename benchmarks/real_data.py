@@ -117,8 +117,12 @@ def trainer():
     return step
 
 
-def training():
-    """The model's pace alone and fed, in turn. Memory is not sampled, as that would slow it."""
+def training(threads):
+    """The model's pace alone and fed, in turn. Memory is not sampled, as that would slow it.
+
+    The model casts a table on the CPU in each step, so torch's `threads` matter.
+    """
+    torch.set_num_threads(threads)
     step = trainer()
     batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
     alone = [rate_of(map(step, itertools.repeat(batch)), 2, 1.5)]
@@ -218,7 +222,8 @@ CASES |= {
     if name.startswith("kinetics")
 }
 CASES |= {
-    "VideoMAE": training,
+    "VideoMAE, one thread as under torchrun": partial(training, 1),
+    "VideoMAE, torch's default threads": partial(training, torch.get_num_threads()),
     "one crop, ClipSource": partial(crops, 1),
     "two crops, ClipSource": partial(crops, 2),
     "own shapes, full size, collate": partial(own_shapes, math.inf, pack),
