@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ._core.arguments import whole_number
+from ._core.classes import Numbering, check_classes
 from ._core.devices import parse_device
 from ._core.ranks import DataGroup
 from ._core.report import Reports
@@ -74,6 +75,7 @@ class PipelineManager:
         )
         self._loaders: dict[str, Loader] = {}
         self._runners: dict[str, SourceRunner] = {}
+        self._numberings: dict[str, Sequence[Numbering]] = {}
 
     @one_at_a_time
     def add(
@@ -112,7 +114,8 @@ class PipelineManager:
             The source's loader.
 
         Raises:
-            ConfigurationError: The name is taken, or an argument does not fit the source.
+            ConfigurationError: The name is taken, an argument does not fit the source, or it and
+                another source label a class differently because one of them lacks some.
             BudgetError: A video source cannot run within `memory_budget`.
         """
         residency = self._residency
@@ -141,12 +144,15 @@ class PipelineManager:
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             layout = BatchLayout(ragged=feed.ragged)
+        numberings = getattr(feed, "numberings", ())
+        check_classes(name, numberings, self._numberings)
         # Device and rank are filled in at the first use: trainers choose them late.
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
         self._runners[name] = SourceRunner(residency, feed, placement)
         self._loaders[name] = Loader(residency, self._runners[name], collate, mapping, layout)
+        self._numberings[name] = numberings
         return self._loaders[name]
 
     def remove(self, name: str) -> None:
@@ -165,7 +171,7 @@ class PipelineManager:
                 try:
                     self._residency.clear([name])
                 finally:
-                    del self._loaders[name]
+                    del self._loaders[name], self._numberings[name]
                     self._runners.pop(name).removed = True
 
         if self._residency.gate.closed:

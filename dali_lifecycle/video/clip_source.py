@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from .._core.arguments import whole_number
 from ..errors import ConfigurationError
 from .engine import EngineSource
+from .index.video import Video
+from .index.videoset import VideoSet, numberings_of
 from .manifest.messages import printable
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.custom import CustomRecipe
+from .sampling.items import leaves, listed
 from .sampling.pixels import Pixels
 from .sampling.recipe import OutputOptions
 
@@ -106,7 +109,8 @@ class ClipSource(EngineSource):
             items, sample, in_order, pixels.dtype.itemsize, stacked=collate is None
         )
         options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
-        super().__init__(recipe, order, options)
+        videos = items if isinstance(items, VideoSet) else leaves(listed(items), Video)
+        super().__init__(recipe, order, options, numberings_of(videos))
         self.collate = collate
 
     def __repr__(self) -> str:

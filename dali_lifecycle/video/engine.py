@@ -4,12 +4,13 @@ import functools
 import logging
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
 
+from .._core.classes import Numbering
 from .._core.cores import own_cores
 from .._core.cursor import Cursor
 from .._core.estimate import Estimate
@@ -42,7 +43,10 @@ class EngineSource:
     collate: Callable[..., Any] | None = None
     """Internal: the loader makes a batch with it, of each list of samples that it reads."""
 
-    def __init__(self, recipe: Recipe, order: EpochOrder, options: OutputOptions) -> None:
+    def __init__(
+        self, recipe: Recipe, order: EpochOrder, options: OutputOptions, numberings: list[Numbering]
+    ) -> None:
+        self._numberings = numberings
         self._parts = recipe, order, options
 
     def as_source(
@@ -51,7 +55,7 @@ class EngineSource:
         """Internal: what the loader `name` reads from."""
         recipe, order, options = self._parts
         order = order if epoch_size is None else order.with_epoch_size(epoch_size)
-        return VideoEngine(name, self.kind, recipe, order, options, budget)
+        return VideoEngine(name, self.kind, recipe, order, options, budget, self._numberings)
 
     def __len__(self) -> int:
         """Samples in an epoch, over all ranks."""
@@ -91,12 +95,14 @@ class VideoEngine:
         order: EpochOrder,
         options: OutputOptions,
         budget: int | None,
+        numberings: Sequence[Numbering] = (),
         *,
         on_request: bool = False,
     ) -> None:
         """With `on_request`, no batch is begun before a stream's `request` or `read` asks."""
         self._on_request = on_request
         self.kind = kind
+        self.numberings = numberings
         self._name = name
         self._recipe = recipe
         self._order = order

@@ -8,7 +8,7 @@ import torch
 from .._core.arguments import whole_number
 from .engine import EngineSource
 from .index.catalog import FOLDER_FPS, Skipped
-from .index.videoset import PathLike, VideoSet
+from .index.videoset import PathLike, VideoSet, numberings_of
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.framing import Framing
 from .sampling.pixels import Pixels
@@ -154,7 +154,7 @@ class VideoSource(EngineSource):
         clips, size = min(self.batch_size, recipe.samples), recipe.largest_size(self.batch_size)
         check_batch_size(clips, sampling.frames, size, pixels.dtype.itemsize)
         order = EpochOrder(recipe.samples, self.batch_size, self.shuffle, chances)
-        super().__init__(recipe, order, options)
+        super().__init__(recipe, order, options, numberings_of(self.videos))
 
     def __repr__(self) -> str:
         return f"<VideoSource of {len(self.videos)} videos, {len(self)} samples an epoch>"

@@ -17,6 +17,7 @@ class Schema(NamedTuple):
     classes: list[str]
     multi_label: bool
     column_types: dict[str, type]
+    classes_given: bool = False
 
 
 _PLAIN = Schema([], False, {})

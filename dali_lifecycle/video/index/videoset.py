@@ -8,7 +8,9 @@ from itertools import chain, islice
 from typing import Any, Literal, overload
 
 from ..._core.arguments import positive_number
+from ..._core.classes import Numbering
 from ...errors import ConfigurationError
+from ..manifest.cells import plain_name
 from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
 from .access import Access
@@ -119,7 +121,7 @@ class VideoSet(Sequence[Video]):
                 multi_label=multi_label, encoding=encoding,
             )  # fmt: skip
             numbers, names = assign_labels(manifest.rows, classes, labels, options)
-            schema = Schema(names, bool(multi_label), manifest.column_types)
+            schema = Schema(names, bool(multi_label), manifest.column_types, classes is not None)
             self._videos, skipped = open_videos(
                 manifest, numbers, schema, segments, access, folder_fps
             )
@@ -162,6 +164,15 @@ def infos_of(videos: VideoSet) -> Iterable[VideoInfo]:
     return (video.info for video in inner)
 
 
+def numberings_of(videos: Iterable[Video]) -> list[Numbering]:
+    """How each of the sets that the videos come from labels its classes."""
+    videos = videos[:1] if isinstance(videos, VideoSet) else videos
+    return [
+        Numbering({plain_name(name): n for n, name in enumerate(each.classes)}, each.classes_given)
+        for each in {id(video.schema): video.schema for video in videos}.values()
+    ]
+
+
 def _peek(videos: Any) -> tuple[Any, bool]:
     """Look at the first item to tell whether `videos` holds `Video`s, without using it up."""
     if isinstance(videos, Video):
@@ -187,7 +198,8 @@ def _renumbered(videos: Iterable[Any]) -> list[Video]:
                 f"videos[{row}] is a {type(video).__name__}, and videos[0] is a Video. Give rows "
                 "of one kind."
             )
-        if picked and video.schema != picked[0].schema:
+        # Whether the classes were given or found makes no difference.
+        if picked and video.schema[:3] != picked[0].schema[:3]:
             raise ConfigurationError(
                 f"videos[{row}] comes from a set with other classes or columns than videos[0]. "
                 "Read both sets with the same classes=, columns= and multi_label=."
