@@ -72,6 +72,9 @@ class Listing(NamedTuple):
     """Bytes that are not UTF-8 are kept as surrogates."""
     texts_checksum: int
 
+    def holds_for(self, version: Version) -> bool:
+        return version == self.version and version.is_sure
+
     def pack(self) -> bytes:
         return zlib.compress(json.dumps([_PACKED_VERSION, *self]).encode())
 

@@ -127,16 +127,16 @@ class Storage:
             return self._whole_file(name, known)
         if outer not in self._listings:
             self._list_for_member(outer, self.trusted)
-        listing = self._listings[outer]
+        if outer not in self._archives:
+            self._archives[outer] = self._whole_file(outer, self._whole_file(outer).version())
+        listing, archive = self._listings[outer], self._archives[outer]
         if inner not in listing.members:
             if (key := (outer, listing.version)) not in self._in_folders:
                 self._in_folders[key] = by_folder(listing.members)
             if members := self._in_folders[key].get(inner):
-                return ArchiveFolder(name, self._whole_file(outer), listing.version, members)
+                return ArchiveFolder(name, archive, listing.version, members)
             raise Unreadable("does not exist in its archive")
-        if outer not in self._archives:
-            self._archives[outer] = self._whole_file(outer)
-        return Member(name, self._archives[outer], listing.version, listing.members[inner])
+        return Member(name, archive, listing.version, listing.members[inner])
 
     def locate_anew(self, name: str) -> StoredFile:
         """The file as it is now, even if its archive has changed since it was listed."""
@@ -214,8 +214,9 @@ class Storage:
         listing = Listing.unpack(trusted.load_listing(archive)) if trusted else None
         if listing is None:
             version = self._whole_file(archive).version()
+            self._archives[archive] = self._whole_file(archive, version)
             kept = (Listing.unpack(cache.load_listing(archive)) for cache in self.caches)
-            listing = next((each for each in kept if each and each.version == version), None)
+            listing = next((each for each in kept if each and each.holds_for(version)), None)
         if listing is None:
             listing = list_archive(self._whole_file(archive, version))
             for cache in self.caches:

@@ -36,6 +36,7 @@ class Version(NamedTuple):
     """When the content was last changed (mtime). Copying tools can keep this time.
 
     For a URL, this and `status_ns` are a checksum of what the server says, such as its ETag.
+    It is negative if the server says nothing better than a date.
     """
     status_ns: int
     """When anything about the file was last changed (ctime). No tool can keep this one."""
@@ -43,6 +44,11 @@ class Version(NamedTuple):
     @property
     def is_folder(self) -> bool:
         return self.size == FOLDER_SIZE
+
+    @property
+    def is_sure(self) -> bool:
+        """False where a server gives no ETag. The bytes may then change under one version."""
+        return self.status_ns >= 0
 
 
 class StoredFile(Protocol):
