@@ -98,6 +98,8 @@ def _core() -> str:
         native.load()
     except native.CoreMissing as error:
         raise Absent(f"videos are decoded in Python, slowly, because {error}") from error
+    if problem := native.ffmpeg_problem():
+        raise Absent(f"what the GPU does not decode is decoded in Python, because {problem}")
     return "compiled"
 
 

@@ -1,3 +1,6 @@
+import functools
+from ctypes import CFUNCTYPE, c_uint, c_void_p, cast
+
 import pytest
 import torch
 
@@ -40,10 +43,44 @@ def without_core(monkeypatch):
 
     def switch_off():
         monkeypatch.setenv(native.VARIABLE, "off")
-        monkeypatch.setattr(native, "load", native.load.__wrapped__)
+        monkeypatch.setattr(native, "_core_or_cause", native._core_or_cause.__wrapped__)
         engine._warn_of_the_missing_core.cache_clear()
 
     return switch_off
+
+
+@pytest.fixture
+def in_ffmpeg(monkeypatch):
+    """Call it with the name of one of FFmpeg's functions, and the one for the core to find."""
+    lookup = native.lookup
+
+    def replace(wanted, function):
+        def changed_lookup(driver):
+            real = lookup(driver)
+
+            def find(name, address):
+                real(name, address)
+                if name.decode() == wanted:
+                    WATCHES.append(function(address[0]))
+                    address[0] = cast(WATCHES[-1], c_void_p)
+
+            return native.Lookup(find)
+
+        monkeypatch.setattr(native, "lookup", changed_lookup)
+
+    return replace
+
+
+@pytest.fixture
+def unknown_ffmpeg(in_ffmpeg, monkeypatch):
+    """Call it to go on as if PyAV had brought an FFmpeg of the future."""
+
+    def upgrade():
+        in_ffmpeg("avcodec_version", lambda real: CFUNCTYPE(c_uint)(lambda: 70 << 16))
+        fresh = functools.cache(native.ffmpeg_problem.__wrapped__)
+        monkeypatch.setattr(native, "ffmpeg_problem", fresh)
+
+    return upgrade
 
 
 @pytest.fixture

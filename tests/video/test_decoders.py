@@ -5,6 +5,8 @@ import logging
 import re
 import threading
 import time
+import weakref
+from ctypes import CFUNCTYPE, c_int, c_void_p
 
 import numpy as np
 import pytest
@@ -101,6 +103,73 @@ def test_a_teardown_gives_up_on_a_stuck_decoder(manager, videos, nvdec, monkeypa
     assert "is stuck" in caplog.text
     over.set()
     assert settles_to(idle) and nvdec.alive == 0
+
+
+@pytest.fixture
+def stuck_on_the_cpu(in_ffmpeg, monkeypatch):
+    """The core's next packet hangs in FFmpeg. Gives an event for that, and one that ends it."""
+    stuck, over, kind = threading.Event(), threading.Event(), CFUNCTYPE(c_int, c_void_p, c_void_p)
+    calls = itertools.count()
+
+    def hanging(real):
+        def send(context, packet):
+            if next(calls) == 0:
+                stuck.set(), over.wait(30)
+            return kind(real)(context, packet)
+
+        return kind(send)
+
+    in_ffmpeg("avcodec_send_packet", hanging)
+    monkeypatch.setattr(pool, "WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(pool, "STALL_SECONDS", 1.5)
+    yield stuck, over
+    over.set()
+
+
+def is_freed(reference):
+    return any(reference() is None or time.sleep(0.02) for _ in range(500))
+
+
+def test_a_stuck_cpu_thread_is_replaced_and_its_batch_is_kept(videos, stuck_on_the_cpu, caplog):
+    with dl.PipelineManager("cpu") as manager:
+        source = dl.VideoSource(videos[:6], frames=4, batch_size=2, cpu_threads=1)
+        batches = list(manager.add("data", source))
+    assert [ids(batch) for batch in batches] == [[0, 1], [2, 3], [4, 5]]
+    assert caplog.text.count("is stuck") == 1
+    memory = [weakref.ref(batch["video"]) for batch in batches]
+    del batches
+    assert is_freed(memory[1]) and is_freed(memory[2]) and memory[0]() is not None
+    stuck_on_the_cpu[1].set()
+    assert is_freed(memory[0])
+
+
+def test_a_teardown_keeps_the_batch_of_a_stuck_thread(videos, stuck_on_the_cpu, monkeypatch):
+    (stuck, over), memory, empty = stuck_on_the_cpu, [], torch.empty
+
+    def watched(*arguments, **settings):
+        memory.append(weakref.ref(tensor := empty(*arguments, **settings)))
+        return tensor
+
+    monkeypatch.setattr(pool, "STALL_SECONDS", 60)
+    with dl.PipelineManager("cpu") as manager:
+        loader = manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2, cpu_threads=1))
+        monkeypatch.setattr(torch, "empty", watched)
+        loader.build()
+        assert stuck.wait(30)
+        monkeypatch.setattr(pool, "STALL_SECONDS", 0.5)
+    assert memory[0]() is not None
+    over.set()
+    assert all(map(is_freed, memory))
+
+
+def test_a_video_that_hangs_every_decoder_is_named(videos, stuck_on_the_cpu, monkeypatch):
+    monkeypatch.setattr(pool, "decode_into", lambda *_: stuck_on_the_cpu[1].wait(30) and {})
+    with dl.PipelineManager("cpu") as manager:
+        loader = manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2, cpu_threads=1))
+        with pytest.raises(dl.PipelineError, match=r"got stuck on .*00\.mp4"):
+            loader.run()
+        stuck_on_the_cpu[1].set()
+        assert ids(loader.run()) == [0, 1]
 
 
 def test_a_slow_start_of_the_decoders_holds_no_batch_up(manager, videos, nvdec, monkeypatch):

@@ -1,14 +1,23 @@
 """Loading the core, doing without it, and its declarations of other libraries' structures."""
 
+import re
+import signal
 import subprocess
-from ctypes import CFUNCTYPE, c_uint, c_void_p, cast
+from ctypes import c_void_p
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
+import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
-from dali_lifecycle.video.decoding import native
+from dali_lifecycle.video.decoding import native, pixels
+from dali_lifecycle.video.decoding.config import DecoderConfig
+from dali_lifecycle.video.decoding.core_pool import CorePool
+
+from .. import clips
+from ..support import ROOT, plain, script
 
 HEADERS = Path("/usr/include/ffnvcodec")
 DECLARED = {
@@ -60,27 +69,101 @@ def test_nvdecs_structures_lie_as_in_nvidias_headers():
         ("missing", "not built. Install g\\+\\+"),
         ("no library", "cannot be loaded.*Install g\\+\\+"),
         ("outdated", "other sources"),
-        ("another FFmpeg", "does not know libavcodec 70.*pip install 'av"),
+        ("another layout", "Result has 128 bytes, and Python's has 120.*Install g\\+\\+"),
     ],
 )
 def test_a_core_that_cannot_be_used_names_the_fix(fault, cause, tmp_path, monkeypatch):
     if fault == "outdated":
         monkeypatch.setattr(native, "source_checksum", lambda: 0)
-    elif fault == "another FFmpeg":
-        real, later = native.lookup(None), CFUNCTYPE(c_uint)(lambda: 70 << 16)
-
-        def find(name, address):
-            real(name, address)
-            if name == b"avcodec_version":
-                address[0] = cast(later, c_void_p)
-
-        monkeypatch.setattr(native, "lookup", lambda driver: native.Lookup(find))
+    elif fault == "another layout":
+        monkeypatch.setitem(native._SIZES, "Result", 120)
     else:
         monkeypatch.setenv(
             native.VARIABLE, str(tmp_path / "a.so") if fault == "missing" else __file__
         )
+    monkeypatch.setattr(native, "_core_or_cause", native._core_or_cause.__wrapped__)
     with pytest.raises(native.CoreMissing, match=cause):
-        native.load.__wrapped__()
+        native.load()
+
+
+@pytest.mark.slow
+def test_a_load_that_fails_is_tried_once(videos, tmp_path):
+    code = """
+        import sys
+        import dali_lifecycle as dl
+
+        tries = []
+        sys.addaudithook(lambda event, what: event == "ctypes.dlopen" and tries.append(what[0]))
+        source = dl.VideoSource(sys.argv[2:], frames=2, batch_size=1)
+        with dl.PipelineManager("cpu") as manager:
+            batches = list(manager.add("data", source))
+        print(len(batches), tries.count(sys.argv[1]))
+    """
+    (broken := tmp_path / "broken.so").write_text("no library")
+    assert script(code, broken, *videos[:4], **{native.VARIABLE: str(broken)}).stdout == "4 1\n"
+
+
+def test_an_unknown_ffmpeg_leaves_the_card_and_the_pixel_step_at_work(
+    videos, tmp_path, nvdec, unknown_ffmpeg, left_to_python, monkeypatch, caplog
+):
+    for_the_cpu = clips.write(tmp_path / "a.avi", 30, codec="mpeg4")
+    settings = {"frames": 4, "batch_size": 2, "resize": (48, 64), "decoders": 1, "cpu_threads": 2}
+    right = plain(clips.samples([*videos[:8], for_the_cpu], **settings))
+    unknown_ffmpeg()
+    monkeypatch.delattr(pixels, "finish_frame")  # The slow one, in NumPy.
+    assert plain(clips.samples([*videos[:8], for_the_cpu], **settings)) == right
+    assert left_to_python == [for_the_cpu]
+    assert caplog.text.count("libavcodec 70. Use a PyAV that it knows") == 1
+
+    nvdec.hooks["cuvidParseVideoData"] = lambda call: 999
+    assert plain(clips.samples([*videos[:8], for_the_cpu], **settings)) == right
+
+
+def test_the_doctor_names_an_unknown_ffmpeg(unknown_ffmpeg):
+    unknown_ffmpeg()
+    result = CliRunner().invoke(app, ["doctor"])
+    assert result.exit_code == 0 and "ok    trial decode" in result.stdout
+    assert re.search(r"note  core .*libavcodec 70.*pip install 'av", result.stdout)
+
+
+def test_pip_installs_no_pyav_that_the_core_does_not_know():
+    (bounds,) = re.findall(r"^    (av>=.*,<.*)$", (ROOT / "setup.cfg").read_text(), re.MULTILINE)
+    assert f"'{bounds}'" in native.PYAV_FIX
+
+
+def test_no_exception_leaves_the_core():
+    pool = CorePool(torch.device("cpu"), DecoderConfig((), 1, None, 1, 1, 1))
+    problem = native.load().library.pool_release_decoder(pool._handle, 7, c_void_p())
+    assert b"range" in problem
+    assert pool.join(1) == 0
+    pool.close(None)
+    calls = [pool.wake, pool.stop, pool.busy_seconds, lambda: pool.wait(0, 0), lambda: pool.join(0)]
+    for call in calls:
+        with pytest.raises(dl.PipelineError, match="the pool is closed"):
+            call()
+
+
+@pytest.mark.slow
+def test_faulthandler_speaks_when_a_decoding_thread_crashes(videos):
+    code = """
+        import faulthandler, resource, sys
+        import dali_lifecycle as dl
+        from dali_lifecycle.video.decoding import native
+
+        def find(name, address):
+            real(name, address)
+            if name == b"avcodec_send_packet":
+                address[0] = 8
+
+        real = native.lookup(None)
+        native.lookup = lambda driver: native.Lookup(find)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        faulthandler.enable()
+        source = dl.VideoSource(sys.argv[1:], frames=2, batch_size=1, cpu_threads=1)
+        dl.PipelineManager("cpu").add("data", source).run()
+    """
+    result = script(code, videos[0], status=-signal.SIGSEGV)
+    assert "Fatal Python error: Segmentation fault" in result.stderr
 
 
 def test_the_doctor_gives_the_fix_and_the_manager_still_works(without_core):

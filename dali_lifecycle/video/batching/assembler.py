@@ -149,8 +149,12 @@ class Assembler:
                 "A batch is larger than the samples that were tried for the memory_budget "
                 "foretold, so the loader may exceed that. Leave it some room.",
             )
-        if torch.are_deterministic_algorithms_enabled() and self._device.type == "cuda":
-            # torch then fills new memory, which must not happen after a decoder has written to it.
+        # Decoders write on streams of their own, so the memory must be theirs by then. torch fills
+        # it in deterministic mode, and cudaMallocAsync hands it out while the model still reads it.
+        if self._device.type == "cuda" and (
+            torch.are_deterministic_algorithms_enabled()
+            or torch.cuda.get_allocator_backend() != "native"
+        ):
             torch.cuda.current_stream().synchronize()
         return tensors
 

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -15,6 +15,7 @@ CODECS = {"h264": 4, "hevc": 8, "vp8": 9, "vp9": 10}
 """What NVDEC decodes exactly as FFmpeg does, with the numbers of the Video Codec SDK."""
 ALL_FORMATS = tuple((codec, depth) for codec in CODECS for depth in (8, 10))
 _CHROMA_420 = 1
+_HOPPER = (9, 0)
 _SMALLEST = {"hevc": (144, 144), "vp9": (128, 128)}
 _DRIVER_FIX = (
     "install your distribution's libnvidia-decode package or, in a "
@@ -57,6 +58,16 @@ class NvdecCapabilities:
     limits: dict[tuple[str, int], Limits]
     absent: str = ""
     """Why there are no engines to be had."""
+    proven: bool = True
+    """Cards like this are known to give the CPU's pixels. On others, clips are compared first."""
+    exact: dict[tuple[str, int], bool] = field(default_factory=dict)
+    """What such comparisons have found in this process, by codec and bit depth."""
+    errors: dict[tuple[str, int], str] = field(default_factory=dict)
+    """Where the driver would not say whether the card has a codec and bit depth."""
+
+    def is_trusted(self, kind: tuple[str, int] | None) -> bool:
+        """Whether its clips of a codec and bit depth may reach a batch as they are."""
+        return self.proven or (kind is not None and self.exact.get(kind, False))
 
     def cpu_reason(self, info: VideoInfo) -> str:
         """Why a video cannot go to these engines; empty if it can."""
@@ -64,9 +75,13 @@ class NvdecCapabilities:
             return self.absent or info.cpu_reason
         if info.height % 2:
             return "odd height"
-        limits = self.limits.get((info.codec, info.bit_depth))
-        if limits is None:
-            return f"{info.bit_depth}-bit {info.codec}, which this card lacks"
+        kind = info.codec, info.bit_depth
+        if (limits := self.limits.get(kind)) is None:
+            return self.errors.get(
+                kind, f"{info.bit_depth}-bit {info.codec}, which this card lacks"
+            )
+        if self.exact.get(kind) is False:
+            return f"{info.bit_depth}-bit {info.codec}, which this card decodes to other pixels"
         if info.height < limits.smallest[0] or info.width < limits.smallest[1]:
             return f"too small for this card's {info.codec} decoder"
         too_large = info.height > limits.largest[0] or info.width > limits.largest[1]
@@ -84,6 +99,7 @@ ASSUMED_CARD = NvdecCapabilities(
     },
 )
 """For estimates where there is no GPU: a card like the H100."""
+_exact: dict[torch.device, dict[tuple[str, int], bool]] = {}
 
 
 def query_card(
@@ -100,9 +116,14 @@ def query_card(
     except OSError as error:
         absent = f"the driver's video library cannot be used ({error}): {_DRIVER_FIX}"
         return NvdecCapabilities(0, {}, absent)
-    engines, limits = 1, {}
-    for codec, depth in formats:
-        if codec in CODECS and (found := _capabilities(device, codec, depth)).supported:
+    engines, limits, errors = 1, {}, {}
+    for codec, depth in (each for each in formats if each[0] in CODECS):
+        try:
+            found = _capabilities(device, codec, depth)
+        except DeviceError as error:
+            errors[codec, depth] = str(error)
+            continue
+        if found.supported:
             engines = max(engines, found.engines)
             limits[codec, depth] = Limits(
                 (found.min_height, found.min_width),
@@ -115,7 +136,9 @@ def query_card(
     except (OSError, DeviceError) as error:
         absent = f"the core's kernel cannot be compiled ({error}): install a CUDA build of torch"
         return NvdecCapabilities(0, {}, absent)
-    return NvdecCapabilities(engines, limits)
+    absent = "" if limits else next(iter(errors.values()), "")
+    proven = torch.cuda.get_device_capability(device) == _HOPPER
+    return NvdecCapabilities(engines, limits, absent, proven, _exact.setdefault(device, {}), errors)
 
 
 @functools.cache
@@ -124,4 +147,9 @@ def _capabilities(device: torch.device, codec: str, depth: int) -> _Capabilities
     with torch.cuda.device(device):
         driver.use_device(device)
         status = driver.library("nvcuvid").cuvidGetDecoderCaps(ctypes.byref(found))
-    return _Capabilities() if status else found
+    if status:
+        raise DeviceError(
+            f"the driver's video library gave {driver.error_name(status)}: check the card's free "
+            "memory, and that libnvcuvid has the driver's version"
+        )
+    return found

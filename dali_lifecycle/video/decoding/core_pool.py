@@ -1,8 +1,10 @@
 """The core's pool of threads, as an object that owns it."""
 
 import ctypes
-import struct
+import threading
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,7 @@ from .capabilities import CODECS
 from .config import DecoderConfig
 
 _RESULTS_A_CALL = 256
+_LOOK_SECONDS = 0.1
 
 
 @dataclass
@@ -27,7 +30,7 @@ class SpareDecoder:
 
     def close(self) -> None:
         handle, self.handle = self.handle, None
-        native.load().library.decoder_free(handle)
+        native.checked(native.load().library.decoder_free(handle))
 
 
 class CorePool:
@@ -43,6 +46,7 @@ class CorePool:
             driver.context_of(device),
             driver.kernel_of(device) if config.decoders else None,
             config.threads,
+            not native.ffmpeg_problem(),
         )
         try:
             with uninterrupted():
@@ -60,7 +64,9 @@ class CorePool:
                     handle = spares.pop(key).handle
                     break
             packed = b"".join(
-                struct.pack("4i", CODECS[spec.family.codec], spec.family.bit_depth, *spec[1:3])
+                native.DECODER_SPEC.pack(
+                    CODECS[spec.family.codec], spec.family.bit_depth, *spec[1:3]
+                )
                 for spec in specs
             )
             native.checked(self._quick.pool_add_decoder(self._handle, packed, len(specs), handle))
@@ -77,34 +83,52 @@ class CorePool:
 
     def wait(self, seconds: float, trainer: int) -> list[native.Result]:
         """For one thread. The results hold until its next call."""
-        count = self._library.pool_wait(
-            self._handle, seconds, trainer, self._results, _RESULTS_A_CALL
-        )
-        return self._results[:count]
+        count, wait = ctypes.c_int32(), self._library.pool_wait
+        native.checked(wait(self._handle, seconds, trainer, self._results, _RESULTS_A_CALL, count))
+        return self._results[: count.value]
 
     def wake(self) -> None:
-        self._quick.pool_wake(self._handle)
+        native.checked(self._quick.pool_wake(self._handle))
 
     def busy_seconds(self) -> tuple[float, float]:
         """Of all threads together: on the CPU, and on the GPU."""
-        totals = (ctypes.c_int64 * 2)()
-        self._quick.pool_totals(self._handle, totals)
+        totals = native.Totals()
+        native.checked(self._quick.pool_totals(self._handle, totals))
         return totals[0] / 1e9, totals[1] / 1e9
 
     def stop(self) -> None:
-        self._quick.pool_stop(self._handle)
+        native.checked(self._quick.pool_stop(self._handle))
 
     def join(self, seconds: float) -> int:
         """Returns how many threads are stuck."""
-        return int(self._library.pool_close(self._handle, seconds))
+        native.checked(self._library.pool_close(self._handle, seconds, stuck := ctypes.c_int32()))
+        return stuck.value
+
+    def keep_while_abandoned(self, ticket: int, *memory: object) -> None:
+        """Keep what a job reads and writes, for as long as a thread that was given up has it."""
+
+        def is_abandoned() -> bool:
+            native.checked(self._quick.job_is_abandoned(ticket, answer := ctypes.c_int32()))
+            return bool(answer)
+
+        def keep(*_: object) -> None:
+            while is_abandoned():
+                time.sleep(_LOOK_SECONDS)
+
+        if is_abandoned():
+            with suppress(RuntimeError):  # Python starts no thread while it exits.
+                threading.Thread(target=keep, args=memory, daemon=True).start()
 
     def close(self, keep: dict[str, Any] | None) -> None:
         """After `join`. The decoders are freed too, unless there is a `keep` to put them in."""
         if keep is not None:
             for number, specs in enumerate(self._decoders):
-                if held := self._quick.pool_release_decoder(self._handle, number):
-                    keep[f"decoder {held}"] = SpareDecoder(specs, held)
-        self._library.pool_free(self._handle)
+                held = ctypes.c_void_p()
+                native.checked(self._quick.pool_release_decoder(self._handle, number, held))
+                if held:
+                    keep[f"decoder {held.value}"] = SpareDecoder(specs, held.value)
+        handle, self._handle = self._handle, ctypes.c_void_p()
+        native.checked(self._library.pool_free(handle))
 
 
 def _fits(held: Sequence[DecoderSpec], wanted: Sequence[DecoderSpec], larger: bool) -> bool:

@@ -72,12 +72,17 @@ def _side_stream(device: torch.device) -> int:
 def kernel_of(device: torch.device) -> int | None:
     """The kernel of core/pixels.h. Raises `OSError` or `DeviceError`."""
     source = (SOURCES / "pixels.h").read_bytes()
-    target = "sm_{}{}".format(*torch.cuda.get_device_capability(device))
+    major, minor = torch.cuda.get_device_capability(device)
+    target = f"sm_{major}{minor}"
     digest = hashlib.blake2b(source, digest_size=8).hexdigest()
     file = cache_file().with_name(f"kernel-{digest}-{target}-cuda{torch.version.cuda}")
     code = _load_checked(file)
     if code is None:
-        code = _compile(source, target)
+        try:
+            code = _compile(source, target)
+        except DeviceError:
+            # NVRTC may be older than the card, which also runs the code for its family's first.
+            code = _compile(source, f"sm_{major}0")
         with suppress(OSError):  # The next process will then compile it again.
             file.write_bytes(hashlib.blake2b(code).digest() + code)
     module, kernel = c_void_p(), c_void_p()
@@ -113,9 +118,14 @@ def _compile(source: bytes, target: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(byref(program))
 
 
+def error_name(status: int) -> str:
+    library("cuda").cuGetErrorName(status, byref(name := c_char_p()))
+    return f"CUDA error {status}" + (f" ({name.value.decode()})" if name.value else "")
+
+
 def _check(status: int) -> None:
     if status:
         raise (OutOfMemoryError if status == _OUT_OF_MEMORY else DeviceError)(
-            f"The GPU's driver reported CUDA error {status}. Check the card's free memory, and run "
-            "`dali-lifecycle doctor`."
+            f"The GPU's driver reported {error_name(status)}. Check the card's free memory, and "
+            "run `dali-lifecycle doctor`."
         )

@@ -4,13 +4,14 @@ import ctypes
 import functools
 import os
 import struct
+import sys
 import zlib
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_void_p
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,11 +27,14 @@ SOURCES = Path(__file__).with_name("core")
 VARIABLE = "DALI_LIFECYCLE_CORE"
 """Names another build of the core, or is "off"."""
 BUILD_FIX = "Install g++, and then install dali-lifecycle again with pip's --force-reinstall."
+PYAV_FIX = "Use a PyAV that it knows: pip install 'av>=17,<20'."
 
 DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
 
 Lookup = ctypes.CFUNCTYPE(None, c_char_p, POINTER(c_void_p))
 Format = c_int32 * 5
+Totals = c_int64 * 2
+DECODER_SPEC = struct.Struct("4i")
 _VIEW = struct.Struct("ddii" * 4 + "4q2P19i4x")
 _kept_tones: list[NDArray[np.int32]] = []
 
@@ -77,29 +81,39 @@ class PoolSettings(ctypes.Structure):
         ("lookup", Lookup),
         ("context", c_void_p),
         ("kernel", c_void_p),
-        ("threads", c_int64),
+        ("threads", c_int32),
+        ("knows_ffmpeg", c_int32),
     )
 
 
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "source_checksum": (ctypes.c_uint32,),
-    "check_ffmpeg": (c_char_p, Lookup),
-    "finish_frame": (c_char_p, c_void_p, c_void_p, c_void_p, c_char_p, c_void_p),
-    "pool_create": (c_char_p, POINTER(PoolSettings), POINTER(c_void_p)),
-    "pool_add_decoder": (c_char_p, c_void_p, c_char_p, c_int32, c_void_p),
-    "pool_submit": (c_char_p, c_void_p, POINTER(JobRequest), c_int32, c_int32),
-    "pool_set_helpers": (c_char_p, c_void_p, c_int32),
-    "pool_replace_stalled": (c_char_p, c_void_p, c_int32),
-    "pool_wait": (c_int32, c_void_p, c_double, c_int32, POINTER(Result), c_int32),
-    "pool_wake": (None, c_void_p),
-    "pool_totals": (None, c_void_p, c_void_p),
-    "pool_stop": (None, c_void_p),
-    "pool_close": (c_int32, c_void_p, c_double),
-    "pool_release_decoder": (c_void_p, c_void_p, c_int32),
-    "pool_free": (None, c_void_p),
-    "decoder_free": (None, c_void_p),
+_SIZES = {
+    "View": _VIEW.size,
+    "Target": struct.calcsize("3q"),
+    "Format": ctypes.sizeof(Format),
+    "DecoderSpec": DECODER_SPEC.size,
+    "Totals": ctypes.sizeof(Totals),
+    **{record.__name__: ctypes.sizeof(record) for record in (JobRequest, Result, PoolSettings)},
 }
-"""Each function's result, and then its arguments."""
+_ARGUMENTS: dict[str, tuple[Any, ...]] = {
+    "check_size": (c_char_p, c_int32),
+    "check_ffmpeg": (Lookup,),
+    "finish_frame": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p),
+    "pool_create": (POINTER(PoolSettings), POINTER(c_void_p)),
+    "pool_add_decoder": (c_void_p, c_char_p, c_int32, c_void_p),
+    "pool_submit": (c_void_p, POINTER(JobRequest), c_int32, c_int32),
+    "pool_set_helpers": (c_void_p, c_int32),
+    "pool_replace_stalled": (c_void_p, c_int32),
+    "pool_wait": (c_void_p, c_double, c_int32, POINTER(Result), c_int32, POINTER(c_int32)),
+    "pool_wake": (c_void_p,),
+    "pool_totals": (c_void_p, c_void_p),
+    "pool_stop": (c_void_p,),
+    "pool_close": (c_void_p, c_double, POINTER(c_int32)),
+    "pool_release_decoder": (c_void_p, c_int32, POINTER(c_void_p)),
+    "pool_free": (c_void_p,),
+    "decoder_free": (c_void_p,),
+    "job_is_abandoned": (c_int64, POINTER(c_int32)),
+}
+"""Each of these functions returns what went wrong, or None."""
 
 
 class Core(NamedTuple):
@@ -118,31 +132,44 @@ def source_checksum() -> int:
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
 
 
-@functools.cache
 def load() -> Core:
     """Raises `CoreMissing`."""
+    if isinstance(core := _core_or_cause(), str):
+        raise CoreMissing(core)
+    return core
+
+
+@functools.cache
+def _core_or_cause() -> Core | str:
+    """A failure is remembered too, since the Python route asks for each clip."""
     path = os.environ.get(VARIABLE) or str(SOURCES.with_name("_native.so"))
     if path == "off":
-        raise CoreMissing(f"{VARIABLE} is off. Unset it.")
+        return f"{VARIABLE} is off. Unset it."
     if not os.path.exists(path):
-        raise CoreMissing(f"it was not built. {BUILD_FIX}")
+        return f"it was not built. {BUILD_FIX}"
     try:
         core = Core(ctypes.CDLL(path), ctypes.PyDLL(path))
+        core.library.source_checksum.restype = ctypes.c_uint32
+        if core.library.source_checksum() != source_checksum():
+            return f"it was built from other sources. {BUILD_FIX}"
         for library in core:
-            for name, (result, *arguments) in _SIGNATURES.items():
+            for name, arguments in _ARGUMENTS.items():
                 function = getattr(library, name)
-                function.restype, function.argtypes = result, arguments
+                function.restype, function.argtypes = c_char_p, arguments
     except (OSError, AttributeError) as error:
-        raise CoreMissing(f"it cannot be loaded ({error}). {BUILD_FIX}") from error
-    if core.library.source_checksum() != source_checksum():
-        raise CoreMissing(f"it was built from other sources. {BUILD_FIX}")
-    with uninterrupted():
-        problem = core.library.check_ffmpeg(lookup(lambda name: None))
-    if problem:
-        raise CoreMissing(
-            f"{problem.decode()}. Use a PyAV that it knows: pip install 'av>=17,<20'."
-        )
+        return f"it cannot be loaded ({error}). {BUILD_FIX}"
+    for record, size in _SIZES.items():
+        if problem := core.library.check_size(record.encode(), size):
+            return f"{problem.decode()}. {BUILD_FIX}"
     return core
+
+
+@functools.cache
+def ffmpeg_problem() -> str:
+    """Why the core cannot decode on the CPU, and the fix; empty if it can. It needs the core."""
+    with uninterrupted():
+        problem = load().library.check_ffmpeg(lookup(lambda name: None))
+    return f"{problem.decode()}. {PYAV_FIX}" if problem else ""
 
 
 def load_if_there() -> Core | None:
@@ -158,7 +185,7 @@ def lookup(driver: Callable[[str], int | None]) -> Any:
     ctypes drops a Ctrl-C that lands in it, so the call that uses it must be `uninterrupted`.
     """
     # Through one of PyAV's modules, the system finds the very libraries that it has loaded.
-    ffmpeg = ctypes.CDLL(import_module("av.codec.context").__file__)
+    ffmpeg = ctypes.CDLL(sys.modules[av.CodecContext.__module__].__file__)
 
     def find(name: bytes, address: Any) -> None:
         if not name.startswith(b"av"):

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import torch
 
 from ..._core.interrupts import unpin
-from ...errors import OutOfMemoryError
+from ...errors import OutOfMemoryError, PipelineError
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..reading.ahead import Fetch, Planned, ReadAhead
@@ -25,6 +25,7 @@ from ..sampling.recipe import OutputOptions
 from ..storage import Unreadable, is_url
 from . import native
 from .capabilities import NvdecCapabilities
+from .comparison import compare, digest_of
 from .config import DecoderConfig
 from .core_pool import CorePool
 from .driver import use_side_stream
@@ -38,7 +39,7 @@ from .workers import Workers
 
 STALL_SECONDS = 60.0
 WATCH_SECONDS = 0.5
-"""How often the hardware decoders are checked for one that hangs."""
+"""How often the core's decoders are checked for one that hangs."""
 REMOTE_READERS = 32
 FETCHERS = 64
 """The threads that fetch from servers, ahead of the batches."""
@@ -70,6 +71,9 @@ class DecoderPool:
         self._options = options
         self._files = VideoFiles(self._check_stop)
         has_core = native.load_if_there() is not None
+        if has_core and (problem := native.ffmpeg_problem()):
+            slower = "The core leaves all that the GPU does not decode to PyAV, which is slower"
+            health.warn_once("FFmpeg", f"{slower}: {problem}")
         self._planner = TaskPlanner(has_core, card, options, health, config.clip_frames)
         self._readers = Readers()
         self._remote_readers = Workers("read", REMOTE_READERS)
@@ -92,6 +96,8 @@ class DecoderPool:
         self._in_core: dict[int, Task] = {}
         self._open_tasks: dict[DecodeRequest, int] = {}
         self._finished: list[DecodeRequest] = []
+        self._stalled: dict[DecodeRequest, int] = {}
+        """Those that PyAV has taken over from a stuck CPU thread, and the watches since."""
         # It comes last, because nothing would free it if Ctrl-C ended this method after it.
         self._core = CorePool(device, config) if has_core else None
 
@@ -140,7 +146,7 @@ class DecoderPool:
                 self._take_result(self._core, result)
             if time.monotonic() > self._next_watch:
                 self._next_watch = time.monotonic() + WATCH_SECONDS
-                self._core.replace_stalled(round(STALL_SECONDS / WATCH_SECONDS))
+                self._watch(self._core, round(STALL_SECONDS / WATCH_SECONDS))
         with self._lock:
             finished, self._finished = self._finished, []
         return finished
@@ -193,6 +199,8 @@ class DecoderPool:
         if core is not None:
             if core.join(STALL_SECONDS):
                 _warn_of_a_stuck_decoder()
+                for ticket, task in list(self._in_core.items()):
+                    core.keep_while_abandoned(ticket, task, self._options)
             core.close(keep)
         for workers in self._all_workers:
             workers.join(deadline)
@@ -202,6 +210,7 @@ class DecoderPool:
             self._in_core.clear()
             self._open_tasks.clear()
             self._finished.clear()
+            self._stalled.clear()
 
     def _read(self, requests: list[_Wanted]) -> None:
         tasks: list[Task] = []
@@ -238,12 +247,33 @@ class DecoderPool:
                     self._finished.append(task.request)
             self.wake()
 
+    def _watch(self, core: CorePool, ticks: int) -> None:
+        core.replace_stalled(ticks)
+        with self._lock:
+            self._stalled = {r: n + 1 for r, n in self._stalled.items() if r in self._open_tasks}
+            for request in (r for r, silent in self._stalled.items() if silent > ticks):
+                request.error = PipelineError(
+                    f'Two decoders in turn got stuck on "{printable(request.video.path)}". If '
+                    "that happens again, encode the video anew or remove it."
+                )
+                self._finished.append(request)
+
     def _take_result(self, core: CorePool, result: native.Result) -> None:
         with self._lock:
             task = self._in_core.pop(result.ticket)
-            if result.status == native.DONE:
-                self._end_task(task.request)
+        if result.status == native.DONE:
+            if result.on_gpu and not self._planner.card.is_trusted(task.kind):
+                self._again_on_the_cpu(task._replace(from_card=digest_of(task, self._planner)))
                 return
+            compare(task, self._planner)
+            with self._lock:
+                self._end_task(task.request)
+            return
+        if result.status == native.STALLED:
+            _warn_of_a_stuck_decoder()
+            core.keep_while_abandoned(result.ticket, task, self._options)
+            if not result.on_gpu:
+                self._stalled[task.request] = 0
         cause = result.message.decode()
         if not result.on_gpu:
             log.debug('The core left "%s" to PyAV: %s.', printable(task.request.video.path), cause)
@@ -256,12 +286,13 @@ class DecoderPool:
             with self._lock:
                 self._end_task(task.request)
         else:
-            if result.status == native.STALLED:
-                _warn_of_a_stuck_decoder()
             self.health.refuse(task.request.video.path, cause)
-            assert task.job is not None
-            task.job.nvdec_codec = -1
-            self._start([task], urgent=True)
+            self._again_on_the_cpu(task)
+
+    def _again_on_the_cpu(self, task: Task) -> None:
+        assert task.job is not None
+        task.job.nvdec_codec = -1
+        self._start([task], urgent=True)
 
     def _decode_in_python(self, task: Task) -> None:
         def decode(reader: PacketReader) -> None:
@@ -269,6 +300,8 @@ class DecoderPool:
             destinations, options = request.destinations, self._options
             faults = decode_into(reader, task.frames, destinations, options, self._check_stop)
             request.faults.update(faults)
+            if not faults:
+                compare(task, self._planner)
 
         request = task.request
         self._attempt(request, task.frames, decode, task.blocks)
@@ -331,4 +364,4 @@ def _by_batch(wanted: list[_Wanted]) -> Iterator[list[_Wanted]]:
 
 
 def _warn_of_a_stuck_decoder() -> None:
-    log.warning("A GPU decoder is stuck. Its memory stays in use until its call returns.")
+    log.warning("A decoder is stuck. Its memory stays in use until its call returns.")

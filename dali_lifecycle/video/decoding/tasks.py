@@ -9,6 +9,7 @@ from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
 from ..reading.packets import Block, PacketReader
 from ..sampling.recipe import OutputOptions
 from ..storage import is_url
+from . import native
 from .capabilities import NvdecCapabilities
 from .colour import is_approximate
 from .formats import format_of
@@ -25,6 +26,10 @@ class Task(NamedTuple):
     job: JobRequest | None
     """None for the Python route."""
     blocks: Sequence[Block] = ()
+    kind: tuple[str, int] | None = None
+    """A job's codec and bit depth."""
+    from_card: bytes | None = None
+    """A digest of what an untried card made of these frames."""
 
 
 class TaskPlanner(NamedTuple):
@@ -47,14 +52,14 @@ class TaskPlanner(NamedTuple):
             reader.fetch(reader.spans(request.frames))
         parts = split_at_keys(table, request.frames, self.clip_frames)
         form = format_of(table) if self.has_core and table.facts.standalone else None
-        if form is None:
-            return [Task(request, frames, None, reader.blocks) for frames in parts]
         on_gpu = not (self.card.cpu_reason(info) or self.health.is_refused(reader.path))
-        tasks = []
+        if form is None or (not on_gpu and native.ffmpeg_problem()):
+            return [Task(request, frames, None, reader.blocks) for frames in parts]
+        tasks, kind = [], (info.codec, info.bit_depth)
         for frames in parts:
             for run in plan_runs(table, frames, packets_a_restart(info, on_gpu)):
                 job = None
                 if (stored := reader.read(run)) is not None:
                     job = job_of(table, form, run, stored, request, self.options, on_gpu)
-                tasks.append(Task(request, list(run.wanted.values()), job))
+                tasks.append(Task(request, list(run.wanted.values()), job, (), kind))
         return tasks

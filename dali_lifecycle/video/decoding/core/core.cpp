@@ -1,5 +1,6 @@
 // The core's C interface, which native.py calls through ctypes. It needs no Python headers, so one
-// build serves every Python. A function that can fail returns a message, or null for success.
+// build serves every Python. No exception leaves it: a function returns a message, or null for
+// success.
 #include "pool.h"
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
@@ -19,13 +20,35 @@ const char* guarded(Work work) noexcept {
   } catch (const std::exception& error) {
     std::snprintf(message, sizeof message, "%s", error.what());
     return message;
+  } catch (...) {
+    return "an unknown exception was thrown";
   }
+}
+
+Pool& opened(PoolHandle* pool) {
+  require(pool, "the pool is closed");
+  return **pool;
 }
 
 }  // namespace
 
 // A checksum of the sources that this was built from, by which Python notices an outdated build.
-EXPORT uint32_t source_checksum() { return SOURCE_CHECKSUM; }
+EXPORT uint32_t source_checksum() noexcept { return SOURCE_CHECKSUM; }
+
+// Fails unless Python gives a record of interface.h the size that it has here.
+EXPORT const char* check_size(const char* record, int size) {
+  return guarded([&] {
+    const std::map<std::string, int> sizes{
+        {"View", sizeof(View)},     {"Target", sizeof(Target)},
+        {"Format", sizeof(Format)}, {"JobRequest", sizeof(JobRequest)},
+        {"Result", sizeof(Result)}, {"DecoderSpec", sizeof(DecoderSpec)},
+        {"Totals", sizeof(Totals)}, {"PoolSettings", sizeof(PoolSettings)}};
+    if (sizes.at(record) != size) {
+      throw Failure(std::string("its ") + record + " has " + std::to_string(sizes.at(record)) +
+                    " bytes, and Python's has " + std::to_string(size));
+    }
+  });
+}
 
 EXPORT const char* check_ffmpeg(Lookup lookup) {
   return guarded([&] { Ffmpeg{lookup}.check_layout(); });
@@ -49,38 +72,55 @@ EXPORT const char* pool_create(const PoolSettings* settings, PoolHandle** pool) 
 EXPORT const char* pool_add_decoder(PoolHandle* pool, const DecoderSpec* specs, int count,
                                     GpuDecoder* spare) {
   std::unique_ptr<GpuDecoder> owned(spare);
-  return guarded([&] { (*pool)->add_decoder({specs, specs + count}, std::move(owned)); });
+  return guarded([&] { opened(pool).add_decoder({specs, specs + count}, std::move(owned)); });
 }
 
 EXPORT const char* pool_submit(PoolHandle* pool, const JobRequest* jobs, int count, int urgent) {
-  return guarded([&] { (*pool)->submit(jobs, count, urgent); });
+  return guarded([&] { opened(pool).submit(jobs, count, urgent); });
 }
 
 EXPORT const char* pool_set_helpers(PoolHandle* pool, int count) {
-  return guarded([&] { (*pool)->set_helpers(count); });
+  return guarded([&] { opened(pool).set_helpers(count); });
 }
 
 EXPORT const char* pool_replace_stalled(PoolHandle* pool, int ticks) {
-  return guarded([&] { (*pool)->replace_stalled(ticks); });
+  return guarded([&] { opened(pool).replace_stalled(ticks); });
 }
 
-EXPORT int pool_wait(PoolHandle* pool, double seconds, clockid_t trainer, Result* results,
-                     int capacity) {
-  return (*pool)->wait(seconds, trainer, results, capacity);
+EXPORT const char* pool_wait(PoolHandle* pool, double seconds, clockid_t trainer, Result* results,
+                             int capacity, int* count) {
+  return guarded([&] { *count = opened(pool).wait(seconds, trainer, results, capacity); });
 }
 
-EXPORT void pool_wake(PoolHandle* pool) { (*pool)->wake(); }
-
-EXPORT void pool_totals(PoolHandle* pool, Totals* totals) { *totals = (*pool)->totals(); }
-
-EXPORT void pool_stop(PoolHandle* pool) { (*pool)->stop(); }
-
-EXPORT int pool_close(PoolHandle* pool, double seconds) { return (*pool)->close(seconds); }
-
-EXPORT GpuDecoder* pool_release_decoder(PoolHandle* pool, int number) {
-  return (*pool)->release_decoder(number).release();
+EXPORT const char* pool_wake(PoolHandle* pool) {
+  return guarded([&] { opened(pool).wake(); });
 }
 
-EXPORT void pool_free(PoolHandle* pool) { delete pool; }
+EXPORT const char* pool_totals(PoolHandle* pool, Totals* totals) {
+  return guarded([&] { *totals = opened(pool).totals(); });
+}
 
-EXPORT void decoder_free(GpuDecoder* decoder) { delete decoder; }
+EXPORT const char* pool_stop(PoolHandle* pool) {
+  return guarded([&] { opened(pool).stop(); });
+}
+
+EXPORT const char* pool_close(PoolHandle* pool, double seconds, int* stuck) {
+  return guarded([&] { *stuck = opened(pool).close(seconds); });
+}
+
+EXPORT const char* pool_release_decoder(PoolHandle* pool, int number, GpuDecoder** decoder) {
+  return guarded([&] { *decoder = opened(pool).release_decoder(number).release(); });
+}
+
+EXPORT const char* pool_free(PoolHandle* pool) {
+  return guarded([&] { delete pool; });
+}
+
+EXPORT const char* decoder_free(GpuDecoder* decoder) {
+  return guarded([&] { delete decoder; });
+}
+
+// Whether a thread that was given up still has this job. Its pool may be gone.
+EXPORT const char* job_is_abandoned(int64_t ticket, int* answer) {
+  return guarded([&] { *answer = abandoned_jobs().has(ticket); });
+}

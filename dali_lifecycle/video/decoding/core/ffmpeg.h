@@ -115,6 +115,7 @@ class CpuDecoder {
       }
     }
     require(written == job.targets.size(), "a picture is missing");
+    pulse.check();
     if (uploader_) uploader_->flush();
     // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next. Where
     // a VP8 packet ends early, the decoder shows what its buffer held before, without a word.

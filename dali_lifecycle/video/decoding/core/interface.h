@@ -89,7 +89,8 @@ struct PoolSettings {
   Lookup lookup;
   void* context;  // Of CUDA; null where batches lie in host memory.
   void* kernel;   // Null without hardware decoders.
-  int64_t threads;
+  int32_t threads;
+  int32_t knows_ffmpeg;  // If not, the CPU threads fail each job, and so leave it to Python.
 };
 
 // Index 0 is for the CPU, and 1 for the GPU.

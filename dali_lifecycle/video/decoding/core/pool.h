@@ -11,6 +11,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "ffmpeg.h"
@@ -35,12 +36,41 @@ class Pace {
   double nanoseconds_ = 0, pixels_ = 0;
 };
 
+// The tickets of the jobs that are with threads which were given up. Such a thread may yet read its
+// packets and write to its batch, so Python keeps both for as long as the ticket is here.
+class AbandonedJobs {
+ public:
+  void add(int64_t ticket) {
+    std::lock_guard lock(mutex_);
+    tickets_.insert(ticket);
+  }
+  void remove(int64_t ticket) {
+    std::lock_guard lock(mutex_);
+    tickets_.erase(tickets_.find(ticket));
+  }
+  bool has(int64_t ticket) {
+    std::lock_guard lock(mutex_);
+    return tickets_.count(ticket);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multiset<int64_t> tickets_;  // A second try has the ticket of the first.
+};
+
+// It is never destroyed, because a stuck thread may come back while the process exits.
+inline AbandonedJobs& abandoned_jobs() {
+  static auto* jobs = new AbandonedJobs;
+  return *jobs;
+}
+
 struct Worker {
   std::vector<DecoderSpec> specs;  // The hardware decoders that it may hold; none for the CPU.
   std::unique_ptr<GpuDecoder> decoder;
   std::shared_ptr<const Job> job;
   bool warm = false;  // It has been through a job, so the driver has made its decoder.
   bool ended = false;
+  bool abandoned = false;  // Its job is among the `abandoned_jobs`.
   Pulse pulse;
   std::condition_variable wake;
   std::thread thread;
@@ -56,7 +86,8 @@ struct Worker {
 // Threads share the ownership of the pool, because one that is stuck in the driver may outlive it.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
-  explicit Pool(const PoolSettings& settings) : av_{settings.lookup}, kernel_(settings.kernel) {
+  explicit Pool(const PoolSettings& settings) : kernel_(settings.kernel) {
+    if (settings.knows_ffmpeg) av_.emplace(Ffmpeg{settings.lookup});
     if (settings.context) cuda_.emplace(Cuda{settings.lookup, settings.context});
     if (cuda_) {
       ContextScope scope(*cuda_);
@@ -91,7 +122,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // So many CPU threads may take jobs that the GPU could decode too.
   void set_helpers(int count) {
     std::lock_guard lock(mutex_);
-    helpers_ = count;
+    helpers_ = av_ ? count : 0;
     dispatch();
   }
 
@@ -115,20 +146,18 @@ class Pool : public std::enable_shared_from_this<Pool> {
     return count;
   }
 
-  // Gives up each hardware decoder that has shown no sign of life in so many calls of this. Calls
+  // Gives up each worker that has shown no sign of life in so many calls of this. Calls
   // are counted, and not seconds, so that a suspended process does not seem to have stalled.
   void replace_stalled(int ticks) {
     std::lock_guard lock(mutex_);
-    for (auto& worker : gpu_) {
+    for (auto& worker : everyone()) {
       if (stopping_ || !worker->job || ++worker->pulse.silent_ticks <= ticks) continue;
       auto fresh = std::make_shared<Worker>();
       fresh->specs = worker->specs;
-      worker->pulse.stopped = true;
-      worker->thread.detach();
-      report(*worker, STALLED, "it gave no sign of life");
       // A fresh worker that stalls in its warm-up must not be followed by another for ever.
       fresh->warm = worker->job->is_warm_up();
-      worker = fresh;
+      abandon(worker, fresh);
+      report(*worker, STALLED, "it gave no sign of life");
       start_threads();
     }
     dispatch();
@@ -159,8 +188,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
       if (news_.wait_until(lock, deadline, [&] { return worker->ended; })) {
         worker->thread.join();
       } else {
-        worker->thread.detach();
-        std::replace(gpu_.begin(), gpu_.end(), worker, std::make_shared<Worker>());
+        abandon(worker, std::make_shared<Worker>());
         stuck++;
       }
     }
@@ -184,6 +212,19 @@ class Pool : public std::enable_shared_from_this<Pool> {
     auto workers = cpu_;
     workers.insert(workers.end(), gpu_.begin(), gpu_.end());
     return workers;
+  }
+
+  void abandon(const std::shared_ptr<Worker>& worker, const std::shared_ptr<Worker>& successor) {
+    if (worker->job && worker->thread.joinable() && !worker->ended) {
+      abandoned_jobs().add(worker->job->ticket);
+      worker->abandoned = true;
+    }
+    worker->pulse.stopped = true;
+    worker->wake.notify_one();
+    if (worker->thread.joinable()) worker->thread.detach();
+    for (auto* workers : {&cpu_, &gpu_}) {
+      std::replace(workers->begin(), workers->end(), worker, successor);
+    }
   }
 
   // Python is about to take the GIL for some milliseconds. That costs the training thread nothing
@@ -287,17 +328,24 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void work(Worker& worker) {
     sigset_t signals;
     sigfillset(&signals);
-    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    // A fault whose signal is blocked ends the process at once, before `faulthandler` can speak.
+    for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, SIGSYS}) {
+      sigdelset(&signals, fault);
+    }
+    pthread_sigmask(SIG_SETMASK, &signals, nullptr);
     pthread_setname_np(pthread_self(), worker.specs.empty() ? "decode on cpu" : "decode on gpu");
     // Beside a GPU, the training loop and the engines' threads need a core sooner than these do.
     if (cuda_ && worker.specs.empty()) std::ignore = nice(NICENESS);
-    {
+    try {
       std::optional<ContextScope> scope;
       if (cuda_) scope.emplace(*cuda_);
       std::optional<CpuDecoder> software;
       while (auto job = next_job(worker)) serve(worker, *job, software);
+    } catch (const std::exception&) {
+      // There was no memory even for a report. `replace_stalled` passes this worker's job on.
     }
     std::lock_guard lock(mutex_);
+    if (worker.abandoned) abandoned_jobs().remove(worker.job->ticket);
     worker.ended = true;
     news_.notify_all();
   }
@@ -318,7 +366,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
           worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
         worker.decoder->decode(job, *worker.spec_for(job), worker.pulse);
       } else {
-        if (!software) software.emplace(av_, cuda_, uploads_);
+        require(av_.has_value(), "it does not know this FFmpeg");
+        if (!software) software.emplace(*av_, cuda_, uploads_);
         software->decode(job, worker.pulse);
       }
     } catch (const Cancelled&) {
@@ -339,7 +388,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     dispatch();
   }
 
-  const Ffmpeg av_;
+  std::optional<Ffmpeg> av_;
   std::optional<Cuda> cuda_;
   SharedStream uploads_;
   std::optional<cuvid::Library> library_;
