@@ -44,6 +44,11 @@ def is_image(file: StoredFile) -> bool:
     return bool(codec) and not (codec == "png" and b"\0\0\0\x08acTL" in head)
 
 
+def was_misread(info: VideoInfo) -> bool:
+    """Whether facts from release 0.3.0 or before may be wrong. It took these images for videos."""
+    return info.codec == "apng" or (info.frames == 1 and info.codec in ("gif", "av1", "hevc"))
+
+
 def scan_images(file: StoredFile, version: Version) -> PacketTable:
     """The table of an image or of a folder. Raises `Unreadable`."""
     names = _frame_names(file) if version.is_folder else [""]
