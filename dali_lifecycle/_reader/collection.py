@@ -25,7 +25,9 @@ FILES_CHECKED = 64
 class Collection:
     """Each video has its entry's label and range of frames."""
 
-    def __init__(self, videos: list[Video]) -> None:
+    def __init__(self, videos: list[Video], listed: list[str]) -> None:
+        """`listed` also has the files that were left out, which may come back."""
+        self._watched = listed[:: len(listed) // FILES_CHECKED + 1]
         self.videos = videos
         self.paths = [video.path for video in videos]
         self.lengths = np.array([video.end - video.first for video in videos], np.int64)
@@ -34,11 +36,13 @@ class Collection:
         """The lengths of sequence for which the log has counted the videos that are too short."""
         self._stamps = self._some_stamps()
 
-    def has_changed(self) -> bool:
-        return self._stamps != self._some_stamps()
+    def has_changed(self, skip_bad: bool) -> bool:
+        """With `skip_bad`, a file that has gone keeps its place, so a rebuild keeps the order."""
+        stamps = zip(self._stamps, self._some_stamps(), strict=True)
+        return any(old != new for old, new in stamps if new or not skip_bad)
 
     def _some_stamps(self) -> list[tuple[int, int] | None]:
-        return [_stamp(path) for path in self.paths[:: len(self.paths) // FILES_CHECKED + 1]]
+        return [_stamp(path) for path in self._watched]
 
 
 def collection_of(listing: Listing) -> Collection:
@@ -47,7 +51,7 @@ def collection_of(listing: Listing) -> Collection:
     folders = class_folders(root) if root and not _is_url_or_archive(root) else [root]
     sources = [listing.file_list, listing.index or "", *folders]
     key = listing, os.getcwd(), tuple((path, _stamp(path)) for path in sources)
-    if (collection := _indexed(*key)).has_changed():
+    if (collection := _indexed(*key)).has_changed(listing.skip_bad):
         forget_collections()
         collection = _indexed(*key)
     return collection
@@ -63,7 +67,7 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
     reach: dict[str, Any] = {"storage_options": listing.storage_options, "index": listing.index}
     if _is_url_or_archive(listing.file_root):
         found = VideoSet(listing.file_root, skip_bad=listing.skip_bad, **reach)
-        return Collection(sorted(found, key=lambda video: os.fsencode(video.path)))
+        return Collection(sorted(found, key=lambda video: os.fsencode(video.path)), found.files)
     entries = entries_of(listing)
     rows = {path: row for row, path in enumerate(dict.fromkeys(entry.path for entry in entries))}
     try:
@@ -81,7 +85,7 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
         if video := by_row.get(rows[entry.path]):
             first, end = _frame_range(entry, video.info, listing)
             videos.append(replace(video, label=entry.label, first=first, end=end))
-    return Collection(videos)
+    return Collection(videos, readable.files)
 
 
 def _is_url_or_archive(file_root: str) -> bool:

@@ -9,10 +9,12 @@ import torch
 
 from .._core.cursor import Cursor
 from .._core.devices import on_device
+from .._core.seeds import derive
 from .._core.sizes import MIB
 from .._core.source import Placement, SpareParts
 from .._dali.private.feeding import FeedSettings
 from ..errors import VideoError
+from ..video.batching.outage import Outage
 from ..video.batching.stream import VideoStream
 from ..video.engine import VideoEngine
 from ..video.sampling.pixels import LEVELS
@@ -64,6 +66,7 @@ class VideoFeed:
         self.large = self._output_bytes >= LARGE_BATCH_BYTES
         self.bypasses = self.large and settings.is_output and len(sequences.sizes) == 1
         self.torch_bytes = 0
+        self._outage = Outage()
         self._stream: VideoStream | None = None
         self._position: int | None = None
         self._budget: int | None = None
@@ -93,7 +96,10 @@ class VideoFeed:
         beside = waiting + (0 if self.bypasses else outputs) + DALI_BLOCK_BYTES
         has_room = budget is None or budget >= beside + DECODER_BYTES
         self._reads_ahead = self.large and has_room
-        placement = Placement(self._settings.name, self._device, 0, 1, 0, False, False, budget)
+        seed = derive(
+            self._settings.seed, self._settings.split_seed, self._arguments.sharding.shard
+        )
+        placement = Placement(self._settings.name, self._device, 0, 1, seed, False, False, budget)
         with on_device(self._device):
             engine = self._engine(budget - beside if budget and has_room else budget)
             self._stream = engine.open(placement, Cursor(0, position), spares)
@@ -113,7 +119,8 @@ class VideoFeed:
             try:
                 batch = self._stream.read()[0]
             except VideoError:
-                forget_collections()  # The file may have changed since it was indexed.
+                if not self._arguments.listing.skip_bad:
+                    forget_collections()  # The file may have changed since it was indexed.
                 raise
             frames = self._finished(batch.pop("stacks"), batch["facts"].lengths)
         self._position = position + 1
@@ -139,8 +146,9 @@ class VideoFeed:
         # Beside the floats that a script holds, one more batch of levels costs little memory.
         on_request = self.large and (budget is not None or not arguments.floats)
         return VideoEngine(
-            settings.name, "reader", self._sequences, order, options, budget, on_request=on_request
-        )
+            settings.name, "reader", self._sequences, order, options, budget,
+            on_request=on_request, outage=self._outage,
+        )  # fmt: skip
 
     def _finished(self, stacks: list[torch.Tensor], lengths: list[int]) -> Any:
         """The frames as the graph takes them or, if they bypass it, as it would give them."""

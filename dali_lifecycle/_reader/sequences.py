@@ -2,15 +2,18 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._core.seeds import derive
 from ..errors import ConfigurationError
 from ..video.manifest.messages import printable
+from ..video.planning.shuffle import Permutation
 from ..video.sampling.plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
 from ..video.sampling.recipe import Workload
 from .arguments import Arguments
@@ -45,6 +48,7 @@ class Sequences:
         span = 1 if arguments.pad_sequences else 1 + (arguments.length - 1) * arguments.stride
         counts = np.maximum(0, (collection.lengths - span) // arguments.step + 1)
         self._before = np.concatenate([[0], counts.cumsum()])
+        self._long_enough = np.flatnonzero(counts)
         self.count = int(self._before[-1])
         if not self.count:
             raise ConfigurationError(
@@ -75,9 +79,23 @@ class Sequences:
         return Workload(kinds, pixels, length, in_order)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
-        arguments, items = self._arguments, [draw.item for draw in draws]
+        items = [draw.item for draw in draws]
+        return self._plan(items)._replace(replan=partial(self._replan, items))
+
+    def _replan(self, items: list[int], seed: int, failures: Mapping[int, int]) -> BatchPlan:
+        """A row tries a sequence of every video before it tries a second of any."""
+        items, videos = items.copy(), len(self._long_enough)
+        for row, count in failures.items():
+            lap, turn = divmod(count - 1, videos)
+            at = self._long_enough[Permutation(videos, derive(seed, row))[turn]]
+            first, end = self._before[at : at + 2].tolist()
+            items[row] = first + Permutation(end - first, derive(row, seed))[lap % (end - first)]
+        return self._plan(items)
+
+    def _plan(self, items: list[int]) -> BatchPlan:
+        arguments = self._arguments
         clips, lengths = [], []
-        numbers = np.full((len(draws), arguments.length), -1, np.int32)
+        numbers = np.full((len(items), arguments.length), -1, np.int32)
         times = np.full(numbers.shape, -1.0)
         for row, at in enumerate((self._before.searchsorted(items, "right") - 1).tolist()):
             video = self.collection.videos[at]

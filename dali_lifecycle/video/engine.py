@@ -18,6 +18,7 @@ from .._core.interrupts import uninterrupted
 from .._core.shards import EpochSize
 from .._core.source import Placement
 from ..errors import UsageError
+from .batching.outage import Outage
 from .batching.stream import VideoStream
 from .decoding import native
 from .decoding.assignment import Routes
@@ -98,6 +99,7 @@ class VideoEngine:
         numberings: Sequence[Numbering] = (),
         *,
         on_request: bool = False,
+        outage: Outage | None = None,
     ) -> None:
         """With `on_request`, no batch is begun before a stream's `request` or `read` asks."""
         self._on_request = on_request
@@ -109,6 +111,7 @@ class VideoEngine:
         self._options = options
         self._budget = budget
         self._health = FileHealth()
+        self._outage = outage or Outage()
         self._logged_routes = False
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
         if budget is not None:
@@ -155,6 +158,7 @@ class VideoEngine:
                 fit.needs,
                 fit.config,
                 pool,
+                self._outage,
             )
         except BaseException:
             pool.close()

@@ -307,18 +307,21 @@ def test_a_script_ends_with_a_live_pipeline(videos):
     assert "Traceback" not in script(code, *videos[:4]).stderr
 
 
-def test_a_damaged_sequence_raises_in_its_turn_or_is_black(damaged, either_size):
+def test_a_damaged_sequence_raises_in_its_turn_or_is_replaced(damaged, either_size):
     pipeline = reading([damaged], 1, sequence_length=10)
     assert [stamps(arrays(pipeline.run()[0])[0])[0] for _ in range(2)] == [(1, 0), (1, 10)]
     with pytest.raises(dl.VideoError, match=r"damaged\.mp4"):
         pipeline.run()
-    frames = arrays(reading([damaged], sequence_length=10, skip_bad=True).run()[0])
-    assert [each.any() for each in frames] == [True, True, False, True]
+    frames, _, starts = map(arrays, reading([damaged], sequence_length=10, skip_bad=True).run())
+    starts = [int(start[0]) for start in starts]
+    assert starts in ([0, 10, other, 30] for other in (0, 10, 30))
+    assert list(map(stamps, frames)) == [[(1, start + n) for n in range(10)] for start in starts]
 
 
-def test_a_damaged_sequence_among_other_sizes_is_the_only_black_one(damaged, long_video):
+def test_a_damaged_sequence_among_other_sizes_is_the_only_one_replaced(damaged, long_video):
     pipeline = reading([long_video, damaged], 7, sequence_length=10, step=20, skip_bad=True)
-    assert [each.any() for each in arrays(pipeline.run()[0])] == [True] * 6 + [False]
+    *good, last = [stamps(each)[0] for each in arrays(pipeline.run()[0])]
+    assert good == [*((7, start) for start in range(0, 100, 20)), (1, 0)] and last in good
 
 
 def test_a_collection_is_indexed_once_until_a_file_changes(tmp_path, monkeypatch):

@@ -10,13 +10,18 @@ import torch
 from ..._core.seeds import derive
 from ...errors import VideoError
 from ..decoding.health import FileHealth
+from ..index.video import Video
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest, Destination, plan_requests
 from ..sampling.plans import BatchPlan, ClipStack
 from ..sampling.recipe import OutputOptions
 from .augmenter import Augmenter
 from .finished import FinishedBatch
+from .outage import MOST_FAILURES, outage_error
 from .sounds import BatchSounds
+
+MOST_STAND_INS = 128
+"""That are tried for one row, where there are too few videos to make an outage."""
 
 
 @dataclass(eq=False)
@@ -27,8 +32,10 @@ class _OpenBatch:
     tensors: dict[ClipStack, torch.Tensor]
     sounds: BatchSounds
     awaited: set[DecodeRequest] = field(default_factory=set)
-    faults: dict[int, tuple[str, str]] = field(default_factory=dict)
-    """The file and what is wrong with it, by the rows that it spoils."""
+    faults: dict[int, tuple[Video, str]] = field(default_factory=dict)
+    """The video and what is wrong with it, by the rows that it spoils."""
+    replaced: dict[int, list[tuple[Video, str]]] = field(default_factory=dict)
+    """The faults for which a row has been given another clip."""
     error: BaseException | None = None
 
 
@@ -83,11 +90,7 @@ class Assembler:
         destinations = []
         for batch in batches:
             for stack, tensor in batch.tensors.items():
-                start, step = tensor.data_ptr(), tensor.nbytes // len(stack.clips)
-                destinations += [
-                    (batch.number, Destination(clip, tensor, row, start + row * step))
-                    for row, clip in enumerate(stack.clips)
-                ]
+                destinations += [(batch.number, each) for each in _destinations(stack, tensor)]
         requests = plan_requests(destinations)
         for batch in batches:
             clips = (clip for stack in batch.plan.stacks for clip in stack.clips)
@@ -103,13 +106,38 @@ class Assembler:
             batch.error = batch.error or request.error
             if request.sound is not None and request.faults:
                 fault = request.faults[0]
-                batch.faults.setdefault(batch.sounds.rows[request], (request.video.path, fault))
+                batch.faults.setdefault(batch.sounds.rows[request], (request.video, fault))
             for clip, tensor, row, _ in request.destinations if request.faults else ():
                 spoilt = request.faults.keys() & clip.frames
                 for stack, own in batch.tensors.items():
                     if spoilt and tensor is own:
                         fault = request.faults[min(spoilt)]
-                        batch.faults[stack.first_row + row] = clip.video.path, fault
+                        batch.faults[stack.first_row + row] = clip.video, fault
+
+    def begin_stand_ins(self) -> list[DecodeRequest]:
+        """Give the spoilt rows of the oldest batch other clips, if its plan has any."""
+        batch, replan = self._open[0], self._open[0].plan.replan
+        if not (batch.faults and replan and self._options.skip_bad) or batch.error:
+            return []
+        for row, fault in sorted(batch.faults.items()):
+            (tried := batch.replaced.setdefault(row, [])).append(fault)
+            videos = len({video.path for video, _ in tried})
+            if videos >= MOST_FAILURES or len(tried) > MOST_STAND_INS:
+                raise outage_error(videos, *fault)
+        plan = replan(batch.seed, {row: len(tried) for row, tried in batch.replaced.items()})
+        tensors, destinations = {}, []
+        for stack, (old, tensor) in zip(plan.stacks, batch.tensors.items(), strict=True):
+            same_size = stack.clips[0].view.size == old.clips[0].view.size
+            tensors |= (
+                {stack: tensor} if same_size else self._allocate(plan._replace(stacks=[stack]))
+            )
+            for each in _destinations(stack, tensors[stack]):
+                if stack.first_row + each.row in batch.faults:
+                    destinations.append((batch.number, each))
+        requests = [*plan_requests(destinations).values()]
+        batch.plan, batch.tensors = plan._replace(replan=replan), tensors
+        batch.awaited, batch.faults = {*requests}, {}
+        return requests
 
     def finish_next(self) -> FinishedBatch:
         """The oldest batch, which must be decoded."""
@@ -117,8 +145,10 @@ class Assembler:
         if batch.error is not None:
             raise batch.error
         valid = list(batch.plan.valid)
-        for row, (path, fault) in sorted(batch.faults.items()):
-            self._report(printable(path), fault)
+        for fault in itertools.chain(*batch.replaced.values()):
+            self._report(*fault, "Other sequences, with their own labels,")
+        for row, fault in sorted(batch.faults.items()):
+            self._report(*fault, "Black clips, marked not valid,")
             valid[row] = False
             batch.sounds.silence(row)
         videos = {}
@@ -132,7 +162,9 @@ class Assembler:
             videos[stack] = video
         if batch.faults and self._device.type == "cuda":
             torch.cuda.current_stream().synchronize()
-        return FinishedBatch(batch.plan.content, videos, valid, batch.sounds.tensors)
+        faults = batch.faults | {row: tried[0] for row, tried in batch.replaced.items()}
+        content, sounds = batch.plan.content, batch.sounds.tensors
+        return FinishedBatch(content, videos, valid, sounds, batch.seed, faults)
 
     def _allocate(self, plan: BatchPlan) -> dict[ClipStack, torch.Tensor]:
         tensors, nbytes = {}, 0
@@ -158,11 +190,13 @@ class Assembler:
             torch.cuda.current_stream().synchronize()
         return tensors
 
-    def _report(self, path: str, fault: str) -> None:
+    def _report(self, video: Video, fault: str, others: str) -> None:
+        path = printable(video.path)
         if not self._options.skip_bad:
-            raise VideoError(
-                f'"{path}" {fault}. Mend or remove it, or pass skip_bad=True to have its clips '
-                "marked as not valid."
-            )
-        message = f'"{path}" {fault}. Black clips, marked not valid, stand in.'
-        self._health.warn_once(f"damaged {path}", message)
+            raise VideoError(f'"{path}" {fault}. Mend or remove it, or pass skip_bad=True.')
+        self._health.warn_once(f"damaged {path}", f'"{path}" {fault}. {others} stand in.')
+
+
+def _destinations(stack: ClipStack, tensor: torch.Tensor) -> list[Destination]:
+    start, step = tensor.data_ptr(), tensor.nbytes // len(stack.clips)
+    return [Destination(clip, tensor, n, start + n * step) for n, clip in enumerate(stack.clips)]

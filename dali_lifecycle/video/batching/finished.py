@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..._core.containers import like, map_leaves
+from ..index.video import Video
 from ..sampling.plans import AudioStack, ClipStack
 
 
@@ -16,6 +17,9 @@ class FinishedBatch(NamedTuple):
     videos: dict[ClipStack, torch.Tensor]
     valid: list[bool]
     sounds: Mapping[AudioStack, torch.Tensor]
+    seed: int
+    faults: Mapping[int, tuple[Video, str]]
+    """The video and what is wrong with it, by the rows that something else stands in for."""
 
     def delivered(self, device: torch.device) -> Any:
         """With its pixels in place, for the current stream.

@@ -131,7 +131,10 @@ class BatchPrefetcher:
     def _pass_on(self) -> None:
         started = time.perf_counter()
         while self._assembler.next_is_decoded and not self._stopping:
-            self._ready.put(self._assembler.finish_next())
+            if requests := self._assembler.begin_stand_ins():
+                self._pool.submit(requests)
+            else:
+                self._ready.put(self._assembler.finish_next())
         if self._assembler.augments:
             self.busy_seconds["augmenting"] += time.perf_counter() - started
 

@@ -13,6 +13,7 @@ from ..planning.epoch import EpochOrder
 from ..sampling.plans import BatchPlan
 from ..sampling.recipe import OutputOptions, Recipe
 from .assembler import Assembler
+from .outage import Outage
 from .prefetcher import BatchPrefetcher
 
 
@@ -31,6 +32,7 @@ class VideoStream:
         needs: BatchNeeds,
         config: DecoderConfig,
         pool: DecoderPool,
+        outage: Outage,
     ) -> None:
         self.size = order.epoch_size(placement)
         # Under a budget the loader may stay live, and then its next pass should start warm.
@@ -39,6 +41,9 @@ class VideoStream:
         self._left = self.size.batches - cursor.position
         """Batches to deliver in the epoch in which the stream was opened."""
         self._pool = pool
+        self._outage = outage
+        # An `epoch_size` may be far more, or far less, than the source has.
+        self._whole = self.size.samples if self.size.data_size == order.size else order.size
         self.last_valid: list[bool] = []
         plans = _plans(
             placement, cursor, recipe, order, self.spans_epochs and self.size.batches > 0
@@ -60,6 +65,7 @@ class VideoStream:
 
     def read(self) -> tuple[Any, Bookmark | None]:
         batch = self._prefetcher.take()
+        self._outage.note(batch, self._whole)
         self._left -= 1
         self.last_valid = batch.valid
         return batch.delivered(self._pool.device), self._bookmark if self._left >= 0 else None

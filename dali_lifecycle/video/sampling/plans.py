@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -89,6 +89,9 @@ class BatchPlan(NamedTuple):
     stacks: list[ClipStack]
     valid: list[bool]
     sounds: Sequence[AudioStack] = ()
+    replan: "Callable[[int, Mapping[int, int]], BatchPlan] | None" = None
+    """Where nothing can mark a row as not valid: the plan with other clips in the rows that have
+    failed. It takes the batch's seed, and how often each of those rows has failed."""
 
 
 def checked_interpolation(name: Any) -> str:
