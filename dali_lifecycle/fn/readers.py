@@ -19,7 +19,7 @@ def video(**arguments: Any) -> Any:
     Args:
         **arguments: Those of DALI's reader. The ones that only tune it, such as `initial_fill`,
             do nothing. `device` may also be "cpu". `skip_bad=True` leaves out unreadable videos,
-            and gives black frames for a sequence that turns out to be damaged. Paths may be URLs
+            and gives another sequence for one that turns out to be damaged. Paths may be URLs
             or lie in archives, and `storage_options` and `index` are as for `VideoSet`.
 
     Returns:

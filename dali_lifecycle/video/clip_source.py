@@ -44,6 +44,7 @@ class ClipSource(EngineSource):
         std: Likewise.
         layout: The order of a clip's axes.
         skip_bad: Deliver a sample whose video is damaged as black, silent and not `valid`.
+            32 bad videos in a row, or a whole epoch of them, are still an error.
         decoders: How many decoders run side by side. Default: as suits the card.
         cpu_threads: How many CPU threads may decode beside the GPU's decoders. 0 leaves the CPU
             only what the GPU cannot take. Default: this process's share of the cores helps while

@@ -51,6 +51,7 @@ class VideoSource(EngineSource):
         std: Likewise.
         layout: The order of a clip's axes.
         skip_bad: Leave out unreadable videos, and deliver damaged clips as black and not `valid`.
+            32 bad videos in a row, or a whole epoch of them, are still an error.
         decoders: How many decoders run side by side. Default: as suits the card.
         columns: A table's column for each of `path`, `label`, `start` and `end`. Any other key
             is carried into the batch.
