@@ -8,7 +8,7 @@ import torch
 
 import dali_lifecycle as dl
 
-from . import pictures, recipes
+from . import media, pictures, recipes
 from .samples import exactly
 
 SIZE = (32, 40)
@@ -16,7 +16,8 @@ SIZE = (32, 40)
 
 def facts(video, rng):
     """Every sample has these. `file` says which video its clips are to be read as."""
-    return {"file": Path(video.path).name, "draw": int(rng.integers(10**6))}
+    file = video.columns.get("shows", Path(video.path).name)
+    return {"file": file, "draw": int(rng.integers(10**6))}
 
 
 def by_frames(video, rng):
@@ -47,6 +48,37 @@ def nested(video, rng):
     return {**facts(video, rng), "clips": {"views": views}, "about": about}
 
 
+def with_sound(video, rng):
+    first = int(rng.integers(20))
+    start = video.time_of(first)
+    sounds = [dl.Audio(video, start, 0.25), dl.Audio(video, start, 2, rate=media.RATE, channels=2)]
+    clip = dl.Clip(video, [first], size=SIZE)
+    return {**facts(video, rng), "clips": clip, "sounds": sounds, "has_audio": video.has_audio}
+
+
+def with_times(video, rng):
+    return {**whole(video, rng), "last": torch.tensor(video.time_of(video.frames - 1))}
+
+
+def stored_values(video, rng):
+    form = "gray16" if video.path == media.DEPTH else "gray"
+    halved = dl.Clip(video, [0], size=(2, 3), format=form, interpolation="nearest")
+    return {"whole": dl.Clip(video, [0], format=form), "halved": halved}
+
+
+def with_label(video, rng):
+    return {**random_view(video, rng), "label": video.label, "row": video.row}
+
+
+def own_shape(video, rng):
+    frames = range(rng.integers(1, 4))
+    return {**facts(video, rng), "clips": dl.Clip(video, frames, size=(32, rng.integers(32, 48)))}
+
+
+def as_lists(samples):
+    return {key: [sample[key] for sample in samples] for key in samples[0]}
+
+
 DEFAULTS = dict(videos=recipes.ROWS, sample=random_view, batch_size=4)
 FLOATS = dict(dtype=torch.float32, mean=(0.5, 0.4, 0.3), std=(0.2, 0.25, 0.3), layout="CTHW")
 MANY = recipes.ROWS * 3 + recipes.ROWS[:2]
@@ -72,29 +104,61 @@ CHANGES = {
         transform=dl.per_clip(recipes.crop_and_flip_in_python, key=("clips", "views")),
     ),
 }  # fmt: skip
-SOURCES = {name: {**DEFAULTS, **changes} for name, changes in CHANGES.items()}
-NAMES = {"0.1.0": [], "0.2.0": list(SOURCES)}
+SHOWING = dict(columns=dict(path="path", shows="shows"))
+SHARDS = dict(videos=media.SHARDS, columns=dict(label="cls", shows="txt"), sample=with_label)
+BY_LABEL = dict(videos=MANY[:14], bucket=lambda video: video.label % 2, shuffle=True)
+CHANGES_SINCE_0_3 = {
+    "sound": dict(
+        videos=media.rows(media.SOUND, recipes.STEADY, media.SOUND), sample=with_sound, **SHOWING
+    ),
+    "images": dict(videos=media.rows(*media.STILLS), sample=whole, shuffle=True, **SHOWING),
+    "a folder of frames": dict(
+        videos=media.rows(media.FRAMES), sample=with_times, folder_fps=8, **SHOWING
+    ),
+    "depth": dict(videos=[media.DEPTH], sample=stored_values),
+    "a mask": dict(videos=[media.MASK], sample=stored_values),
+    "shards": dict(**SHARDS, shuffle=True),
+    "shards with their index file": dict(**SHARDS, index=media.INDEX),
+    "batch sizes by bucket": dict(**BY_LABEL, batch_size={0: 3, 1: 1}),
+    "batch sizes by a function": dict(**BY_LABEL, batch_size=lambda key: 2 + key, drop_last=True),
+    "buckets with epoch_size": dict(**BY_LABEL, batch_size={0: 2, 1: 1}, epoch_size=7),
+    "weighted buckets with epoch_size": dict(
+        weights=recipes.WEIGHTS, bucket=lambda video: video.label % 2, batch_size=2, epoch_size=7
+    ),
+    "collate": dict(videos=recipes.ROWS[:4], sample=own_shape, shuffle=True, collate=as_lists),
+}  # fmt: skip
+SOURCES = {name: {**DEFAULTS, **changes} for name, changes in (CHANGES | CHANGES_SINCE_0_3).items()}
+NAMES = {"0.1.0": [], "0.2.0": list(CHANGES), "0.3.0": list(CHANGES_SINCE_0_3)}
+OF_SET = ("videos", "segments", "columns", "folder_fps", "index")
 
 
 def add(manager, name):
     settings = dict(SOURCES[name])
     options = {key: settings.pop(key) for key in recipes.OF_ADD if key in settings}
-    videos = dl.VideoSet(settings.pop("videos"), segments=settings.pop("segments", None))
+    videos = dl.VideoSet(**{key: settings.pop(key) for key in OF_SET if key in settings})
     return manager.add(name, dl.ClipSource(videos, **settings), **options)
 
 
 def describe(name, batch):
     """A batch, with its form and each clip's [frames, edges] in the place of pixels."""
 
-    def read(part):
+    def read(part, files=None):
         if isinstance(part, dict):
             return {key: read(value) for key, value in part.items()}
         if isinstance(part, list):
             return [read(value) for value in part]
-        clips = zip(batch["file"], pictures.levels(part, SOURCES[name]), strict=True)
+        clips = zip(files or batch["file"], pictures.levels(part, SOURCES[name]), strict=True)
         return [f"{part.dtype} {list(part.shape)}", *(list(pictures.read(*it)) for it in clips)]
 
-    return {key: (read if key == "clips" else exactly)(part) for key, part in batch.items()}
+    def read_each(clips):
+        pairs = zip(batch["file"], clips, strict=True)
+        return [read(clip[None], [file]) for file, clip in pairs]
+
+    readers = {
+        "clips": read_each if "collate" in SOURCES[name] else read,
+        "sounds": lambda sounds: [media.read_sound(sound) for sound in sounds],
+    }
+    return {key: readers.get(key, exactly)(part) for key, part in batch.items()}
 
 
 def epochs(name):

@@ -12,6 +12,8 @@ from nvidia.dali import Pipeline, fn, ops, pipeline_def, types
 
 import dali_lifecycle as dl
 
+from . import video_reader
+
 DALI = tuple(map(int, nvidia.dali.__version__.split(".")[:2]))
 SEED = 7
 SIZE, BATCH = 19, 3
@@ -111,7 +113,12 @@ def cases_since_0_2(folder):
     }
 
 
-NAMES = {"0.1.0": list(cases(None)), "0.2.0": list(cases_since_0_2(None))}
+def cases_since_0_3(folder):
+    return {"video reader": (video_reader.factory, {})}
+
+
+CASES = {"0.1.0": cases, "0.2.0": cases_since_0_2, "0.3.0": cases_since_0_3}
+NAMES = {release: list(listed(None)) for release, listed in CASES.items()}
 SHARDED = {
     release: [name for name in names if "without a context" not in name]
     for release, names in NAMES.items()
@@ -124,7 +131,8 @@ def is_comparable(name):
 
 
 def add(manager, name, folder):
-    factory, options = (cases if name in NAMES["0.1.0"] else cases_since_0_2)(folder)[name]
+    (release,) = (release for release, names in NAMES.items() if name in names)
+    factory, options = CASES[release](folder)[name]
     return manager.add(name, factory, **options)
 
 

@@ -3,14 +3,15 @@
 import os
 import shutil
 import sqlite3
+import zlib
 from contextlib import closing
 from pathlib import Path
 
 from . import pictures
 from .samples import SAMPLES, VIDEO_FOLDER
 
-FILES = {"0.1.0": "index-v1.sqlite", "0.2.0": "index-v2.sqlite"}
-TABLES = {"0.1.0": ["videos"], "0.2.0": ["videos", "details"]}
+FILES = {"0.1.0": "index-v1.sqlite", "0.2.0": "index-v2.sqlite", "0.3.0": "index-v3.sqlite"}
+TABLES = {"0.1.0": ["videos"], "0.2.0": ["videos", "details"], "0.3.0": ["videos", "details"]}
 RECORDED_FOLDER = Path("/videos")
 CHANGED_NS = 1_700_000_000 * 10**9
 
@@ -32,6 +33,9 @@ def move(release, file, old, new):
         for table in TABLES[release]:
             changed = database.executemany(f"UPDATE {table} SET path = ? WHERE path = ?", renamed)
             assert changed.rowcount == len(renamed)
+        if release == "0.3.0":  # Its checksums cover the paths.
+            database.create_function("crc", 2, lambda path, facts: zlib.crc32(path + facts))
+            database.execute("UPDATE videos SET checksum = crc(path, facts)")
 
 
 def place(release, cache):

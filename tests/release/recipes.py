@@ -21,7 +21,7 @@ ROWS = [(path, number % 4) for number, path in enumerate(FILES)]
 BY_FRAMES = [(STEADY, 0, 10, 30), (STEADY, 1, -9, 0), (TS, 2, 5, -5), (VARIABLE, 3, 12, 14)]
 BY_SECONDS = [(STEADY, 0, 0.5, 1.2), (VARIABLE, 1, 0.3, 1.1), (AVI, 2, -0.4, 0), (TS, 3, 0, 0.5)]
 DEFAULTS = {"videos": ROWS, "frames": 3, "batch_size": 4, "crop": 32}
-OF_ADD = ("drop_last", "pad_shards", "transform", "seed")
+OF_ADD = ("drop_last", "pad_shards", "transform", "seed", "epoch_size")
 
 WEIGHTS = [5, 0, 1, 2.5, 1, 3]
 EXTRAS = ("frames", "times", "mask", "box", "flipped")
@@ -136,10 +136,23 @@ SEEDED_SINCE_0_2 = {
     "own seed": dict(shuffle=True, crop_mode="random", transform=with_draws, seed=21),
 }
 
-NAMES = {"0.1.0": [*FIXED, *SEEDED], "0.2.0": [*FIXED_SINCE_0_2, *SEEDED_SINCE_0_2]}
+SEEDED_SINCE_0_3 = {
+    "epoch_size": dict(shuffle=True, batch_size=2, crop_mode="random", epoch_size=5),
+    "epoch_size in order": dict(epoch_size=4),
+    "epoch_size above the data's": dict(videos=ROWS[:3], shuffle=True, epoch_size=7),
+    "epoch_size, drop_last": dict(shuffle=True, clips_per_video=2, epoch_size=5, drop_last=True),
+    "epoch_size, weights": dict(weights=WEIGHTS, epoch_size=4),
+}
+
+NAMES = {
+    "0.1.0": [*FIXED, *SEEDED],
+    "0.2.0": [*FIXED_SINCE_0_2, *SEEDED_SINCE_0_2],
+    "0.3.0": [*SEEDED_SINCE_0_3],
+}
+ALL_SEEDED = SEEDED | SEEDED_SINCE_0_2 | SEEDED_SINCE_0_3
 RECIPES = {
     name: {**DEFAULTS, **changes}
-    for name, changes in (FIXED | SEEDED | FIXED_SINCE_0_2 | SEEDED_SINCE_0_2).items()
+    for name, changes in (FIXED | FIXED_SINCE_0_2 | ALL_SEEDED).items()
 }
 
 
@@ -176,7 +189,7 @@ def one_pass(loader):
 
 def epochs(name, **settings):
     """This rank's batches: of two epochs if they can differ, and else of one."""
-    count = 2 if name in SEEDED | SEEDED_SINCE_0_2 else 1
+    count = 2 if name in ALL_SEEDED else 1
     with dl.PipelineManager(seed=SEED, **settings) as manager:
         loader = add(manager, name)
         return {f"epoch {n}": one_pass(loader) for n in range(count)}

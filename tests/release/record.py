@@ -1,9 +1,10 @@
-"""Writes a release's samples. It was run once, on the code of release 0.2.0 (commit d2e0cba).
+"""Writes a release's samples. It was run once, on the code of release 0.3.0 (commit 03591bf).
 
     python -m tests.release.record
 
-It is kept to show how they were made, and refuses to replace them. The samples of release 0.1.0
-came from the same steps on commit bdb3f85, and its videos from `record_videos`.
+It is kept to show how they were made, and refuses to replace them. The samples of the earlier
+releases came from this file as it was in their day. `record_videos` made the videos of 0.1.0, and
+`record_iterators` and `record_video_sets` those parts of 0.2.0.
 """
 
 import json
@@ -22,22 +23,25 @@ import torch
 import dali_lifecycle as dl
 
 from ..clips import encode
+from ..support import python
 from . import (
     clip_sources,
     factories,
     index,
     iterators,
+    media,
     pictures,
     ranks_run,
     recipes,
     states,
     surface,
     trainers,
+    video_reader,
     video_sets,
 )
 from .samples import SAMPLES, VIDEO_FOLDER, like, recorded
 
-RELEASE, EARLIER = "0.2.0", "0.1.0"
+RELEASE, EARLIER = "0.3.0", ["0.1.0", "0.2.0"]
 FOLDER = SAMPLES[RELEASE]
 WIDTH = 100
 H264 = {"crf": "11", "bf": "2", "x264-params": "b-adapt=0:aq-mode=0"}
@@ -58,7 +62,10 @@ INTERNAL = """ClipSource.as_source ClipSource.kind Estimate.at_least Estimate.me
     Loader.check_state Loader.data_group Loader.data_rank Loader.expect_valid Loader.live_since
     Loader.placement PipelineManager.data_rank PipelineManager.residency Video.cells Video.end
     Video.first Video.info Video.schema Video.stamp VideoSource.as_source
-    VideoSource.kind""".split()
+    VideoSource.kind Audio.channels Audio.rate Audio.seconds Audio.start Audio.video Clip.format
+    Clip.interpolation ClipSource.collate Loader.batch_layout Loader.data_size Loader.last_valid
+    Loader.removed Loader.start_pass Video.access VideoSource.collate""".split()
+PARTS = "core commands estimates plugin readers lightning transformers accelerate".split()
 # These only raise an error that explains a mistake.
 REFUSING = """ClipSource.__getitem__ ClipSource.__iter__ Loader.__getitem__
     VideoSource.__getitem__ VideoSource.__iter__""".split()
@@ -98,15 +105,30 @@ def record_index(scratch):
 
 
 def record_names():
-    """Those that are new, or have changed since the earlier release."""
-    earlier, names = recorded(EARLIER, "names"), {}
-    for part in ("core", "commands", "estimates", "plugin", "lightning", "transformers"):
-        names[part] = {
-            name: facts
-            for name, facts in getattr(surface, part)().items()
-            if name not in INTERNAL + REFUSING and facts != earlier.get(part, {}).get(name)
-        }
+    """Those that are new, or have changed since the earlier releases."""
+    earlier, names = [recorded(release, "names") for release in EARLIER], {}
+    for part in PARTS:
+        for name, facts in getattr(surface, part)().items():
+            if name.endswith(("Error", "Warning", "SessionReport")):
+                facts.pop("parameters", None)  # Users are given these, and do not make them.
+            known = [sample.get(part, {}).get(name) for sample in earlier]
+            if name not in INTERNAL + REFUSING and facts not in known:
+                names.setdefault(part, {})[name] = facts
     write("names", names)
+
+
+def record_media():
+    media.write()
+    python("-m", "dali_lifecycle", "index", media.SHARDS, "--output", media.INDEX)
+
+
+def record_video_sets():
+    write("video-sets", {name: video_sets.describe(name) for name in video_sets.SETS})
+
+
+def record_video_reader():
+    batches = {name: video_reader.by_shard(name) for name in video_reader.READERS}
+    write("video-reader", {"batches": batches, "checkpoint": video_reader.stop()})
 
 
 def record_iterators(arrays):
@@ -141,30 +163,34 @@ def record_ranks(scratch, arrays):
 
 
 def record_trainers(scratch):
-    """The checkpoints are new. The batches after them are those of the earlier release."""
+    """The checkpoints are new. The batches after them are those of the first release."""
     for seed in (torch.manual_seed, np.random.seed, random.seed):
         seed(trainers.SEED)
     whole = {"lightning": trainers.under_lightning(save_to=FOLDER / "lightning.ckpt")}
-    write("trainers", {"draws after lightning": trainers.global_draws()})
+    draws = trainers.global_draws()
     whole["transformers"] = trainers.under_transformers(scratch / "trainer")
     saved = scratch / "trainer" / f"checkpoint-{trainers.SAVED_AFTER}"
     (FOLDER / "transformers").mkdir()
     for name in CHECKPOINT_FILES:
         shutil.copyfile(saved / name, FOLDER / "transformers" / name)
     rest = {name: batches[trainers.SAVED_AFTER :] for name, batches in whole.items()}
-    assert rest == like(recorded(EARLIER, "trainers"))
+    assert rest == like(recorded(EARLIER[0], "trainers"))
+    batches = trainers.under_accelerate(save_to=scratch / "accelerate")[trainers.SAVED_AFTER :]
+    only_ours = shutil.ignore_patterns("random_states_*")
+    shutil.copytree(scratch / "accelerate", FOLDER / "accelerate", ignore=only_ours)
+    write("trainers", {"draws after lightning": draws, "accelerate": batches})
 
 
 def main(scratch):
     FOLDER.mkdir()
     record_index(scratch)
+    record_media()
     record_names()
     arrays = factories.write_arrays(Path(tempfile.mkdtemp(dir=scratch)))
     write("recipes", {name: recipes.epochs(name) for name in recipes.NAMES[RELEASE]})
     write("clip-sources", {name: clip_sources.epochs(name) for name in clip_sources.NAMES[RELEASE]})
-    write("video-sets", {name: video_sets.describe(name) for name in video_sets.SETS})
     write("factories", {name: factories.epochs(name, arrays) for name in factories.NAMES[RELEASE]})
-    record_iterators(arrays)
+    record_video_reader()
     record_states(arrays)
     record_ranks(scratch, arrays)
     record_trainers(scratch)

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-RELEASES = ["0.1.0", "0.2.0"]
+RELEASES = ["0.1.0", "0.2.0", "0.3.0"]
 SAMPLES = {it: Path(__file__).parents[1] / "samples" / f"release-{it}" for it in RELEASES}
 VIDEO_FOLDER = SAMPLES["0.1.0"] / "videos"
+MEDIA_FOLDER = SAMPLES["0.3.0"] / "media"
 
 EDGE_TOLERANCE = 0.45
 """In a video's own pixels. A crop that is one pixel off moves by 0.87 of these or more."""
@@ -41,5 +42,5 @@ def like(sample):
         return {key: like(value) for key, value in sample.items()}
     if isinstance(sample, list):
         return [like(value) for value in sample]
-    # Edges are the only floats.
+    # The only floats are edges, and the milliseconds of sounds.
     return pytest.approx(sample, abs=EDGE_TOLERANCE) if isinstance(sample, float) else sample

@@ -6,11 +6,17 @@ import dali_lifecycle as dl
 
 from . import clip_sources, factories, recipes
 
-VIDEO = {"0.1.0": ["training"], "0.2.0": ["training", "weights, several clips", "buckets"]}
+VIDEO = {
+    "0.1.0": ["training"],
+    "0.2.0": ["training", "weights, several clips", "buckets"],
+    "0.3.0": ["weights, several clips", "batch sizes by bucket"],
+}
+"""The loaders whose states also load on another number of ranks."""
 FACTORIES = ["function", "class", "external_source", "generator"]
 NAMES = {
     "0.1.0": [*VIDEO["0.1.0"], *FACTORIES],
     "0.2.0": [*VIDEO["0.2.0"], *FACTORIES, "function with its own seed"],
+    "0.3.0": [*VIDEO["0.3.0"], *FACTORIES, "video reader", "epoch_size", "buckets with epoch_size"],
 }
 
 

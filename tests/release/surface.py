@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from importlib import import_module
+from operator import attrgetter
 
 import typer.main
 
@@ -120,6 +121,22 @@ def plugin():
     return found
 
 
+def readers():
+    """Our readers, and a few of the names beside them that are DALI's own."""
+    names = """fn.readers.video fn.readers.video_resize fn.video_reader fn.video_reader_resize
+        fn.readers.file fn.experimental.readers.video fn.resize ops.readers.Video
+        ops.readers.VideoResize ops.VideoReader ops.VideoReaderResize ops.readers.File ops.Resize"""
+    found = {}
+    for name in names.split():
+        ours, dalis = map(attrgetter(name), (dl, import_module("nvidia.dali")))
+        found[name] = {"is": "DALI's own" if ours is dalis else "ours"}
+    return found
+
+
+def accelerate():
+    return _exports(import_module("dali_lifecycle.accelerate"))
+
+
 def lightning():
     module, manager = import_module("dali_lifecycle.lightning"), dl.PipelineManager("cpu")
     inherited = vars(import_module("lightning.pytorch").LightningDataModule())
@@ -140,8 +157,9 @@ def commands():
         for it in command.params:
             is_option = it.param_type_name == "option"
             kind = "positional" if not is_option else "flag" if it.is_flag else "option"
-            for spelling in [*it.opts, *it.secondary_opts]:
-                listed[spelling] = kind + ("" if it.required else f" = {it.default!r}")
+            default = getattr(it.default, "value", it.default)  # An enum's, as a user types it.
+            for spelling in filter(None, [*it.opts, *it.secondary_opts, it.envvar]):
+                listed[spelling] = kind + ("" if it.required else f" = {default!r}")
         found[name] = {"parameters": listed}
     return found
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from . import clip_sources, factories, iterators, pictures, recipes, video_sets
+from . import clip_sources, factories, iterators, pictures, recipes, video_reader, video_sets
 from .samples import like, pairs, recorded
 
 
@@ -26,6 +26,11 @@ def test_a_video_set(name):
 @pytest.mark.parametrize("name", iterators.ITERATORS)
 def test_an_iterator(name, numbered_arrays):
     assert iterators.epochs(name, numbered_arrays) == recorded("0.2.0", "iterators")[name]["epochs"]
+
+
+@pytest.mark.parametrize("name", video_reader.READERS)
+def test_the_video_reader(name):
+    assert video_reader.by_shard(name) == recorded("0.3.0", "video-reader")["batches"][name]
 
 
 def test_a_budget_changes_no_batch():

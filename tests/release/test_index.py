@@ -4,14 +4,15 @@ While a source is made, the videos are blank: of the right size and time of chan
 Only what comes from the index can be known of them.
 """
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 import dali_lifecycle as dl
 
-from . import index, pictures, recipes
-from .samples import like, recorded
+from . import index, media, pictures, recipes
+from .samples import MEDIA_FOLDER, like, recorded
 
 FRAMES = [47, 26, 22, 25, 31, 4]
 
@@ -27,6 +28,17 @@ def test_without_the_index_blank_videos_are_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     with pytest.raises(dl.VideoError):
         dl.VideoSource(index.copy_videos(tmp_path / "videos", blank=True), frames=1, batch_size=1)
+
+
+def test_the_index_file_spares_the_scan_of_its_shards(tmp_path):
+    """The videos in these shards are blank, while their labels and texts are left."""
+    for number in range(2):
+        shard = (MEDIA_FOLDER / f"{number}.tar").read_bytes()
+        for video in (Path(recipes.SHORT).read_bytes(), Path(recipes.ROTATED).read_bytes()):
+            shard = shard.replace(video, bytes(len(video)))
+        (tmp_path / f"{number}.tar").write_bytes(shard)
+    videos = dl.VideoSet(str(tmp_path / "{0..1}.tar"), index=shutil.copy(media.INDEX, tmp_path))
+    assert sorted((it.label, it.frames) for it in videos) == [(0, 4), (1, 22), (2, 4), (3, 22)]
 
 
 def test_the_index_is_found_in_the_home_folder(release, tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ NEEDS = {
     "commands": [],
     "estimates": [],
     "plugin": [],
+    "readers": [],
+    "accelerate": ["accelerate"],
     "lightning": ["lightning", "pytorch_lightning"],
     "transformers": ["transformers", "accelerate"],
 }

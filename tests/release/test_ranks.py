@@ -7,7 +7,8 @@ from .samples import RELEASES, like, recorded
 
 pytestmark = pytest.mark.slow
 
-PARTS = {"0.1.0": ["recipes", "factories"], "0.2.0": ["recipes", "clip-sources", "factories"]}
+ALL = ["recipes", "clip-sources", "factories"]
+PARTS = {"0.1.0": ["recipes", "factories"], "0.2.0": ALL, "0.3.0": ALL}
 
 
 def test_three_ranks(tmp_path):

@@ -1,5 +1,6 @@
 """States that a release saved in mid-epoch go on with the batches of its undisturbed run."""
 
+import json
 import shutil
 
 import pytest
@@ -7,8 +8,8 @@ import torch
 
 import dali_lifecycle as dl
 
-from . import factories, iterators, recipes, states, trainers
-from .samples import SAMPLES, like, pairs, recorded
+from . import factories, iterators, recipes, states, trainers, video_reader
+from .samples import RELEASES, SAMPLES, like, pairs, recorded
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(lightning|pytorch_lightning)")
 
@@ -31,7 +32,11 @@ def test_a_loader(release, sample, numbered_arrays, name):
 
 def test_checkpoints_of_another_release_of_dali(release, sample, numbered_arrays):
     for name in ("function", "class", "external_source"):
-        sample["state"]["loaders"][name]["bookmark"]["dali"] = "2.0.0"
+        state = sample["state"]["loaders"][name]
+        if state["version"] < 3:
+            state["bookmark"]["dali"] = "2.0.0"
+        else:
+            state["bookmark"] = json.dumps(json.loads(state["bookmark"]) | {"dali": "2.0.0"})
     assert states.resume(release, numbered_arrays, sample["state"]) == like(sample["follows"])
 
 
@@ -45,9 +50,10 @@ def test_a_state_of_three_ranks_on_one(release, numbered_arrays):
     ("change", "message"),
     [({"videos": recipes.ROWS[::-1]}, "order"), ({"weights": recipes.WEIGHTS[::-1]}, "weights")],
 )
-def test_a_state_of_version_2_notices_other_data(manager, change, message):
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_state_since_version_2_notices_other_data(manager, release, change, message):
     name = "weights, several clips"
-    state = recorded("0.2.0", "states")["loaders"][name]
+    state = recorded(release, "states")["loaders"][name]
     loader = recipes.add(manager, name, seed=state["seed"], **change)
     with pytest.raises(dl.StateError, match=message):
         loader.load_state_dict(state)
@@ -62,16 +68,32 @@ def test_the_checkpoint_of_an_iterator(name, numbered_arrays):
     assert found == [first[iterators.SAVED_AFTER :], second]
 
 
+@pytest.mark.skipif(factories.DALI != (2, 4), reason="Only DALI 2.4 reads its checkpoints.")
+def test_the_checkpoint_of_the_video_reader():
+    sample = recorded("0.3.0", "video-reader")
+    (batches,) = sample["batches"]["shuffled"]
+    assert video_reader.resume(sample["checkpoint"]) == batches[video_reader.SAVED_AFTER :]
+
+
+def test_an_accelerate_checkpoint(request):
+    state = pytest.importorskip("accelerate.state")
+    # Its settings are global, and would reach other tests.
+    request.addfinalizer(lambda: state.AcceleratorState._reset_state(reset_partial_state=True))
+    found = trainers.under_accelerate(resume=SAMPLES["0.3.0"] / "accelerate")
+    assert found == like(recorded("0.3.0", "trainers")["accelerate"])
+
+
 def test_a_lightning_checkpoint(release):
     pytest.importorskip("lightning")
     found = trainers.under_lightning(resume=SAMPLES[release] / "lightning.ckpt")
     assert found == like(recorded("0.1.0", "trainers")["lightning"])
 
 
-def test_a_lightning_checkpoint_of_version_2_restores_the_global_generators():
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_a_lightning_checkpoint_of_version_2_restores_the_global_generators(release):
     pytest.importorskip("lightning")
-    trainers.under_lightning(resume=SAMPLES["0.2.0"] / "lightning.ckpt")
-    assert trainers.global_draws() == recorded("0.2.0", "trainers")["draws after lightning"]
+    trainers.under_lightning(resume=SAMPLES[release] / "lightning.ckpt")
+    assert trainers.global_draws() == recorded(release, "trainers")["draws after lightning"]
 
 
 def test_the_lightning_callback_finds_its_part_of_a_checkpoint(release, manager):

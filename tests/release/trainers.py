@@ -83,3 +83,23 @@ def under_transformers(folder, *, resume=None, seed=SEED):
         trainer = LifecycleTrainer(model, arguments, train_dataset=recipes.add(manager, RECIPE))
         trainer.train(resume_from_checkpoint=resume and str(resume))
     return model.batches
+
+
+def under_accelerate(*, save_to=None, resume=None):
+    """The batches that the model trains on."""
+    from accelerate import Accelerator
+
+    from dali_lifecycle.accelerate import prepare
+
+    accelerator, model = Accelerator(), Model()
+    with dl.PipelineManager(seed=SEED) as manager:
+        batches = prepare(accelerator, recipes.add(manager, RECIPE))
+        if resume:
+            accelerator.load_state(resume)
+        for epoch in range(batches.iteration, 2):
+            batches.set_epoch(epoch)
+            for batch in batches:
+                model(**{key: batch[key] for key in KEYS})
+                if save_to and len(model.batches) == SAVED_AFTER:
+                    accelerator.save_state(save_to)
+    return model.batches
