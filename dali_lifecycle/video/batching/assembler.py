@@ -125,7 +125,8 @@ class Assembler:
             if videos >= MOST_FAILURES or len(tried) > MOST_STAND_INS:
                 raise outage_error(videos, *fault)
         plan = replan(batch.seed, {row: len(tried) for row, tried in batch.replaced.items()})
-        tensors, destinations = {}, []
+        tensors: dict[ClipStack, torch.Tensor] = {}
+        destinations = []
         for stack, (old, tensor) in zip(plan.stacks, batch.tensors.items(), strict=True):
             same_size = stack.clips[0].view.size == old.clips[0].view.size
             tensors |= (
