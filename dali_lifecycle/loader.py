@@ -1,5 +1,6 @@
 """The loader: a cursor over a source's epochs, which outlives any pipeline."""
 
+import traceback
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,7 +19,7 @@ from ._core.ranks import DataGroup
 from ._core.seeds import derive
 from ._core.shards import EpochSize
 from ._core.source import Placement
-from ._core.state import LoaderState
+from ._core.state import LoaderState, Reshards
 from ._runtime.gate import one_at_a_time
 from ._runtime.iterator import EpochIterator, Sampler
 from ._runtime.residency import Residency
@@ -27,7 +28,7 @@ from ._runtime.samples import BatchLayout, first_sample
 from ._runtime.session import Fetched, Session
 from ._runtime.stand_ins import StandInWatch
 from ._runtime.transform import Transform
-from .errors import LifecycleWarning, UsageError
+from .errors import LifecycleWarning, StateError, UsageError
 
 
 class Loader:
@@ -99,7 +100,7 @@ class Loader:
     @property
     def sampler(self) -> Sampler:
         """Where trainers look for `set_epoch`."""
-        return Sampler(self.set_epoch)
+        return Sampler(self._set_epoch_as_sampler)
 
     @property
     def placement(self) -> Placement:
@@ -174,7 +175,8 @@ class Loader:
         """
         self._cursor = self._cursor.for_new_pass()
         if position is not None and position != self.position:
-            self._cursor = Cursor(self.epoch, min(position, len(self)))
+            self.check_skip(position)
+            self._cursor = Cursor(self.epoch, min(position, len(self)), lead=self._cursor.lead)
         if self._collate and valid_only != self._collates_valid_only:
             self._collates_valid_only = valid_only
             if session := self._runner.session:
@@ -234,7 +236,7 @@ class Loader:
                 LifecycleWarning,
                 stacklevel=6,
             )
-        self._cursor = Cursor(self.epoch)
+        self._cursor = self._cursor.top_of(self.epoch)
 
     @one_at_a_time
     def set_epoch(self, epoch: int) -> None:
@@ -286,24 +288,14 @@ class Loader:
         Returns:
             Small plain data, which JSON and `torch.load(weights_only=True)` accept.
         """
-        cursor, size = self._cursor, self._runner.size
-        return LoaderState(
-            kind=self._runner.source.kind,
-            seed=self.placement.seed,
-            data_size=size.data_size if size else None,
-            batch_size=size.batch_size if size else None,
-            batches=size.batches if size else None,
-            ranks=self.placement.ranks if size else None,
-            epoch=cursor.epoch,
-            position=cursor.position,
-            ended=cursor.ended,
-            bookmark=cursor.bookmark,
-            identity=dict(self._runner.source.identity),
-        ).to_dict()
+        return self._state().to_dict()
 
     @one_at_a_time
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Move the cursor to a saved place.
+
+        A video source goes on under another batch size or number of ranks. At an epoch's end, any
+        loader does.
 
         Args:
             state: What `state_dict` returned.
@@ -314,13 +306,34 @@ class Loader:
         self._cursor = self._cursor_from(state)
 
     @one_at_a_time
-    def check_state(self, state: Mapping[str, Any]) -> None:
-        """Internal: raise the `StateError` that `load_state_dict` would, and load nothing."""
-        self._cursor_from(state)
+    def check_state(self, state: Mapping[str, Any]) -> Cursor:
+        """Internal: the cursor or the `StateError` of `load_state_dict`. Nothing is loaded."""
+        return self._cursor_from(state)
+
+    def check_skip(self, batches: int) -> None:
+        """Internal: refuse a count of batches that dates from before a change of their size."""
+        if self._cursor.resharded and batches != self.position:
+            raise StateError(
+                f'Loader "{self.name}" has resumed at batch {self.position} under another batch '
+                "size or number of ranks, so skipping to another would lose or repeat samples. "
+                "Leave skip_first_batches out: the loader goes on from its state."
+            )
 
     def expect_valid(self) -> None:
         """Internal: the trainer relies on `valid`, so warn if the transform drops that key."""
         self._stand_ins = self._stand_ins or StandInWatch(self._runner)
+
+    def _set_epoch_as_sampler(self, epoch: int) -> None:
+        """Lightning would end a resumed epoch by its old count of batches, unless that is reset."""
+        self.set_epoch(epoch)
+        if self._cursor.resharded and (state := self._state()).begun and not state.finished:
+            callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+            if any(str(module).endswith(".loops.fit_loop") for module in callers):
+                raise StateError(
+                    f'Loader "{self.name}" resumes in mid-epoch under another batch size or number '
+                    "of ranks, so Lightning would miscount its batches. Add "
+                    "LifecycleCallback(manager) to the trainer that saves and the one that resumes."
+                )
 
     def _resets_every_epoch(self) -> bool:
         """Count a reset, and tell the first time that the user seems to reset after each epoch."""
@@ -335,25 +348,51 @@ class Loader:
         self._warned_of_resets = True
         return True
 
+    def _state(self) -> LoaderState:
+        cursor, size = self._cursor, self._runner.size
+        lead = {"lead": list(cursor.lead)} if cursor.lead else {}
+        return LoaderState(
+            kind=self._runner.source.kind,
+            seed=self.placement.seed,
+            data_size=size.data_size if size else None,
+            batch_size=size.batch_size if size else None,
+            batches=size.batches if size else None,
+            ranks=self.placement.ranks if size else None,
+            epoch=cursor.epoch,
+            position=cursor.position,
+            ended=cursor.ended,
+            bookmark=(cursor.bookmark or {}) | lead or None,
+            identity=dict(self._runner.source.identity),
+        )
+
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
         saved, source = LoaderState.parse(self.name, state), self._runner.source
         saved.require(self.name, kind=source.kind, seed=self.placement.seed)
         if saved.ranks is None:
             return saved.cursor
         self._place()
-        cursor: Cursor | None = saved.cursor
-        if saved.ranks != self.placement.ranks:
-            cursor = source.reshard(self.placement, saved.cursor, saved.ranks)
-            if cursor is None:
-                saved.require(self.name, ranks=self.placement.ranks)
-        assert cursor is not None
-        size = self._measure()
-        saved.require(self.name, data_size=size.data_size, batch_size=size.batch_size)
+        size, ranks = self._measure(), self.placement.ranks
+        # An epoch_size is each rank's, so the size of the data may follow the number of ranks.
+        if (saved.data_size or 0) * ranks != size.data_size * saved.ranks:
+            saved.require(self.name, data_size=size.data_size)
         saved.require_identity(self.name, source.identity)
+        cursor = saved.cursor
+        if not saved.is_split_like(self._state()):
+            if moved := self._reshard(saved):
+                return replace(moved, resharded=True)
+            saved.require(self.name, ranks=ranks, batch_size=size.batch_size)
         if cursor.ended or cursor.position > size.batches:
             # With pad_shards=False, the rank that saved may have had a batch more or fewer.
             return replace(cursor, position=size.batches, bookmark=None)
         return cursor
+
+    def _reshard(self, saved: LoaderState) -> Cursor | None:
+        """Translate a state of another batch size or number of ranks, if that can be done."""
+        if isinstance(source := self._runner.source, Reshards):
+            return source.reshard(self.placement, saved)
+        if saved.finished:
+            return replace(saved.cursor, position=len(self), bookmark=None)
+        return None if saved.begun else saved.cursor
 
     def _place(self) -> None:
         """Read device and rank at the first use, and again if a process group starts later."""
@@ -367,12 +406,13 @@ class Loader:
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
         size, estimate = runner.source.size(placement), runner.source.estimate(placement)
-        if regrouped and self.position:
-            moved = runner.source.reshard(placement, self._cursor, old.ranks)
-            self._cursor = moved or Cursor(self.epoch)
+        before, loaded = self._state(), self._cursor.loaded
         if regrouped or size is not None:
             runner.size = size
         runner.placement, runner.estimate, self._placed = placement, estimate, True
+        if regrouped and before.ranks and (self.position or loaded):
+            moved = self._reshard(before) or self._cursor.top_of(self.epoch)
+            self._cursor = replace(moved, loaded=loaded)
 
     def _measure(self) -> EpochSize:
         if self._runner.size is not None and self._residency.gate.closed:
@@ -425,7 +465,7 @@ class Loader:
         # A hook may have torn the loader down since it went live.
         session = self._runner.session or self._runner.open(self, self._cursor)
         peeked, session.peeked = session.peeked, None
-        if peeked and (peeked[0].epoch, peeked[0].position) == (cursor.epoch, cursor.position):
+        if peeked and peeked[0].place == cursor.place:
             return session, peeked[1]
         del peeked
         with self._runner.cleaning_up():
@@ -438,11 +478,13 @@ class Loader:
         if self._collate is not None:
             if self._collates_valid_only and any(valid):
                 batch, valid = list(compress(batch, valid)), [True] * sum(valid)
-            batch = self._collate(batch, derive("collate", *place), at.device)
-            batch = map_leaves(partial(_moved_to, at.device), batch)
+            with session.waiting("collate"):
+                batch = self._collate(batch, derive("collate", *place), at.device)
+                batch = map_leaves(partial(_moved_to, at.device), batch)
         if self._transform is not None:
             marks = batch.get("valid") if isinstance(batch, dict) and not self._collate else None
-            batch = self._transform(batch, derive("transform", *place), at.device)
+            with session.waiting("transform"):
+                batch = self._transform(batch, derive("transform", *place), at.device)
             if self._stand_ins is not None and marks is not None:
                 self._stand_ins.check(marks, batch, cursor)
         return Fetched(batch, bookmark, valid)

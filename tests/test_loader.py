@@ -1,4 +1,5 @@
 import pickle
+import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -202,3 +203,18 @@ def test_a_loader_inside_a_data_loader_is_refused_with_the_fix(manager, videos, 
     loader = manager.add("train", dl.VideoSource(videos[:4], frames=1, batch_size=2))
     with pytest.raises(dl.UsageError, match="in place of a DataLoader"):
         next(iter(torch.utils.data.DataLoader(loader, **settings)))
+
+
+def test_a_slow_collate_and_transform_count_as_waiting(manager):
+    def slow(batch):
+        time.sleep(0.02)
+        return batch
+
+    source = dl.ClipSource(range(3), lambda item, rng: {"item": item}, batch_size=1, collate=slow)
+    manager.add("data", source, transform=slow)
+    with manager.session("data") as loader:
+        assert len(list(loader)) == 3
+    report = manager.reports[-1]
+    stages = [report.busy_seconds[stage] for stage in ("collate", "transform")]
+    assert min(stages) >= 0.06 and sum(stages) <= report.wait_seconds <= report.seconds
+    assert "transform" in str(report)

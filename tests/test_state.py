@@ -124,7 +124,7 @@ def test_a_state_that_does_not_fit_is_refused_by_name(manager, arrays, videos):
         with pytest.raises(dl.StateError, match=message):
             loader.load_state_dict(state)
         assert loader.position == 0
-    changes = {"ranks": 2, "version": 4, "position": 4, "epoch": "1", "bookmark": "{"}
+    changes = {"ranks": 2, "version": 5, "position": 4, "epoch": "1", "bookmark": "{"}
     for key, value in changes.items():
         with pytest.raises(dl.StateError, match=key):
             manager["data"].load_state_dict({**state, key: value})
@@ -194,7 +194,7 @@ def test_other_factories_under_another_dali_get_a_line_in_the_log(manager, array
     assert caplog.text.count("DALI 1.50.0") == 1
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_the_sample_of_each_version_goes_on_where_it_stood(arrays, videos, version):
     sample = json.loads((SAMPLES / f"state-v{version}.json").read_text())
     with dl.PipelineManager(seed=3) as manager:

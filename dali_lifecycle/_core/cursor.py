@@ -18,15 +18,27 @@ class Cursor:
     """This pass has raised `StopIteration`."""
     loaded: bool = False
     """The cursor came from a saved state, and has not moved since."""
+    resharded: bool = False
+    """That state had another batch size or number of ranks, so it counted other batches."""
+    lead: tuple[int, ...] = ()
+    """With an `epoch_size`, how far such states have shifted each bucket's walk, in all epochs."""
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        """Cursors with equal places stand before the same batch."""
+        return self.epoch, self.position, self.lead, (self.bookmark or {}).get("seen")
+
+    def top_of(self, epoch: int) -> "Cursor":
+        return Cursor(epoch, lead=self.lead)
 
     def next_epoch(self) -> "Cursor":
-        return Cursor(self.epoch + 1)
+        return self.top_of(self.epoch + 1)
 
     def after_batch(self, bookmark: Bookmark | None) -> "Cursor":
-        return Cursor(self.epoch, self.position + 1, bookmark)
+        return Cursor(self.epoch, self.position + 1, bookmark, lead=self.lead)
 
     def after_stop(self) -> "Cursor":
-        return Cursor(self.epoch, self.position, ended=True)
+        return Cursor(self.epoch, self.position, ended=True, lead=self.lead)
 
     def for_new_pass(self) -> "Cursor":
         """Where `iter()` starts. Trainers call it twice in a row, so that must skip no epoch."""
@@ -37,7 +49,7 @@ class Cursor:
     def for_epoch(self, epoch: int) -> "Cursor":
         if self.loaded and epoch == self.epoch:
             return replace(self, ended=False)
-        return Cursor(epoch)
+        return self.top_of(epoch)
 
     def upcoming(self, batches: int) -> "Cursor":
         """The place of the next batch to be delivered, when an epoch has `batches`."""

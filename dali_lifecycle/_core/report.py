@@ -15,16 +15,18 @@ class SessionReport:
         name: The loader's name.
         batches: How many it delivered.
         build_seconds: Spent building pipelines, at the start and at each new epoch.
-        wait_seconds: Spent by the consumer waiting for batches.
+        wait_seconds: Spent by the consumer waiting for batches, and for their `collate` and
+            `transform`.
         teardown_seconds: Spent giving everything back.
         peak_bytes: The highest sampled rise of the process's GPU memory. None without a GPU or
             NVML.
         freed_bytes: The fall of the process's GPU memory during the teardown. None likewise.
         seconds: From the first build to the start of the teardown.
-        busy_seconds: For each stage of a video source that had work, how long one of its threads
-            was busy on average. The stages are "planning", "reading", "GPU decoding",
-            "CPU decoding", "Python decoding", "sound" and "augmenting". If the loop waits for
-            batches, the stage that comes closest to `seconds` is the limit.
+        busy_seconds: For each stage that had work, how long one of its threads was busy on
+            average. A video source has "planning", "reading", "GPU decoding", "CPU decoding",
+            "Python decoding", "sound" and "augmenting". The loop's own thread runs "collate" and
+            "transform". If the loop waits for batches, the stage that comes closest to `seconds`
+            is the limit.
     """
 
     name: str

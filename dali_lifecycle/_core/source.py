@@ -92,9 +92,6 @@ class Source(Protocol):
         A source that `takes_spares` is given `spares`, and pops the parts that it uses.
         """
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
-        """Translate a cursor saved on another number of ranks; None if that cannot be done."""
-
 
 @runtime_checkable
 class SourceRecipe(Protocol):

@@ -7,6 +7,7 @@ that, because it loads the keys that a new loader's state has.
 |---------|-------------------------------------------------------------------------------|
 | 2       | Adds `identity`.                                                              |
 | 3       | `bookmark` is JSON text, not a dict. A `ClipSource` has a longer digest.      |
+| 4       | `bookmark` may hold a `lead`. Batch sizes by bucket follow their digest.      |
 """
 
 import json
@@ -14,19 +15,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from ..errors import StateError
 from .cursor import Cursor
-from .source import Identity
+from .source import Identity, Placement
 
-VERSION = 3
-READABLE_VERSIONS = (1, 2, 3)
+VERSION = 4
+READABLE_VERSIONS = (1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
 class LoaderState:
-    """A cursor, and the settings that must be the same in the loader that loads it.
+    """A cursor, and the settings under which it was saved.
 
     The sizes and `ranks` are None if the loader had not needed them yet.
     """
@@ -82,13 +83,12 @@ class LoaderState:
                 raise StateError(
                     f'Loader "{name}" cannot load this state: its {label} is {value}, but the '
                     f"state was saved with {saved}. Restore that setting, or start at an epoch's "
-                    f"top with set_epoch({self.epoch})."
+                    f"top with set_epoch({self.epoch + self.finished})."
                 )
 
     def require_identity(self, name: str, identity: Identity) -> None:
         """Refuse a state from mid-epoch if its position would now mean other samples."""
-        begun = self.position > 0 or self.bookmark is not None
-        if not begun or self.ended or self.position == self.batches:
+        if not self.begun or self.finished:
             return
         changes = [
             # Text is a digest, which would tell the user nothing.
@@ -105,9 +105,32 @@ class LoaderState:
                 f"start at an epoch's top with set_epoch({self.epoch})."
             )
 
+    def is_split_like(self, other: "LoaderState") -> bool:
+        """Whether the number of ranks and all batch sizes are the same."""
+        own, others = (str(it.identity.get("batch_size")).split()[0] for it in (self, other))
+        return (self.ranks, self.batch_size, own) == (other.ranks, other.batch_size, others)
+
+    @property
+    def begun(self) -> bool:
+        return self.position > 0 or self.cursor.bookmark is not None
+
+    @property
+    def finished(self) -> bool:
+        return self.ended or 0 < self.position == self.batches
+
     @property
     def cursor(self) -> Cursor:
-        return Cursor(self.epoch, self.position, self.bookmark, self.ended, loaded=True)
+        bookmark = dict(self.bookmark or {})
+        lead = tuple(bookmark.pop("lead", ()))
+        return Cursor(self.epoch, self.position, bookmark or None, self.ended, True, lead=lead)
+
+
+@runtime_checkable
+class Reshards(Protocol):
+    """A source that can go on in mid-epoch under another batch size or number of ranks."""
+
+    def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
+        """The cursor before the first sample that is still to come; None if no cursor is."""
 
 
 def _agrees(saved: Any, value: str | int | bool) -> bool:

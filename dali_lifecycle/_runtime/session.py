@@ -1,6 +1,7 @@
 """One stretch during which a loader is live: its stream, and the figures for its report."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -37,9 +38,9 @@ class Session:
         self._placement = placement
         self._empty_torch_cache = empty_torch_cache
         self._stream: Stream | None = None
-        self._at: tuple[int, int] | None = None
+        self._at: tuple[Any, ...] | None = None
         self._build_seconds = self._wait_seconds = 0.0
-        self._busy_seconds: dict[str, float] = {}
+        self._busy_seconds: dict[str, float] = defaultdict(float)
         self.began = time.perf_counter()
         self.batches = 0
         self.epoch_batches = 0
@@ -56,7 +57,7 @@ class Session:
 
     def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
         """Have a stream whose next batch is the one at `cursor`."""
-        if self._stream is None or self._at != (cursor.epoch, cursor.position):
+        if self._stream is None or self._at != cursor.place:
             started = time.perf_counter()
             with on_device(self._placement.device):
                 try:
@@ -67,7 +68,7 @@ class Session:
                     self._spares.close()
                 if prefetch:
                     self._stream.start()
-                    self._at = cursor.epoch, cursor.position
+                    self._at = cursor.place
             self._build_seconds += time.perf_counter() - started
         self.epoch_batches = self._stream.size.batches
         return self._stream.size
@@ -79,19 +80,22 @@ class Session:
         self._at = None  # If the read is cut short, nobody knows where the stream stands.
         with self.waiting():
             batch, bookmark = self._stream.read()
-        self._at = cursor.epoch, cursor.position + 1
+        self._at = cursor.after_batch(bookmark).place
         if self._stream.spans_epochs and cursor.position + 1 == size.batches:
-            self._at = cursor.epoch + 1, 0
+            self._at = cursor.next_epoch().place
         if isinstance(self._stream, MarksValid):
             return Fetched(batch, bookmark, self._stream.last_valid)
         return Fetched(batch, bookmark, size.valid_in_batch(cursor.position))
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Count the block as a wait for one batch."""
+    def waiting(self, stage: str | None = None) -> Iterator[None]:
+        """Count the block as a wait for one batch, and as the work of `stage`."""
         started = time.perf_counter()
         yield
-        self._wait_seconds += time.perf_counter() - started
+        seconds = time.perf_counter() - started
+        self._wait_seconds += seconds
+        if stage:
+            self._busy_seconds[stage] += seconds
         self.meter.sample_if_due()
 
     def end(self, *, hand_over: bool) -> SessionReport:
@@ -124,7 +128,7 @@ class Session:
             self.meter.peak,
             self.meter.freed,
             started - self.began,
-            self._busy_seconds,
+            dict(self._busy_seconds),
         )
 
     def _close_stream(self, *, hand_over: bool) -> None:
@@ -134,7 +138,7 @@ class Session:
         if isinstance(self._stream, HasStages):
             for stage, seconds in self._stream.busy_seconds().items():
                 if seconds:
-                    self._busy_seconds[stage] = self._busy_seconds.get(stage, 0) + seconds
+                    self._busy_seconds[stage] += seconds
         if hand_over:
             self._spares.take_from(self._stream)
         else:

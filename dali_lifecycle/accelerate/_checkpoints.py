@@ -12,7 +12,7 @@ from urllib.parse import quote
 from ..errors import ConfigurationError
 from ..loader import Loader
 
-_PLACE = ("epoch", "position", "ranks")
+_PLACE = ("epoch", "position", "ranks", "batch_size")
 
 log = logging.getLogger("dali_lifecycle")
 

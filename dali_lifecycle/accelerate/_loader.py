@@ -40,6 +40,8 @@ class Batches(Dataset[Any], DataLoaderStateMixin):  # type: ignore[misc]
                 yield position
                 # Once batches are read, the loader knows best: an error leaves it where it was.
                 position = position + 1 if self._batches is None else self.loader.position
+            if self._batches is None:
+                self.loader.check_skip(position)  # Every batch was skipped.
         finally:
             self.end()
 

@@ -34,10 +34,10 @@ class TrainingLoaders:
                 loader.load_state_dict(state)
         if in_epoch(self._trainer):
             self._resumed = [loader.state_dict() for loader in self._loaders()]
-            if own:
-                longest = max(own, key=len)
-                if saved[0]["loaders"].get(longest.name, {}).get("ranks") not in (None, ranks):
-                    self._count_from(longest.position)
+            if any(_is_resharded(loader, saved[0]["loaders"].get(loader.name)) for loader in own):
+                self._count_from(max(own, key=len))
+            for loader in own:  # Lightning's count is right now, so none is marked as resharded.
+                loader.load_state_dict(loader.state_dict())
 
     def epoch_starts(self) -> None:
         """Lightning has just set every loader to its epoch. Correct those that are ahead of it."""
@@ -58,11 +58,11 @@ class TrainingLoaders:
         for place, loader in enumerate(self._loaders()):
             self.leads[place] = max(0, loader.epoch - epoch_of(self._trainer))
 
-    def _count_from(self, position: int) -> None:
-        """Set Lightning's batch counter to `position`, after the number of ranks has changed."""
+    def _count_from(self, loader: Loader) -> None:
+        """Set Lightning's batch counter to the loader's position, which counts other batches."""
         batches = self._trainer.fit_loop.epoch_loop.batch_progress
-        if batches.current.ready:
-            shift = position - batches.current.ready
+        if batches.current.ready or loader.position < len(loader):
+            shift = loader.position - batches.current.ready
             for counter, value in asdict(batches.current).items():
                 setattr(batches.current, counter, max(0, value + shift))
 
@@ -72,6 +72,10 @@ class TrainingLoaders:
 
 def _is_of(manager: PipelineManager, loader: Loader) -> bool:
     return loader.name in manager and manager[loader.name] is loader
+
+
+def _is_resharded(loader: Loader, state: dict[str, Any] | None) -> bool:
+    return state is not None and loader.check_state(state).resharded
 
 
 def _loaders_in(data: Any) -> Iterator[Loader]:

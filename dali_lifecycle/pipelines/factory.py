@@ -76,9 +76,6 @@ class FactorySource:
     def estimate(self, placement: Placement) -> None:
         return None
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
-        return None
-
     def open(
         self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
     ) -> FactoryStream:

@@ -88,9 +88,6 @@ class _Pipelines:
     def estimate(self, placement: Placement) -> None:
         return None
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> None:
-        return None
-
     def open(
         self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
     ) -> "_Stream":

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from transformers.trainer import TRAINER_STATE_NAME
+
 from ..errors import ConfigurationError, StateError
 from ..loader import Loader
 from ._inputs import ModelInputs
@@ -56,21 +58,32 @@ def write_state(checkpoint: str, loader: Loader, state: dict[str, Any], process:
     draft.replace(_state_file(checkpoint, loader.data_rank[0]))
 
 
-def read_state(checkpoint: str, loader: Loader) -> dict[str, Any] | None:
-    """This data rank's state, or else rank 0's, checked against the loader."""
-    rank, ranks = loader.data_rank
+def resume(checkpoint: str, loader: Loader, accumulated: int) -> dict[str, Any] | None:
+    """Load this data rank's state, or else rank 0's, and return it in the loader's own terms.
+
+    Trainer tells its place from its count of steps, each of `accumulated` batches. Under another
+    batch size or number of ranks, that must still be where the state goes on.
+    """
+    rank = loader.data_rank[0]
     file = next(filter(Path.exists, (_state_file(checkpoint, r) for r in (rank, 0))), None)
     if file is None:
         return None
-    state: dict[str, Any] = json.loads(file.read_text())
-    if state.get("ranks") not in (None, ranks):
+    state = json.loads(file.read_text())
+    cursor = loader.check_state(state)
+    steps = json.loads(Path(checkpoint, TRAINER_STATE_NAME).read_text())["global_step"]
+    epoch, step = divmod(steps, max(1, -(-len(loader) // accumulated)))
+    if cursor.upcoming(len(loader)).place[:2] == (epoch, step * accumulated):
+        loader.load_state_dict(state)
+        return loader.state_dict()
+    if cursor.resharded:
         raise StateError(
-            f"{checkpoint} was saved on {state['ranks']} ranks of data, and Trainer cannot tell "
-            f"its place on {ranks}. Restore the number of ranks, or pass "
-            "ignore_data_skip=True to start from the top of an epoch."
+            f"{checkpoint} was saved on {state['ranks']} ranks of data with batches of "
+            f"{state['batch_size']}, and Trainer cannot tell its place on {loader.data_rank[1]} "
+            f"with batches of {loader.batch_size}. Keep the samples in a step the same, if need be "
+            "through gradient_accumulation_steps, or pass ignore_data_skip=True to start from the "
+            "top of an epoch."
         )
-    loader.check_state(state)
-    return state
+    return None
 
 
 def _state_file(checkpoint: str, data_rank: int) -> Path:

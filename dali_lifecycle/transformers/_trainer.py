@@ -24,7 +24,7 @@ from ..errors import ConfigurationError, LifecycleWarning, UsageError
 from ..loader import Loader
 from ..memory.usage import explain_out_of_memory
 from ..video.index.videoset import VideoSet
-from ._batches import Batches, read_state, write_state
+from ._batches import Batches, resume, write_state
 from ._evaluation import Evaluation, Predictions
 from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
 from ._weights import load_renamed_weights
@@ -87,8 +87,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             ConfigurationError: A batch does not fit the model, or a setting cannot apply to a
                 loader: `data_collator`, `batch_eval_metrics`, or `pad_shards=False` on several
                 ranks.
-            StateError: The checkpoint was saved with other data, or on another number of data
-                ranks.
+            StateError: The checkpoint was saved with other data, or with another number of
+                samples in a step.
         """
         data = self._data_sets()
         for entry in data:
@@ -346,7 +346,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint and isinstance(self.train_dataset, Loader) and not self.args.ignore_data_skip:
-            self._resumed_state = read_state(checkpoint, self.train_dataset)
+            accumulated = self.args.gradient_accumulation_steps
+            self._resumed_state = resume(checkpoint, self.train_dataset, accumulated)
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
         """In mid-epoch, Trainer calls this after fetching a step's batches, so note the change."""

@@ -17,6 +17,7 @@ from .._core.estimate import Estimate
 from .._core.interrupts import uninterrupted
 from .._core.shards import EpochSize
 from .._core.source import Placement
+from .._core.state import LoaderState
 from ..errors import UsageError
 from .batching.outage import Outage
 from .batching.stream import VideoStream
@@ -125,8 +126,8 @@ class VideoEngine:
     def size(self, placement: Placement) -> EpochSize:
         return self._order.epoch_size(placement)
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
-        return self._order.reshard(placement, cursor, saved_ranks)
+    def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
+        return self._order.reshard(placement, saved)
 
     def estimate(self, placement: Placement) -> Estimate:
         on_cpu = placement.device.type == "cpu"

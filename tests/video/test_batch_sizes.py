@@ -12,7 +12,7 @@ from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle.video.planning.epoch import EpochOrder
 
 from ..support import plain
-from .test_clip_source import BUCKETS, placed
+from .test_clip_source import BUCKETS, placed, state_at
 
 SIZES = st.lists(st.integers(1, 6), min_size=4, max_size=4)
 RANKS = st.integers(1, 4)
@@ -50,7 +50,7 @@ def test_they_resume_on_another_number_of_ranks(buckets, sizes, before, after, p
     for rank in range(before):
         batches += list(order.batches(placed(rank, before), Cursor()))[:position]
     for at in (placed(rank, after) for rank in range(after)):
-        batches += order.batches(at, order.reshard(at, Cursor(0, position), before))
+        batches += order.batches(at, order.reshard(at, state_at(order, position, before)))
     seen = [draw.item for batch in batches for draw in batch if draw.valid]
     assert sorted(seen) == list(range(len(buckets)))
 
@@ -163,8 +163,6 @@ def test_a_video_that_comes_twice_gives_other_clips_and_resumes(manager, long_vi
     assert len({start for batch in expected for start in batch["start"].tolist()}) > 6
     with pytest.raises(dl.StateError, match="data size is 12"):
         manager.add("longer", clips, epoch_size=12).load_state_dict(cut.state_dict())
-    with pytest.raises(dl.StateError, match="number of ranks"):
-        resumed.load_state_dict({**cut.state_dict(), "ranks": 2})
 
 
 @pytest.mark.parametrize("bucket", [None, lambda item: item % 2])

@@ -16,6 +16,7 @@ from nvidia.dali import Pipeline, fn, types
 import dali_lifecycle as dl
 from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle._core.source import Placement
+from dali_lifecycle._core.state import LoaderState
 from dali_lifecycle.video.planning.epoch import EpochOrder
 from dali_lifecycle.video.reading.packets import PacketReader
 
@@ -232,6 +233,12 @@ def placed(rank, ranks, **settings):
     )
 
 
+def state_at(order, position, ranks):
+    size = order.epoch_size(placed(0, ranks))
+    sizes = size.data_size, size.batch_size, size.batches
+    return LoaderState("clips", 3, *sizes, ranks, 0, position, False, None, order.identity)
+
+
 BUCKETS = st.lists(st.integers(0, 3), min_size=1, max_size=60).map(
     lambda keys: np.unique(keys, return_inverse=True)[1]
 )
@@ -259,7 +266,7 @@ def test_buckets_resume_on_another_number_of_ranks(buckets, batch_size, before, 
     for rank in range(before):
         batches += list(order.batches(placed(rank, before), Cursor()))[:position]
     for at in (placed(rank, after) for rank in range(after)):
-        batches += order.batches(at, order.reshard(at, Cursor(0, position), before))
+        batches += order.batches(at, order.reshard(at, state_at(order, position, before)))
     seen = [draw.item for batch in batches for draw in batch if draw.valid]
     assert sorted(seen) == list(range(len(buckets)))
 

@@ -6,8 +6,10 @@ Saved states depend on these results, so they never change.
 import copy
 import functools
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from ..._core.cursor import Cursor
 from ..._core.seeds import derive
 from ..._core.shards import EpochSize, epoch_size_of, places_in_batch
 from ..._core.source import Placement
+from ..._core.state import LoaderState
 from ...errors import ConfigurationError
 from ..sampling.plans import Draw
 from .shuffle import Permutation, uniform
@@ -24,6 +27,8 @@ from .shuffle import Permutation, uniform
 MAX_EPOCH_SIZE = 10**9
 _LEAST_TRIED = 4
 """Of each bucket, to learn the size of its batches."""
+_STEPS_SORTED = 1024
+"""About so many of the buckets' turns are worked out at a time."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +88,8 @@ class EpochOrder:
         self.identity: dict[str, str | int | bool] = {"shuffle": shuffle}
         if buckets is not None and len(set(batch_sizes)) > 1:
             buckets = np.append(buckets, batch_sizes)
-            self.identity["batch_size"] = _digest(np.array(batch_sizes))
+            words = _digest(np.array(batch_sizes)), *map(str, batch_sizes)
+            self.identity["batch_size"] = " ".join(words)
         self.identity |= {"weights": _digest(weights), "bucket": _digest(buckets)}
         weights = None if weights is None else weights / weights.max()
         self._shares = np.array([len(m) if weights is None else weights[m].sum() for m in members])
@@ -121,7 +127,9 @@ class EpochOrder:
         """This rank's batches from `cursor` to the end of its epoch."""
         seen, sizes = self._seen(cursor), self._sizes(placement)
         firsts = np.cumsum([0, *(size.data_size for size in sizes)]).tolist()
-        rank, ranks = placement.rank, placement.ranks
+        rank, ranks, lead = placement.rank, placement.ranks, self._per_bucket(cursor.lead)
+        # Seen samples only stay where a batch must be full, or ranks pad theirs anyway.
+        trims = any(seen) and not placement.drop_last and (ranks == 1 or not placement.pad_shards)
         lookup = functools.lru_cache(2 * len(sizes))(self._lookup)
         for number, position in self._steps(placement, cursor.epoch, cursor.position):
             bucket, size = self._buckets[number], sizes[number]
@@ -131,12 +139,14 @@ class EpochOrder:
                 lap, within, repeat = cursor.epoch, place, 0
                 if self._rank_counts and bucket.cumulative is None:
                     # An epoch goes on through the bucket's shuffled laps where the last one ended.
-                    start = cursor.epoch * size.samples * ranks
+                    start = lead[number] + cursor.epoch * size.samples * ranks
                     lap, within = divmod(start + place, bucket.samples)
                     repeat = lap - start // bucket.samples
                 item = int(bucket.items[lookup(number, placement.seed, lap)(within)])
                 valid = bool(places) and place >= seen[number]
                 draws.append(Draw(firsts[number] + place, item, valid, repeat))
+            if trims:
+                draws = [draw for draw in draws if draw.valid] or draws
             yield draws
 
     def some_draws(self, count: int) -> dict[int, list[Draw]]:
@@ -156,28 +166,72 @@ class EpochOrder:
             )
         return found
 
-    def reshard(self, placement: Placement, cursor: Cursor, saved_ranks: int) -> Cursor | None:
+    def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
         """Go back to the step that holds the first unseen sample; its seen ones are not valid."""
-        several = len(self._buckets) > 1
-        if several and not placement.pad_shards:
-            return None  # The ranks' positions then mean different steps.
-        if self._rank_counts:
-            return None  # Epochs would have another length, and so begin at other samples.
-        done = [0 if several else cursor.position] * len(self._buckets)
-        if several:
-            saved = replace(placement, rank=0, ranks=saved_ranks)
-            for number, _ in list(self._steps(saved, cursor.epoch, 0))[: cursor.position]:
-                done[number] += 1
-        seen = [
-            max(before, steps * bucket.batch_size * saved_ranks)
-            for before, steps, bucket in zip(self._seen(cursor), done, self._buckets, strict=True)
+        cursor, several = saved.cursor, len(self._buckets) > 1
+        order, then = self._as_in(saved), replace(placement, rank=0, ranks=saved.ranks or 1)
+        lengths = [
+            size.samples * then.ranks if self._rank_counts else size.data_size
+            for size in order._sizes(then)  # noqa: SLF001
         ]
-        for position, (number, step) in enumerate(self._steps(placement, cursor.epoch, 0)):
-            bucket = self._buckets[number]
-            if seen[number] < min((step + 1) * bucket.batch_size * placement.ranks, bucket.samples):
-                bookmark = {"seen": seen if several else seen[0]} if any(seen) else None
-                return replace(cursor, position=position, bookmark=bookmark)
-        return replace(cursor, position=self.epoch_size(placement).batches, bookmark=None)
+        uneven = not (placement.pad_shards or self._rank_counts)
+        # Among uneven ranks, the one that saved may be done a step before the others.
+        over = saved.finished and (cursor.ended or several or not uneven)
+        batches = self.epoch_size(placement).batches
+        seen, position = lengths, batches
+        if not over:
+            # Buckets take other turns under other sizes, and on each uneven rank.
+            other_turns = uneven or self._rank_counts or saved.batch_size != self.batch_size
+            if several and saved.begun and other_turns:
+                return None
+            seen = order._delivered(then, cursor)  # noqa: SLF001
+            position = self._first_unseen(placement, cursor.epoch, seen)
+            over = saved.begun and position == batches
+        if self._rank_counts:
+            # Epochs have another length now. The walk still goes on where it stood.
+            lead = self._per_bucket(cursor.lead)
+            for number, size in enumerate(self._sizes(placement)):
+                length = size.samples * placement.ranks
+                lead[number] += cursor.epoch * (lengths[number] - length)
+                lead[number] += seen[number] - length if over else 0
+            cursor = replace(cursor, lead=tuple(lead) if any(lead) else ())
+        bookmark = {"seen": seen if several else seen[0]} if any(seen) else None
+        return replace(cursor, position=position, bookmark=bookmark)
+
+    def _as_in(self, saved: LoaderState) -> "EpochOrder":
+        """This order with the batch sizes and the `epoch_size` that a state was saved under."""
+        order, count = copy.copy(self), len(self._buckets)
+        if self._rank_counts and saved.data_size and saved.ranks:
+            order = self.with_epoch_size(saved.data_size // saved.ranks)
+        text = saved.identity.get("batch_size")
+        sizes = [saved.batch_size] * count if text is None else text.split()[1:]
+        if len(sizes) == count:
+            order._buckets = [  # noqa: SLF001
+                bucket._replace(batch_size=int(size or 1))
+                for bucket, size in zip(self._buckets, sizes, strict=True)
+            ]
+        return order
+
+    def _delivered(self, placement: Placement, cursor: Cursor) -> list[int]:
+        """How many places of each bucket lie before `cursor`, over all ranks."""
+        done = Counter({0: cursor.position})
+        if len(self._buckets) > 1:
+            steps = islice(self._steps(placement, cursor.epoch, 0), cursor.position)
+            done = Counter(number for number, _ in steps)
+        return [
+            max(seen, done[number] * self._buckets[number].batch_size * placement.ranks)
+            for number, seen in enumerate(self._seen(cursor))
+        ]
+
+    def _first_unseen(self, placement: Placement, epoch: int, seen: list[int]) -> int:
+        """The first position with a place beyond those seen, or else the epoch's length."""
+        sizes = self._sizes(placement)
+        first = seen[0] // (self.batch_size * placement.ranks) if len(sizes) == 1 else 0
+        for position, (number, step) in enumerate(self._steps(placement, epoch, first), first):
+            size = sizes[number]
+            if seen[number] < min((step + 1) * size.batch_size * placement.ranks, size.data_size):
+                return position
+        return sum(size.batches for size in sizes)
 
     def _refuse_lost_buckets(self, counts: list[int], sizes: list[EpochSize]) -> None:
         """A share of an `epoch_size` that `drop_last` cuts off whole is cut off in every epoch."""
@@ -190,11 +244,14 @@ class EpochOrder:
                 )
 
     def _seen(self, cursor: Cursor) -> list[int]:
-        """How much of each bucket was delivered on another number of ranks."""
+        """How much of each bucket came under another batch size or number of ranks."""
         seen = (cursor.bookmark or {}).get("seen")
-        seen = seen if isinstance(seen, list) else [seen]
-        fits = len(seen) == len(self._buckets) and all(isinstance(count, int) for count in seen)
-        return seen if fits else [0] * len(self._buckets)
+        return self._per_bucket(seen if isinstance(seen, list) else [seen])
+
+    def _per_bucket(self, counts: Sequence[Any]) -> list[int]:
+        """A state's numbers, or zeros if it has none for these buckets."""
+        fits = len(counts) == len(self._buckets) and all(isinstance(count, int) for count in counts)
+        return list(counts) if fits else [0] * len(self._buckets)
 
     def _sizes(self, at: Placement) -> list[EpochSize]:
         counts = [bucket.samples for bucket in self._buckets]
@@ -214,17 +271,13 @@ class EpochOrder:
         counts = [size.batches for size in sizes]
         if len(counts) == 1:
             return ((0, position) for position in range(first, counts[0]))
-        numbers = np.repeat(np.arange(len(counts)), counts)
-        positions = np.concatenate([np.arange(count) for count in counts])
         strides = np.array([size.batch_size * placement.ranks for size in sizes])
         if self.shuffle or self._rank_counts or self._buckets[0].cumulative is not None:
-            # Every bucket is spread over the whole epoch.
-            jitter = uniform(derive("buckets", placement.seed, epoch), numbers << 32 | positions)
-            samples = np.array([size.data_size for size in sizes])
-            keys = (positions + jitter) / np.ceil(samples / strides)[numbers]
-        else:
-            parts = zip(self._buckets, strides, counts, strict=True)
-            keys = np.concatenate([np.asarray(b.items[::stride][:n]) for b, stride, n in parts])
+            slots = np.ceil(np.array([size.data_size for size in sizes]) / strides)
+            return _spread(counts, slots, derive("buckets", placement.seed, epoch), first)
+        numbers, positions = _listed([0] * len(counts), counts)
+        parts = zip(self._buckets, strides, counts, strict=True)
+        keys = np.concatenate([np.asarray(b.items[::stride][:n]) for b, stride, n in parts])
         order = keys.argsort(kind="stable")[first:]
         return zip(numbers[order].tolist(), positions[order].tolist(), strict=True)
 
@@ -239,6 +292,32 @@ class EpochOrder:
                 )
             )
         return Permutation(bucket.samples, seed).__getitem__ if self.shuffle else int
+
+
+def _spread(
+    counts: list[int], slots: NDArray[np.float64], seed: int, first: int
+) -> Iterator[tuple[int, int]]:
+    """The buckets' batches from step `first` on, each at a random time within its slot.
+
+    The epoch lasts from time 0 to 1, and each bucket cuts it into so many equal slots. A step's
+    time is thus known to within two steps for each bucket, and only that stretch is sorted.
+    """
+    margin = 3 * len(counts)
+    while first < sum(counts):
+        early, late = np.array([first - margin, first + margin + _STEPS_SORTED]) / slots.sum()
+        starts = np.clip(early * slots - 1, 0, counts).astype(np.intp)
+        numbers, positions = _listed(starts, np.clip(late * slots + 2, 0, counts).astype(np.intp))
+        times = (positions + uniform(seed, numbers << 32 | positions)) / slots[numbers]
+        order = times.argsort(kind="stable")[first - starts.sum() : np.count_nonzero(times < late)]
+        yield from zip(numbers[order].tolist(), positions[order].tolist(), strict=True)
+        first += len(order)
+
+
+def _listed(starts: Any, stops: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The bucket and the position of each batch in a range of each bucket's batches."""
+    positions = [np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]
+    numbers = np.repeat(np.arange(len(positions)), np.subtract(stops, starts))
+    return numbers, np.concatenate(positions)
 
 
 def _digest(values: NDArray[Any] | None) -> str:
