@@ -127,7 +127,7 @@ def test_an_index_allows_no_url(data, index, web):
     [
         (lambda data: data[:-1], "cut off or damaged"),
         (lambda data: data[:200], "cut off or damaged"),
-        (lambda data: data.replace(b"index\n\1", b"index\n\2"), "has version 2"),
+        (lambda data: data.replace(b"index\n\2", b"index\n\3"), "has version 3"),
         (lambda data: b"", "another kind"),
     ],
 )

@@ -206,8 +206,11 @@ def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Sampl
     graph = av.filter.Graph()
     if hasattr(graph, "threads"):  # PyAV 17.0 cannot set it.
         graph.threads = 1  # PyAV's own resampler would start a thread for each core.
+    # FFmpeg cannot mix ambisonic sound. Its first channel is the sound from all directions.
+    spatial = frame.layout.name.startswith("ambisonic") and frame.layout.name != layout.name
     graph.link_nodes(
         graph.add_abuffer(None, frame.sample_rate, frame.format, frame.layout.name),
+        *([graph.add("channelmap", "map=0:channel_layout=mono")] if spatial else []),
         graph.add("aformat", f"sample_fmts=fltp:sample_rates={rate}:channel_layouts={layout.name}"),
         graph.add("abuffersink"),
     )

@@ -126,7 +126,7 @@ def _from_files(paths: list[str], access: Access) -> Facts:
 
 
 def _from_index(paths: list[str], access: Access, index: IndexFile) -> Facts:
-    """No video is touched."""
+    """No video is touched, unless an earlier release has misread it."""
     index.place(paths)
     numbers = index.info_numbers(paths)
     shared: list[VideoInfo | str] = [*index.infos, ""]
@@ -136,6 +136,10 @@ def _from_index(paths: list[str], access: Access, index: IndexFile) -> Facts:
         info = index.infos[numbers[row]]
         times = StoredTimes(paths[row], _NO_STAMP, info.timing, access)
         infos[row] = info._replace(load_times=times.load)
+    if outdated := np.array([*index.outdated, False])[numbers].nonzero()[0].tolist():
+        found, _ = _from_files([paths[row] for row in outdated], access)
+        for row, anew in zip(outdated, found, strict=True):
+            infos[row] = anew
     unknown = []
     for row in (numbers == MISSING).nonzero()[0].tolist():
         if cause := index.cause(paths[row]):

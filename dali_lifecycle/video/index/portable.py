@@ -21,9 +21,11 @@ from numpy.typing import NDArray
 
 from ...errors import ConfigurationError
 from ..storage import StoredFile, Unreadable
+from .images import was_misread
 from .info import VideoInfo
 
-VERSION = 1
+VERSION = 2
+"""Version 1 differs only within its records, which still unpack."""
 WHOLE_BYTES = 64 * 2**20
 """An index up to this size is held in memory, which spares a read for each clip."""
 MISSING = -1
@@ -47,7 +49,7 @@ class IndexFile:
         self._file = file
         self._whole = b""
         try:
-            directory, text_length = self._read_directory()
+            directory, text_length, version = self._read_directory()
         except Unreadable as error:
             raise ConfigurationError(
                 f'The index "{file.name}" {error}. Write one with '
@@ -56,6 +58,8 @@ class IndexFile:
         infos, self._causes, self._archives, count = json.loads(directory[:text_length])
         self.infos = [VideoInfo(*info) for info in infos]
         """Each only once, since many videos are alike."""
+        self.outdated = [version == 1 and was_misread(info) for info in self.infos]
+        """For each of `infos`, whether its videos must be scanned again."""
         columns, at = [], text_length
         for kind in _COLUMNS:
             columns.append(np.frombuffer(directory, kind, count, at))
@@ -91,6 +95,8 @@ class IndexFile:
         row = bisect.bisect_left(self._keys, key, key=int)
         if row == len(self._keys) or int(self._keys[row]) != key:
             return b"", b""
+        if self.outdated[self._info_numbers[row]]:
+            return b"", b""
         return self._record(name, int(self._starts[row]), int(self._lengths[row]))
 
     def load_listing(self, archive: str) -> bytes | None:
@@ -124,7 +130,7 @@ class IndexFile:
     def _read(self, start: int, end: int) -> bytes:
         return self._whole[start:end] if self._whole else self._file.read(start, end)[0]
 
-    def _read_directory(self) -> tuple[bytes, int]:
+    def _read_directory(self) -> tuple[bytes, int, int]:
         size = self._file.version().size
         if 0 < size <= WHOLE_BYTES:
             self._whole = self._file.read(0, size)[0]
@@ -132,12 +138,12 @@ class IndexFile:
         mark, version, start, text_length, checksum = _HEADER.unpack(header)
         if mark != _MARK:
             raise Unreadable("is a file of another kind")
-        if version != VERSION:
-            raise Unreadable(f"has version {version}, and this release reads version {VERSION}")
+        if not 1 <= version <= VERSION:
+            raise Unreadable(f"has version {version}, and this release reads 1 to {VERSION}")
         directory = self._read(min(start, size), size)
         if not directory or zlib.crc32(directory, text_length) != checksum:
             raise Unreadable("is cut off or damaged")
-        return directory, text_length
+        return directory, text_length, version
 
 
 def is_index(head: bytes) -> bool:

@@ -120,7 +120,8 @@ def _take_unchanged(index: Index, old: IndexFile, paths: list[str]) -> set[str]:
     for path, stamp in sorted(index.stamps.items()):
         with suppress(ValueError):
             table = PacketTable.unpack(old.load(path)[1])
-            if Stamp(table.facts.size, table.facts.changed_ns) == stamp:
+            version = table.facts.version
+            if Stamp(version.size, version.changed_ns) == stamp and version.is_sure:
                 index.add(path, table.info)
     return set(index.infos)
 

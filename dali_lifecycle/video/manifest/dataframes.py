@@ -15,6 +15,7 @@ from .options import ReadOptions
 from .roles import SAMPLE_ROWS, header_columns, positional_columns, warn_of_rival_label
 from .row import MAX_ROWS, too_many_rows
 from .table import Columns, Table
+from .text import table_file
 
 _VIDEO_START = re.compile(rb"(?s)....ftyp|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01")
 
@@ -56,7 +57,7 @@ def read_dataframe(frame: Any, options: ReadOptions) -> Table:
 
 def is_parquet(path: str, storage: Storage) -> bool:
     try:
-        head = storage.locate(path).read(0, 5)[0]
+        head = table_file(path, storage).read(0, 5)[0]
     except Unreadable:
         return False  # Reading it as text will report why.
     # The byte after the magic word tells it from a text that starts with PAR1.
@@ -89,7 +90,7 @@ def read_parquet(path: str, options: ReadOptions) -> Table:
         return islice(chain.from_iterable(parts(headings[index], rows)), rows)
 
     with explained():
-        file = arrow.parquet.ParquetFile(options.storage.locate(path).open(), pre_buffer=False)
+        file = arrow.parquet.ParquetFile(table_file(path, options.storage).open(), pre_buffer=False)
         headings = file.schema_arrow.names
     return _from_columns(name, headings, file.metadata.num_rows, column, options)
 

@@ -1,23 +1,25 @@
 """Archives in the layout of WebDataset, where the members that share a stem are one row."""
 
+import itertools
 import json
 import logging
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ...errors import VideoError
 from ..storage import Storage, Unreadable, in_parallel
-from ..storage.archives import MOST_TEXT_BYTES, TEXTS, Listing
-from .folder import is_hidden
+from ..storage.archives import MOST_TEXT_BYTES, TEXTS, Listing, first_stem, stored_name
+from .folder import METADATA, is_hidden
 from .messages import list_error, listed, printable
 from .options import ReadOptions
-from .paths import looks_like_video
+from .paths import looks_like_image, looks_like_video
 from .sequences import read_items
 from .table import Columns, Table
 
-Samples = dict[str, dict[str, str]]
-"""By stem: each member, by what follows the stem in its name."""
+Samples = dict[tuple[int, str], dict[str, str]]
+"""By turn and stem: each member, by what follows the stem in its name."""
 
 log = logging.getLogger("dali_lifecycle")
 
@@ -35,7 +37,7 @@ def list_archives(archives: Sequence[str], storage: Storage) -> list[Listing]:
 def has_samples(listing: Listing) -> bool:
     """Whether any video has a member beside it that describes it."""
     samples = _samples(listing).values()
-    return any(name.lower().endswith(TEXTS) for sample in samples for name in sample.values())
+    return any(_is_text(name) for sample in samples for name in sample.values())
 
 
 def read_shards(
@@ -54,10 +56,12 @@ def _all_rows(
 ) -> Iterator[tuple[str, Any]]:
     unused: list[str] = []
     for archive, listing in zip(archives, listings, strict=True):
+        _refuse_doubles(archive, listing)
         samples = _samples(listing)
         yield from _rows(archive, listing, samples, options)
         used = {name for sample in samples.values() for name in sample.values()}
-        unused += (f"{archive}/{n}" for n in listing.texts if n not in used and not is_hidden(n))
+        left = (stored_name(name) for name in listing.texts if name not in used)
+        unused += (f"{archive}/{name}" for name in left if not is_hidden(name))
     if unused:
         message = '%d labels or texts have no video beside them, and are left out. One is "%s".'
         log.warning(message, len(unused), printable(unused[0]))
@@ -67,11 +71,9 @@ def _rows(
     archive: str, listing: Listing, samples: Samples, options: ReadOptions
 ) -> Iterator[tuple[str, Any]]:
     chosen = options.selection.names if options.selection else set()
-    for stem, sample in samples.items():
+    for (_, stem), sample in samples.items():
         where = f"{posixpath.basename(archive)}/{stem}"
-        videos = {
-            key: f"{archive}/{name}" for key, name in sample.items() if looks_like_video(name)
-        }
+        videos = {key: f"{archive}/{name}" for key, name in sample.items() if not _is_text(name)}
         if len(videos) > 1 and not chosen & videos.keys():
             raise list_error(
                 f"{where} has the videos {listed(videos)}. Choose one, as in "
@@ -89,29 +91,65 @@ def _rows(
         yield where, row
 
 
+def _runs(listing: Listing) -> Iterator[list[str]]:
+    """The members that follow each other under one key, which WebDataset takes for one row."""
+    shown = (name for name in listing.members if not is_hidden(stored_name(name)))
+    for _, run in itertools.groupby(shown, lambda name: first_stem(stored_name(name))):
+        yield list(run)
+
+
+def _refuse_doubles(archive: str, listing: Listing) -> None:
+    for run in _runs(listing):
+        if len(set(map(stored_name, run))) < len(run):
+            ((name, _),) = Counter(map(stored_name, run)).most_common(1)
+            raise list_error(
+                f'"{printable(archive)}" has "{printable(name)}" twice in one row. Pack it again '
+                "with a key for each row."
+            )
+
+
 def _samples(listing: Listing) -> Samples:
+    """A row's members may lie apart, unless one of its names comes again."""
+    repeated = {first_stem(stored_name(n)) for n in listing.members if stored_name(n) != n}
+    turns: dict[int, dict[str, str]] = {}
+    for turn, run in enumerate(_runs(listing), 1):
+        turn = turn if first_stem(stored_name(run[0])) in repeated else 0
+        turns.setdefault(turn, {}).update((stored_name(name), name) for name in run)
+    # Images are the rows where there is neither a video nor a table that names them.
+    names = [name for members in turns.values() for name in members]
+    of_images = not any(looks_like_video(n) or posixpath.basename(n) in METADATA for n in names)
+    is_video = looks_like_image if of_images else looks_like_video
+    samples = [
+        ((turn, stem), sample)
+        for turn, members in turns.items()
+        for stem, sample in _by_stem(members, is_video).items()
+    ]
+    places = {name: place for place, name in enumerate(listing.members)}
+    return dict(sorted(samples, key=lambda pair: places[next(iter(pair[1].values()))]))
+
+
+def _by_stem(members: dict[str, str], is_video: Callable[[str], bool]) -> dict[str, dict[str, str]]:
     """A stem ends at the first dot, unless a video and a text share more of their names."""
-    names = [name for name in listing.members if not is_hidden(name)]
-    videos = {name: name.rpartition(".")[0] for name in names if looks_like_video(name)}
-    texts = {name: name.rpartition(".")[0] for name in names if name.lower().endswith(TEXTS)}
+    videos = {name: name.rpartition(".")[0] for name in members if is_video(name)}
+    texts = {name: name.rpartition(".")[0] for name in members if _is_text(name)}
     shared = set(videos.values()) & set(texts.values())
     # As 0.cls describes 0.left.mp4, even if there is a 0.left.json too.
     whole_samples = set(texts.values()) - shared
-    shared = {stem for stem in shared if _first_stem(f"{stem}.") not in whole_samples}
-    described = {_first_stem(name) for name, stem in texts.items() if stem not in shared}
-    samples: Samples = {}
+    shared = {stem for stem in shared if first_stem(stem) not in whole_samples}
+    described = {first_stem(name) for name, stem in texts.items() if stem not in shared}
+    samples: dict[str, dict[str, str]] = {}
     for name, stem in videos.items():
-        stem = _first_stem(name) if stem not in shared and _first_stem(name) in described else stem
-        samples.setdefault(stem, {})[name[len(stem) + 1 :].lower()] = name
+        stem = first_stem(name) if stem not in shared and first_stem(name) in described else stem
+        samples.setdefault(stem, {})[name[len(stem) + 1 :].lower()] = members[name]
     for name, stem in texts.items():
-        stem = stem if stem in shared else _first_stem(name)
+        stem = stem if stem in shared else first_stem(name)
         if stem in samples:
-            samples[stem][name[len(stem) + 1 :].lower()] = name
+            samples[stem][name[len(stem) + 1 :].lower()] = members[name]
     return samples
 
 
-def _first_stem(name: str) -> str:
-    return name[: name.index(".", name.rfind("/") + 1)]
+def _is_text(name: str) -> bool:
+    return name.lower().endswith(TEXTS)
 
 
 def _content(where: str, text: str | None, encoding: str | None) -> Any:
@@ -126,6 +164,8 @@ def _content(where: str, text: str | None, encoding: str | None) -> Any:
         raise list_error(
             f"{where} is not valid {encoding or 'UTF-8'}. Pass the encoding= that it was saved in."
         ) from None
+    if text.endswith("\0"):
+        raise list_error(f"{where} ends in zeros, as after an unfinished download. Fetch it again.")
     text = text.removeprefix("\ufeff").rstrip("\r\n")
     try:
         return json.loads(text) if where.endswith(".json") else text

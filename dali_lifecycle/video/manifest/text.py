@@ -7,7 +7,7 @@ import re
 import numpy as np
 from charset_normalizer import from_bytes
 
-from ..storage import Storage, StoredFile, Unreadable
+from ..storage import Changed, Storage, StoredFile, Unreadable
 from ..storage.archives import starts_like_archive
 from .messages import list_error, printable
 from .row import MAX_ROWS, too_many_rows
@@ -26,11 +26,22 @@ def read_text(path: str, encoding: str | None, storage: Storage | None = None) -
     """The file's text. Line ends stay as they are, since a CSV cell may hold them."""
     name = os.path.basename(path)
     try:
-        text = _decode(name, _bytes_of(name, (storage or Storage()).locate(path)), encoding)
+        text = _decode(name, _bytes_of(name, table_file(path, storage or Storage())), encoding)
     except Unreadable as error:
         raise list_error(f'"{path}" cannot be read: it {error}.') from None
     # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").rstrip("\x1a")
+
+
+def table_file(path: str, storage: Storage) -> StoredFile:
+    """In an archive, it may no longer lie where an index has it."""
+    file = storage.locate(path)
+    try:
+        if storage.split(path)[1]:
+            file.read(0, 1)
+    except Changed:
+        return storage.locate_anew(path)
+    return file
 
 
 def _bytes_of(name: str, file: StoredFile) -> bytes:

@@ -17,7 +17,8 @@ from ..index.container import open_container
 from ..index.packets import KEY
 from ..index.units import START_CODE, Malformed, split_units
 from ..planning.runs import Run, key_packets
-from ..storage import Changed, StoredFile, is_url
+from ..storage import BufferedFile, Changed, StoredFile, is_url
+from ..storage.members import Member
 from .images import read_images
 from .known import KnownFile
 
@@ -68,6 +69,10 @@ class PacketReader:
         self.file = file
         self._known = known
         self._check_stop = check_stop
+        # Packets have checksums of their own.
+        self._raw = file.unchecked() if isinstance(file, Member) else file
+        if is_url(file.name) or self.table.facts.version.is_folder:
+            known.check_row(file)
 
     def spans(self, frames: Sequence[int]) -> list[tuple[int, int]]:
         """The fewest ranges that hold the packets for rising frames, if they are worth fetching."""
@@ -84,7 +89,7 @@ class PacketReader:
 
     def fetch(self, spans: list[tuple[int, int]]) -> None:
         """Later reads are served from these."""
-        self.blocks += [Block(start, self.file.read(start, end)[0]) for start, end in spans]
+        self.blocks += [Block(start, self._raw.read(start, end)[0]) for start, end in spans]
 
     def read(self, run: Run) -> StoredRun | None:
         """A run's packets in one piece; None if that would be too large."""
@@ -111,9 +116,8 @@ class PacketReader:
         return stored
 
     def check_version(self) -> None:
-        """Raises `Changed`. On a server, the checksums of the packets must do."""
-        if not is_url(self.path):
-            self._known.proves_unchanged(self.file, self.file.version())
+        """For bytes that have no checksums, as those of sound. Raises `Changed`."""
+        self._known.proves_unchanged(self.file, self.file.version())
 
     def standalone_packets(self, run: Run) -> Iterator[bytes]:
         """With start codes and a preamble, as a decoder that knows no container takes them."""
@@ -140,8 +144,11 @@ class PacketReader:
         table = self.table
         frame = table.ranks[run.packets[0]] - table.ranks[table.of_frame[0]]
         for run_up in (*(n for n in _RUN_UPS if n < frame), None):
-            with open_container(self.file) as container:
-                self.check_version()
+            file = BufferedFile(self._raw)
+            self._known.check_row(self.file)
+            if not is_url(self.path):  # On a server, the checksums of the packets must do.
+                self._known.proves_unchanged(self._raw, file.version())
+            with open_container(file) as container:
                 stream = container.streams[table.facts.stream]
                 assert isinstance(stream, av.video.VideoStream) and stream.time_base
                 if run_up is not None:
@@ -183,8 +190,10 @@ class PacketReader:
                 at += len(pieces[-1])
         if at == end:
             return b"".join(pieces), False
-        data, version = self.file.read(start, end)
-        return data, self._known.proves_unchanged(self.file, version)
+        data, version = self._raw.read(start, end)
+        if version is None:
+            self._known.check_row(self.file)
+        return data, self._known.proves_unchanged(self._raw, version)
 
     def _from_demuxer(self, run: Run) -> Iterator[bytes]:
         with self.demuxed(run) as (_, packets):

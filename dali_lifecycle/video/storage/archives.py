@@ -6,12 +6,14 @@ import struct
 import tarfile
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
-from posixpath import dirname, join, normpath
+from posixpath import dirname, join, normpath, splitext
 from typing import NamedTuple
 
 from .buffered import BufferedFile
 from .protocol import StoredFile, Unreadable, Version
+from .seals import seal
 from .urls import is_url
 from .waiting import check_stop, in_parallel
 
@@ -32,7 +34,10 @@ _ARCHIVE_END = re.compile(
 )
 _COMPRESSED_STARTS = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 _ZIP_HEADER = struct.Struct("<4s22xHH")
-_PACKED_VERSION = 1
+_TAR_RECORD = 10240
+_EARLIER = re.compile(r"^\.earlier-\d+/")
+_MOST_TEXTS_A_ROW = 16
+_PACKED_VERSION = 2
 
 
 class Entry(NamedTuple):
@@ -42,14 +47,20 @@ class Entry(NamedTuple):
     size: int
     stored_size: int
     method: int = STORED
+    crc: int | None = None
+    """Of all its bytes. Only a zip file states it."""
+    seal: str = ""
+    """Of its header and, for a text, its bytes too. A listing of version 1 has none."""
+    text_seals: str = ""
+    """Those of the texts that may describe it."""
 
     def unpacked(self, stored: bytes) -> bytes:
         """Raises `zlib.error` if the bytes are not this member's."""
-        if self.method == STORED:
-            return stored
-        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, self.size + 1)
-        if len(data) != self.size:
-            raise zlib.error("The size is wrong.")
+        data = stored
+        if self.method == DEFLATED:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, self.size + 1)
+        if len(data) != self.size or (self.crc is not None and zlib.crc32(data) != self.crc):
+            raise zlib.error(f"the member at byte {self.offset:,} has a wrong size or CRC")
         return data
 
     def refuse_if_unreadable(self) -> None:
@@ -67,26 +78,40 @@ class Entry(NamedTuple):
 class Listing(NamedTuple):
     version: Version
     members: dict[str, Entry]
-    """In the archive's order."""
+    """In the archive's order. Where a name comes again, the earlier ones are in hidden folders."""
     texts: dict[str, str]
     """Bytes that are not UTF-8 are kept as surrogates."""
     texts_checksum: int
+    layout: int = _PACKED_VERSION
 
     def holds_for(self, version: Version) -> bool:
-        return version == self.version and version.is_sure
+        return version.proves(self.version) and self.layout == _PACKED_VERSION
 
     def pack(self) -> bytes:
-        return zlib.compress(json.dumps([_PACKED_VERSION, *self]).encode())
+        return zlib.compress(json.dumps([self.layout, *self[:-1]]).encode())
 
     @classmethod
     def unpack(cls, packed: bytes | None) -> "Listing | None":
         """None if there are no bytes, or they are damaged."""
         try:
-            _, version, members, texts, checksum = json.loads(zlib.decompress(packed or b""))
+            layout, version, members, texts, checksum = json.loads(zlib.decompress(packed or b""))
         except (zlib.error, TypeError):
             return None
         entries = {name: Entry(*entry) for name, entry in members.items()}
-        return cls(Version(*version), entries, texts, checksum)
+        if layout == 1:
+            entries = _with_text_seals(entries, _seals_of_version_1(entries, texts))
+        return cls(Version(*version), entries, texts, checksum, layout)
+
+
+def stored_name(member: str) -> str:
+    """What the archive itself calls one of a listing's members."""
+    return _EARLIER.sub("", member)
+
+
+def first_stem(name: str) -> str:
+    """WebDataset's key: a name up to the first dot after its folders."""
+    folder, slash, last = name.rpartition("/")
+    return folder + slash + last.partition(".")[0]
 
 
 def archive_ends(name: str) -> Iterator[int]:
@@ -107,64 +132,93 @@ def list_archive(archive: StoredFile) -> Listing:
         raise Unreadable(IS_COMPRESSED)
     is_zip = archive.name.lower().endswith(".zip")
     try:
-        members, texts = _list_zip(archive, file) if is_zip else _list_tar(file)
+        found = _list_zip(archive, file) if is_zip else _list_tar(file)
     except (tarfile.TarError, zipfile.BadZipFile, struct.error, zlib.error, ValueError) as error:
         kind = "zip" if is_zip else "tar"
         raise Unreadable(
             f"is cut off, damaged or not a {kind} file ({error}). Fetch or pack it again"
         ) from None
+    # As when it is unpacked, the last member of a name has that name.
+    last = {name: place for place, (name, _, _) in enumerate(found)}
+    members, texts = {}, {}
+    for place, (name, entry, text) in enumerate(found):
+        name = name if last[name] == place else f".earlier-{place}/{name}"
+        members[name] = entry
+        if text is not None:
+            texts[name] = text
     checksum = zlib.crc32(json.dumps(texts, sort_keys=True).encode())
+    members = _with_text_seals(members, {name: members[name].seal for name in texts})
     return Listing(version, members, texts, checksum)
 
 
-def _list_tar(file: BufferedFile) -> tuple[dict[str, Entry], dict[str, str]]:
-    members: dict[str, Entry] = {}
-    texts: dict[str, str] = {}
-    links: dict[str, str] = {}
+_Found = tuple[str, Entry, str | None]
+"""A member's name, its entry and, if it is a text, that."""
+
+
+def _list_tar(file: BufferedFile) -> list[_Found]:
+    found: list[_Found] = []
+    latest: dict[str, tuple[Entry, str | None]] = {}
+    links: dict[int, str] = {}
     with file.open() as raw, tarfile.open(fileobj=raw, mode="r:", encoding="utf-8") as tar:
         for member in tar:
             check_stop()
             name = _member_name(member.name)
             if member.isreg():
                 method = SPARSE if member.issparse() else STORED
-                members[name] = Entry(member.offset_data, member.size, member.size, method)
-                texts |= _text(file, name, members[name])
+                entry = Entry(member.offset_data, member.size, member.size, method)
+                header = file.read(member.offset, member.offset_data)[0]
+                found.append(_found(file, name, entry, member.offset, header))
+                latest[name] = found[-1][1:]
             elif member.islnk() or member.issym():
                 folder = dirname(name) if member.issym() else ""
-                links[name] = _member_name(join(folder, member.linkname))
-                members[name] = Entry(0, 0, 0)
-        # tarfile takes a damaged header, or a missing one, for the end.
-        if file.read(tar.offset, tar.offset + 512)[0] != bytes(512):
-            raise tarfile.ReadError(f"there is no header at byte {tar.offset:,}")
-        after = file.read(tar.offset, tar.offset + 2**15)[0]
-        if any(after) or file.version().size > tar.offset + 2**24:
-            raise tarfile.ReadError(f"data follows its end at byte {tar.offset:,}")
+                # tar stores a file that it is given twice as a link to itself.
+                if (target := _member_name(join(folder, member.linkname))) != name:
+                    links[len(found)] = target
+                    found.append((name, Entry(0, 0, 0), None))
+        _check_end(file, tar.offset)
     # A link that leads out of the archive stays an empty member.
-    for name, target in links.items():
-        members[name] = members.get(target, members[name])
-        if target in texts:
-            texts[name] = texts[target]
-    return members, texts
+    for place, target in links.items():
+        name = found[place][0]
+        if target in latest:
+            latest[name] = latest[target]
+            found[place] = name, *latest[target]
+    return found
 
 
-def _list_zip(archive: StoredFile, file: BufferedFile) -> tuple[dict[str, Entry], dict[str, str]]:
+def _check_end(file: BufferedFile, end: int) -> None:
+    """tarfile takes a damaged header, a missing one or a stretch of zeros for the end."""
+    size = file.version().size
+    rest = file.read(end, end + 2**24)[0]
+    if rest[:512] != bytes(512):
+        raise tarfile.ReadError(f"there is no header at byte {end:,}")
+    if rest.strip(b"\0"):
+        raise tarfile.ReadError(f"data follows its end at byte {end:,}")
+    # A tar ends with two empty blocks, and zeros that fill its last record. A record has the usual
+    # size or a power of two.
+    record = min(size & -size, 2**24) if end else 0
+    if size % _TAR_RECORD == 0 and record < 2**20:
+        record = _TAR_RECORD
+    if size - end >= 1024 + record:
+        raise tarfile.ReadError(f"it has only zeros from byte {end:,} on")
+
+
+def _list_zip(archive: StoredFile, file: BufferedFile) -> list[_Found]:
     with file.open() as raw, zipfile.ZipFile(raw) as zipped:
         infos = [info for info in zipped.infolist() if not info.is_dir()]
 
-    def find(info: zipfile.ZipInfo) -> tuple[str, Entry, dict[str, str]]:
+    def find(info: zipfile.ZipInfo) -> _Found:
         """Only the header before a member tells where its bytes start."""
         at = max(0, info.header_offset)
-        mark, *lengths = _ZIP_HEADER.unpack(archive.read(at, at + _ZIP_HEADER.size)[0])
+        header = archive.read(at, at + _ZIP_HEADER.size + len(info.filename.encode()))[0]
+        mark, *lengths = _ZIP_HEADER.unpack_from(header)
         if mark != b"PK\3\4":
             raise zipfile.BadZipFile(f"there is no header at byte {at:,}")
         method = ENCRYPTED if info.flag_bits & 1 else info.compress_type
         start = at + _ZIP_HEADER.size + sum(lengths)
-        name, entry = _zip_name(info), Entry(start, info.file_size, info.compress_size, method)
-        return name, entry, _text(archive, name, entry)
+        entry = Entry(start, info.file_size, info.compress_size, method, info.CRC)
+        return _found(archive, _zip_name(info), entry, at, header)
 
-    found = in_parallel(find, infos) if is_url(archive.name) else list(map(find, infos))
-    texts = {name: text[name] for name, _, text in found if text}
-    return {name: entry for name, entry, _ in found}, texts
+    return in_parallel(find, infos) if is_url(archive.name) else list(map(find, infos))
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
@@ -180,9 +234,32 @@ def _member_name(name: str) -> str:
     return normpath(f"/{name}").lstrip("/")
 
 
-def _text(file: StoredFile, name: str, entry: Entry) -> dict[str, str]:
+def _found(file: StoredFile, name: str, entry: Entry, at: int, header: bytes) -> _Found:
     small = max(entry.size, entry.stored_size) <= MOST_TEXT_BYTES
     if not (name.lower().endswith(TEXTS) and small and entry.method in (STORED, DEFLATED)):
-        return {}
-    stored, _ = file.read(entry.offset, entry.offset + entry.stored_size)
-    return {name: entry.unpacked(stored).decode(errors="surrogateescape")}
+        return name, entry._replace(seal=seal(at, header)), None
+    whole = file.read(at, entry.offset + entry.stored_size)[0]
+    text = entry.unpacked(whole[entry.offset - at :]).decode(errors="surrogateescape")
+    return name, entry._replace(seal=seal(at, whole)), text
+
+
+def _with_text_seals(members: dict[str, Entry], seals: dict[str, str]) -> dict[str, Entry]:
+    """A text may describe the members that have its stem or, if none has, its first stem."""
+    stems = {name: splitext(stored_name(name))[0] for name in members if seals}
+    others = {name: stem for name, stem in stems.items() if name not in seals}
+    taken, by_stem = set(others.values()), defaultdict[str, list[str]](list)
+    for name, sealed in seals.items():
+        by_stem[stems[name] if stems[name] in taken else first_stem(stems[name])].append(sealed)
+    for name, stem in others.items():
+        found = (by_stem[each][:_MOST_TEXTS_A_ROW] for each in sorted({stem, first_stem(stem)}))
+        members[name] = members[name]._replace(text_seals="".join(map("".join, found)))
+    return members
+
+
+def _seals_of_version_1(members: dict[str, Entry], texts: dict[str, str]) -> dict[str, str]:
+    """It has no headers, but it has the texts themselves."""
+    stored = {name: text for name, text in texts.items() if members[name].method == STORED}
+    return {
+        name: seal(members[name].offset, text.encode(errors="surrogateescape"))
+        for name, text in stored.items()
+    }

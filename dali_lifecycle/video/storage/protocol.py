@@ -50,6 +50,10 @@ class Version(NamedTuple):
         """False where a server gives no ETag. The bytes may then change under one version."""
         return self.status_ns >= 0
 
+    def proves(self, other: "Version | None") -> bool:
+        """Whether a file of this version has the bytes of one of the other."""
+        return self == other and self.is_sure
+
 
 class StoredFile(Protocol):
     """One file. It holds nothing open, and can be pickled.
