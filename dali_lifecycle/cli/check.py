@@ -53,6 +53,8 @@ def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
         print(f"  {describe_skipped(rows, entry)}")
+    if decode and access.index is not None and len(videos) < len(readable):
+        print("Run `dali-lifecycle index` again, so that the index file records this damage too.")
     return not skipped
 
 

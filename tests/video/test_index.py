@@ -18,6 +18,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.index import build, scanners, survey, times
@@ -32,7 +33,7 @@ from dali_lifecycle.video.reading import files
 
 from .. import clips
 from ..support import ROOT, script
-from . import test_audio, unusual
+from . import test_audio, test_damage, unusual
 
 
 @pytest.fixture(autouse=True)
@@ -372,9 +373,11 @@ def test_the_sample_of_an_older_version_opens_whole(tmp_path, version):
         check_the_sample(cache, SAMPLE_STAMPS)
 
 
-def test_the_sample_of_version_3_opens_whole(tmp_path):
-    install("index-v3.sqlite", tmp_path)
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_sample_with_tables_of_packets_opens_whole(tmp_path, version):
+    install(f"index-v{version}.sqlite", tmp_path)
     with closing(IndexCache()) as cache:
+        cache.store(load_released(SAMPLE_STAMPS).items())
         check_the_sample(cache, SAMPLE_STAMPS)
         table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"])
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
@@ -426,6 +429,31 @@ def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
     index = build_index([*paths, holed])
     assert [index.infos[path][:-1] for path in paths] == [scan(path).info[:-1] for path in paths]
     assert "data is missing" in index.causes[holed]
+
+
+def as_version_3_had_it(path, like=None):
+    """Write an entry into an index of version 3, from the scan of this file or of another."""
+    stamp = Stamp(os.stat(path).st_size, os.stat(path).st_mtime_ns)
+    with closing(IndexCache(cache_file(3))) as cache:
+        cache.store([(str(path), scan(str(like or path))._replace(stamp=stamp))])
+    return str(path)
+
+
+def test_an_entry_of_version_3_spares_the_scan(tmp_path, probed):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
+    videos = [clips.write(tmp_path / name) for name in ("a.mp4", "a.mkv", "a.ts")]
+    paths = [as_version_3_had_it(path) for path in (*videos, tmp_path / "a.jpg")]
+    assert build_index(paths).infos == {path: scan(path).info for path in paths} and not probed
+    with closing(IndexCache()) as cache:
+        assert cache.load_tables(paths) == {path: scan(path).packed_table for path in paths}
+
+
+def test_what_version_3_got_wrong_is_scanned_again(tmp_path, probed):
+    still = clips.write(tmp_path / "still.mp4", frames=1, codec="libx265")
+    cut = test_damage.cut_in_sound(tmp_path / "cut.mp4")
+    paths = [as_version_3_had_it(cut, like=clips.write(tmp_path / "a.mp4"))]
+    paths += map(as_version_3_had_it, [still, clips.write(tmp_path / "b.mkv", codec="libsvtav1")])
+    assert "cut off" in build_index(paths).causes[paths[0]] and sorted(probed) == sorted(paths)
 
 
 def check_the_sample(cache, stamps):

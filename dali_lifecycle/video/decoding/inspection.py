@@ -3,7 +3,9 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
+from ..index.cache import IndexCache
 from ..index.info import VideoInfo
+from ..index.scan import scan, with_damage
 from ..index.video import Video
 from ..reading.files import VideoFiles
 from ..storage import Unreadable
@@ -19,12 +21,16 @@ def cpu_only_reason(info: VideoInfo) -> str:
 
 
 def find_damage(video: Video) -> str:
-    """Decode every frame. Returns what is wrong, or nothing."""
+    """Decode every frame. Returns what is wrong, or nothing. The cached index learns of damage."""
     try:
         with closing(VideoFiles()) as files:
             faults = files.use(
                 video, lambda reader: PyavDecoder().decode(reader, video.segment, lambda *_: None)
             )
+        if faults and not video.info.cpu_reason:
+            found = with_damage(scan(video.access.storage.locate_anew(video.path)))
+            with closing(IndexCache()) as cache:
+                cache.store([(video.path, found)])
     except Unreadable as error:
         return str(error)
     return faults[min(faults)] if faults else ""

@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import av
 
+from ..index.bitstream import INSPECTORS
+from ..index.complaints import Messages, decoder_complains, listening
 from ..index.container import make_strict, padded_packet
 from ..index.images import frame_fault
+from ..index.info import DAMAGE
 from ..index.packets import DROPPABLE, PacketTable
 from ..planning.runs import Run, key_packets, plan_runs
 from ..reading.images import read_picture
@@ -93,21 +97,29 @@ class PyavDecoder:
         counted, outputs = table.facts.needs_counting, itertools.count()
         # Pictures that are shown before the key frame may fail without harm to the wanted ones.
         first_rank = max(0, table.ranks[run.packets[0]])
+        # These codecs' decoders mark all damage that they find, and log much that is harmless.
+        marks_damage = table.info.codec in INSPECTORS
+        context.open(strict=False)
+        came_out: set[int | None] = set()
         numbered = zip(run.packets, packets, strict=True)
         for number, packet in itertools.chain(numbered, [(run.packets[-1], None)]):
             self._check_stop()
             if packet is not None:
                 packet.pts, packet.dts = number, None
             try:
-                frames = context.decode(packet)
+                with nullcontext(Messages()) if marks_damage else listening() as messages:
+                    frames = context.decode(packet)
             except av.FFmpegError as error:
                 if isinstance(error, OSError):
                     refuse_if_exhausted(error)
                 if table.ranks[number] >= first_rank and not counted:
                     damaged.add(number)
                 continue
+            if decoder_complains(messages) and table.ranks[number] >= first_rank and not counted:
+                damaged.add(number)
             for frame in frames:
                 source = next(outputs) if counted else frame.pts
+                came_out.add(source)
                 if source is not None and frame.is_corrupt:
                     if not counted and table.ranks[source] >= first_rank:
                         damaged.add(source)
@@ -116,6 +128,8 @@ class PyavDecoder:
                     delivered.add(run.wanted[source])
             if counted and len(delivered) == len(run.wanted):
                 break
+        if table.info.cpu_reason == DAMAGE:  # A destroyed packet may be passed over in silence.
+            damaged.update(set(run.outputs or ()) - came_out)
         return delivered, damaged
 
 

@@ -25,12 +25,15 @@ UNSURE = 64
 """Only decoding tells which pictures come out here, or at what size."""
 SPLICED = 128
 """An open H.264 key frame that does not go on from the pictures before it."""
-LAYER_SHIFT = 8
+LEADING = 256
+"""An HEVC picture that is shown before the key frame that it follows."""
+LAYER_SHIFT = 9
 """HEVC's temporal layer is kept above the flags."""
 
 VOP = b"\0\0\1\xb6"
 """The start of an MPEG-4 picture. The next two bits are 0, 1 or 2 for I, P or B."""
 
+_ZEROS = bytes(64)
 _MOST_PARAMETER_SETS = 300
 _CROPPED_CORNER = "cropped at the top or the left"
 """NVDEC's parser ignores such a crop."""
@@ -64,6 +67,10 @@ class Inspector:
         """Raises `Malformed` or `IndexError` for a packet that cannot be one of this codec."""
         return KEY if marked_key else 0
 
+    def is_zeroed(self, data: bytes) -> bool:
+        """Whether a packet has a run of zeros, as an interrupted download leaves."""
+        return _ZEROS in data
+
     def references(self, width: int, height: int) -> int:
         return 8
 
@@ -93,6 +100,16 @@ class _UnitInspector(Inspector):
             return next(filter(None, map(self._cpu_reason_of, sorted(self._all_sets))), "")
         except Malformed:
             return "unreadable parameter sets"
+
+    def is_zeroed(self, data: bytes) -> bool:
+        """No slice may hold three zeros in a row. A unit's length and its padding may."""
+        if data.find(b"\0\0\0", self.length_bytes) < 0:
+            return False
+        return _ZEROS in data or any(
+            b"\0\0\0" in unit.rstrip(b"\0")
+            for unit in self._units(data)
+            if (unit[0] & 0x1F <= 5 if self.codec == "h264" else unit[0] >> 1 < 32)
+        )
 
     def _cpu_reason_of(self, parameter_set: bytes) -> str:
         raise NotImplementedError
@@ -235,6 +252,7 @@ class _Hevc(_UnitInspector):
         flags = UNSURE if kind == 16 or any(other == 36 for other, _ in units) else 0
         if 16 <= kind <= 21:
             return flags | KEY
+        flags |= LEADING if 6 <= kind <= 9 else 0
         flags |= SKIPPED_AT_START if kind in (8, 9) else 0
         flags |= DROPPABLE if kind % 2 == 0 and not sets else 0
         return flags | max(0, (first[1] & 7) - 1) << LAYER_SHIFT
@@ -286,7 +304,7 @@ class _Av1(Inspector):
             self.flags(self._sequence, False)
 
     def flags(self, data: bytes, marked_key: bool) -> int:
-        self.preamble, at = self._sequence, 0
+        self.preamble, at, only_headers = self._sequence, 0, True
         while at < len(data):
             start, kind, sized = at, data[at] >> 3 & 15, data[at] & 2
             at += 1 + (data[at] >> 2 & 1)
@@ -296,6 +314,9 @@ class _Av1(Inspector):
                 at += 1
                 if data[at - 1] < 0x80:
                     break
+            if data[start] & 0x80 or at + size > len(data):
+                raise Malformed
+            only_headers &= kind in (1, 2, 5)
             if kind == 1:
                 self._sequence, self.preamble = data[start : at + size], b""
                 self._fields = Av1Sequence.read(data[at : at + size])
@@ -307,6 +328,8 @@ class _Av1(Inspector):
                 # Not a repeat, of type "key", and shown.
                 return (KEY if data[at] >> 4 == 1 else 0) | (UNSURE if resized else 0)
             at += size
+        if not only_headers:
+            raise Malformed
         return UNSURE
 
 

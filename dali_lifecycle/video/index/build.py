@@ -13,8 +13,8 @@ from tqdm import TqdmWarning
 
 from ..storage import Version, is_url
 from .access import LOCAL, Access
-from .cache import IndexCache
-from .info import Stamp, VideoInfo
+from .cache import IndexCache, cache_file
+from .info import DAMAGE, Stamp, VideoInfo
 from .locks import Claims
 from .released import load_released
 from .scan import Scan
@@ -85,6 +85,20 @@ def complete(
     if missing := list(index.missing(index.stamps)):
         _scan_all(index, cache, deque(missing), scanners(missing))
     return len(missing)
+
+
+def take_known_damage(index: Index, journal: IndexCache) -> set[str]:
+    """Add the videos that this user's cache has as damaged, since `check --decode` tells it."""
+    if not cache_file().exists():
+        return set()
+    with closing(IndexCache()) as cache:
+        infos = {
+            p: info for p, info in cache.load(index.stamps).items() if info.cpu_reason == DAMAGE
+        }
+        details = cache.load_details(list(infos))
+    scans = {p: Scan(index.stamps[p], infos[p], *cells) for p, cells in details.items() if cells[1]}
+    _keep(index, journal, scans.items())
+    return set(scans)
 
 
 def _load(index: Index, cache: IndexCache, paths: Iterable[str]) -> None:

@@ -22,7 +22,7 @@ from .info import Stamp, VideoInfo
 from .locks import SharedLock
 from .scan import Scan
 
-VERSION = 3
+VERSION = 4
 LOCK_WAIT_SECONDS = 60
 _LOCK_POLL_SECONDS = 0.2
 _RETRIES = 3

@@ -9,10 +9,15 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+import av.container
 import numpy as np
 
+from ..storage import StoredFile
 from .packets import KEY
 from .survey import Packet, Survey
+
+WHOLE_PACKETS = ("mov", "matroska", "avi", "flv", "ivf", "nut")
+"""These containers hold whole packets, even where a recording starts between key frames."""
 
 _TS_STRIDES = (188, 192, 204)
 _TS_PACKETS_A_READ = 8192
@@ -24,6 +29,7 @@ _PACK, _PROGRAM_END = b"\0\0\1\xba", 0xB9
 
 _SEGMENT, _CLUSTER, _BLOCK_GROUP = 0x18538067, 0x1F43B675, 0xA0
 _BLOCKS = (0xA1, 0xA3)
+_FRAGMENT_BOXES = (b"styp", b"sidx", b"moof", b"mdat")
 _FLV_TAGS = (8, 9, 18)
 """Sound, video and metadata."""
 _AVI_CHUNK = re.compile(rb"[\w ]{4}")
@@ -34,13 +40,25 @@ def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Surve
     """The byte near which video data is missing, if any is. `kind` is the container's."""
     if kind == "mpegts":
         return _in_transport_stream(raw, stream_id, survey.packets)
-    if survey.damaged_start and kind in ("mov", "matroska", "avi", "flv"):
-        return 0  # These hold whole packets, even where a recording starts between key frames.
+    if survey.damaged_start and kind in WHOLE_PACKETS:
+        return 0
     if kind == "matroska":
         return _in_matroska(raw, size, survey)
     if kind == "avi":
         return _in_avi(raw, survey.passed_over + len(survey.packets))
-    return _in_flv(raw, survey.packets) if kind == "flv" else None
+    return _in_flv(raw, size) if kind == "flv" else None
+
+
+def mp4_is_cut_off(file: StoredFile, container: av.container.InputContainer) -> bool:
+    """Whether it ends within a track or a fragment. The frames before that may all be whole."""
+    if not container.format.name.startswith("mov"):
+        return False
+    tracks = (stream.index_entries for stream in container.streams.video + container.streams.audio)
+    size = file.version().size
+    at = max((track[-1].pos + track[-1].size for track in tracks if len(track)), default=0)
+    while at + 8 <= size and (header := file.read(at, at + 8)[0])[4:] in _FRAGMENT_BOXES:
+        at += max(8, int.from_bytes(header[:4], "big"))
+    return at > size
 
 
 def _in_transport_stream(raw: BinaryIO, video_id: int, packets: list[Packet]) -> int | None:
@@ -182,7 +200,7 @@ def _in_avi(raw: BinaryIO, frames: int) -> int | None:
     return None
 
 
-def _in_flv(raw: BinaryIO, packets: list[Packet]) -> int | None:
+def _in_flv(raw: BinaryIO, size: int) -> int | None:
     """The byte at which the file stops being a chain of tags, if it does."""
     raw.seek(5)
     last = at = int.from_bytes(raw.read(4), "big") + 4
@@ -190,5 +208,5 @@ def _in_flv(raw: BinaryIO, packets: list[Packet]) -> int | None:
         if header[0] not in _FLV_TAGS:
             return at
         last, at = at, at + 11 + int.from_bytes(header[1:4], "big") + 4
-    # A damaged length leads past the end of the file, though FFmpeg finds more frames.
-    return last if any(packet.position > last for packet in packets) else None
+    # Four bytes follow each tag, and nothing is lost with the last of them.
+    return last if at - 4 > size else None

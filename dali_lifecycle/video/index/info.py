@@ -19,7 +19,7 @@ TIME_TOLERANCE = 0.00075
 NO_RATE = 0.0
 """The `rate` that is stored for images. A collection gives them its `folder_fps`."""
 DAMAGE = "signs of damage"
-"""The `cpu_reason` of a file that the scan found damaged."""
+"""The `cpu_reason` of a file that the scan or `check --decode` found damaged."""
 
 
 class VideoInfo(NamedTuple):

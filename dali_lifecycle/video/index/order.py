@@ -9,7 +9,7 @@ import av.video
 from av.video.frame import PictureType
 
 from ..storage import StoredFile
-from .bitstream import SKIPPED_AT_START, UNSURE
+from .bitstream import LEADING, OPEN, SKIPPED_AT_START, UNSURE
 from .container import make_strict, open_container, padded_packet
 from .packets import DROPPABLE, KEY
 from .survey import Packet, Survey
@@ -46,6 +46,11 @@ def timestamps_give_order(survey: Survey, codec: str, kind: str, may_reorder: bo
         stamps = [packet.time or 0 for packet in group]
         if highest is not None and min(stamps) < highest:  # Cuts were joined, and overlap.
             return False
+        # A picture that is stamped before its key frame must be one that can be shown before it.
+        early = (packet for packet in group if (packet.time or 0) < stamps[0])
+        may_lead = min(stamps) == stamps[0] or group[0].flags & OPEN
+        if not (may_lead or all(packet.flags & LEADING for packet in early)):
+            return False
         highest = max(stamps)
         rising.append(stamps == sorted(stamps))
         if rising[-1] and any(packet.flags & DROPPABLE for packet in group):
@@ -72,6 +77,8 @@ class Decoded:
     formats: set[tuple[int, int, str, int, int]] = field(default_factory=set)
     interlaced: bool = False
     corrupt: bool = False
+    failed_start: bool = False
+    """The first packet could not be decoded."""
     reorder_depth: int = 0
     restarts: set[int] = field(default_factory=set)
     """Key frames that only a decoder without earlier pictures can take."""
@@ -118,6 +125,7 @@ def _decode(
             try:
                 _note(found, context.decode(packet))
             except av.InvalidDataError:
+                found.failed_start |= number == 0 and not survey.passed_over
                 # Pictures straight after a start or a splice may depend on ones before it.
                 if not found.sources or row.flags & SKIPPED_AT_START:
                     continue

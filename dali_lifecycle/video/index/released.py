@@ -1,10 +1,11 @@
-"""What is kept of an index of version 1 or 2.
+"""What is kept of an index of version 1, 2 or 3.
 
 Those versions got some files wrong, and an entry does not tell whether it is one of them. So an
 entry is kept only if the file's header gives no reason to doubt it.
 """
 
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Mapping
@@ -17,7 +18,9 @@ from ..storage import StoredFile, Unreadable
 from .bitstream import INSPECTORS
 from .cache import cache_file, is_whole, select_rows
 from .container import NO_PROBING, blaming_the_file, open_container
+from .holes import mp4_is_cut_off
 from .info import Stamp, VideoInfo, timing_of
+from .packets import PacketTable
 from .rates import even_rate
 from .scan import GPU_CODECS, Scan
 from .tags import colours_of
@@ -25,23 +28,28 @@ from .tags import colours_of
 _QUERIES = {
     1: ("videos", "checksum, facts, keys, times"),
     2: ("videos LEFT JOIN details USING (path, size, changed_ns)", "checksum, facts, times"),
+    3: ("videos JOIN details USING (path, size, changed_ns)", "checksum, facts, packets, times"),
 }
+_KNOWN_TO_VERSION_3 = ("mov", "matroska", "avi", "mpegts", "mpeg")
+"""The containers in which it missed no damage."""
 _STILL_FOR_THE_CPU = ("pixel format", "interlaced", "signs of damage", "format changes")
 
 
 def load_released(stamps: Mapping[str, Stamp]) -> dict[str, Scan]:
-    """The entries of those files that have not changed. Decoding adds their packets."""
+    """The entries of those videos that have not changed. Only version 3 has their packets."""
     found = {}
     for version, (table, columns) in _QUERIES.items():
         address = f"{cache_file(version).as_uri()}?mode=ro"
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
             for path, stamp, (checksum, *blobs) in select_rows(database, table, columns, stamps):
-                if stamp == stamps[path] and is_whole(checksum, *blobs[: 3 if version == 1 else 1]):
+                summed = {1: blobs, 2: blobs[:1], 3: [os.fsencode(path), blobs[0]]}[version]
+                if stamp == stamps[path] and is_whole(checksum, *summed):
                     facts, times = json.loads(blobs[0]), blobs[-1] or b""
                     info = _from_version_1(facts, times) if version == 1 else VideoInfo(*facts)
-                    if info.codec not in GPU_CODECS:
+                    if version < 3 and info.codec not in GPU_CODECS:
                         info = info._replace(cpu_reason=info.codec)
-                    found[path] = Scan(stamps[path], info, times, b"")
+                    packets = blobs[1] if version == 3 else b""
+                    found[path] = Scan(stamps[path], info, times, packets)
     return found
 
 
@@ -56,16 +64,44 @@ def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
 
 
 def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
-    """Those versions did not note whether a file has sound. Its header tells, if it opens."""
+    """Versions 1 and 2 did not note whether a file has sound. Its header tells, if it opens."""
     with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as opened:
         return info._replace(has_audio=bool(opened.streams.audio))
     return info
 
 
-def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
-    """False for ordinary H.264 in MP4, whose header has all that those versions got wrong.
+def taken_over(file: StoredFile, entry: Scan) -> Scan | None:
+    """None if the file must be scanned again.
 
-    Also false for a file that does not open, which no scan could tell more of. Decoding reports it.
+    One that does not open keeps its entry, since no scan could tell more. Decoding reports it.
+    """
+    with suppress(ValueError):
+        return None if table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
+    if _is_in_doubt(file, entry.info):
+        return None
+    return entry._replace(info=with_sound(file, entry.info), packed_table=b"")
+
+
+def table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
+    """For what release 0.3.0 scanned. It misread some stills, starts of videos and damage."""
+    info = table.info
+    if table.facts.images:
+        return False
+    with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as container:
+        return (
+            container.format.name.split(",")[0] not in _KNOWN_TO_VERSION_3
+            or info.codec == "av1"
+            or info.frames == 1
+            or info.missing_frames > 0
+            or table.ranks[0] > 0
+            or mp4_is_cut_off(file, container)
+        )
+    return False
+
+
+def _is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
+    """False for ordinary H.264 in MP4, whose header has all that versions 1 and 2 got wrong.
+
     True if the header counts other packets than the entry has frames, as with an edit list.
     """
     with suppress(Unreadable), blaming_the_file(""), open_container(file) as container:
@@ -78,6 +114,7 @@ def is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
         ticks = [entry.timestamp for entry in stream.index_entries]
         return (
             len(ticks) != info.frames
+            or mp4_is_cut_off(file, container)
             or even_rate(np.array(ticks) * float(stream.time_base or 1), info.rate, stream)
             != info.rate
             or colours_of(context) != (info.colorspace, info.full_range)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
 from .bitstream import INSPECTORS
+from .complaints import demuxer_lost_data, listening
 from .container import (
     NO_PROBING,
     blaming_the_file,
@@ -30,7 +31,7 @@ from .flags import (
     settle_flags,
     start_before_joints,
 )
-from .holes import break_in_program_stream, find_hole
+from .holes import WHOLE_PACKETS, break_in_program_stream, find_hole, mp4_is_cut_off
 from .images import is_image, scan_images
 from .info import DAMAGE, Stamp, VideoInfo, timing_of
 from .order import Decoded, decode_all, timestamps_give_order
@@ -71,6 +72,13 @@ def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) 
     return Scan(Stamp(version.size, version.changed_ns), table.info, packed_times, table.pack())
 
 
+def with_damage(found: Scan) -> Scan:
+    """For a file in which decoding found damage. It is then kept from the GPU, which hides that."""
+    table = PacketTable.unpack(found.packed_table)
+    table.info = table.info._replace(cpu_reason=DAMAGE)
+    return found._replace(info=table.info, packed_table=table.pack())
+
+
 class _NeedsProbing(Exception):
     """The container and the first packet's headers do not tell enough."""
 
@@ -83,8 +91,11 @@ def _scan_video(
         doubts = _NeedsProbing, Unreadable, av.FFmpegError
         with suppress(*doubts), open_container(file, NO_PROBING) as container:
             return _scan(file, container, check_stop, probed=False)
-    with open_container(file) as container:
-        return _scan(file, container, check_stop, probed=True)
+    with listening() as messages, open_container(file) as container:
+        found = _scan(file, container, check_stop, probed=True)
+    if demuxer_lost_data(messages):
+        raise Unreadable("is damaged: FFmpeg had to pass over some of its data")
+    return found
 
 
 def _scan(
@@ -102,6 +113,8 @@ def _scan(
     if first is None and not probed:
         raise _NeedsProbing
     survey = survey_packets(container, stream, file, check_stop, first)
+    if mp4_is_cut_off(file, container):
+        raise Unreadable(f"is cut off after {len(survey.packets)} frames")
     with file.open() as raw:
         _refuse_hole(find_hole(raw, version.size, kind, stream.id, survey), version.size)
     packets = survey.packets
@@ -129,6 +142,11 @@ def _scan(
     frames = len(decoded.sources) if needs_counting else len(shown)
     if first is None or not frames:
         raise Unreadable("has no frame that can be decoded")
+    if decoded.failed_start and kind in WHOLE_PACKETS:
+        raise Unreadable("is damaged: its first key frame cannot be decoded")
+    # AV1's decoder passes over a packet that it cannot parse, and later frames would move up.
+    if codec == "av1" and survey.malformed and len(order) < len(packets):
+        raise Unreadable("is damaged: some of its frames cannot be decoded")
     damaged = survey.malformed or decoded.corrupt
     if damaged and kind == "mpeg":
         with file.open() as raw:

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from ...errors import LifecycleError
 from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
 from .child import ChildProcess, serve
-from .released import is_in_doubt, with_sound
+from .released import taken_over
 from .scan import Scan, scan
 
 
@@ -76,9 +76,8 @@ class Scanners:
 def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
     try:
         with interruptible(check_stop):
-            if released is not None and not is_in_doubt(file, released.info):
-                return released._replace(info=with_sound(file, released.info))
-        return scan(file, check_stop)
+            kept = released and taken_over(file, released)
+        return kept or scan(file, check_stop)
     except Unreadable as error:
         return str(error)
 

@@ -14,7 +14,6 @@ from .first_frame import next_frame, set_up_decoder
 from .packets import DROPPABLE, KEY, UNEVEN_START
 from .units import Malformed
 
-_ZEROS = bytes(64)
 _LONGEST_PACKET_HEADER = 32
 _LONGEST_PLACEHOLDER = 19
 
@@ -52,7 +51,6 @@ class Survey:
     damaged_start: bool = False
     """A packet before the first key frame is malformed."""
     zeroed: bool = False
-    """A long run of zeros, as an interrupted download leaves."""
     reconfigured: bool = False
     has_palette: bool = False
     second_pictures: dict[int, int] = field(default_factory=dict)
@@ -79,11 +77,17 @@ def survey_packets(
             cut_off = packet.is_corrupt
             survey.malformed |= cut_off
             row = _describe(survey, packet, None if lies_as_reported else file)
+            if codec == "apng":  # Each frame is drawn over the ones before, however it is marked.
+                row.flags = 0 if survey.packets else KEY
             if codec == "mpeg4":
                 _note_second_picture(survey, bytes(packet))
             # H.264 can also recover gradually, from a picture that only its parser marks.
             if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
                 start = len(survey.packets)
+            # If only the container calls this first packet a key frame, decoding will find damage.
+            elif not survey.packets and codec in ("av1", "vp8", "vp9") and stream.index_entries:
+                entry = stream.index_entries[0]
+                start = 0 if entry.is_keyframe and entry.timestamp == packet.dts else None
             survey.packets.append(row)
         if survey.first_frame is None and start is not None:
             survey.first_frame = next_frame(stream, packet)
@@ -116,6 +120,7 @@ def _describe(
         survey.reconfigured = True
     try:
         flags = inspector.flags(data, packet.is_keyframe)
+        survey.zeroed |= inspector.is_zeroed(data)
     except (Malformed, IndexError):
         flags = 0
         # A recording may well start in the middle of a packet.
@@ -125,8 +130,6 @@ def _describe(
         survey.has_palette = True
     elif survey.has_palette:  # A start here would lack the colours.
         flags &= ~KEY
-    if _ZEROS in data:
-        survey.zeroed = True
 
     position = -1 if (position := packet.pos) is None else position
     found = -1

@@ -145,6 +145,8 @@ class CpuDecoder {
     set("has_b_frames", std::to_string(job.reorder_depth));
     set("codec_tag", std::to_string(job.codec_tag));
     set("max_pixels", std::to_string(MAX_SIDE * MAX_SIDE / 2));
+    // These decoders mark the damage that they log, and PyAV's logger would wait for the GIL.
+    set("log_level_offset", "64");
     // Perhaps only the container says so, and H.264's pixel format depends on it.
     if (job.pixel_format.rfind("yuvj", 0) == 0) set("color_range", "pc");
     if (job.decoder == "hevc" || job.decoder == "mjpeg") set("err_detect", "explode");
