@@ -197,6 +197,16 @@ def test_a_flipped_bit_in_a_zips_image(tmp_path, method, row):
         levels(dl.VideoSet([f"{archive}/{row}"]))
 
 
+def test_a_flipped_bit_in_a_zips_video_that_is_scanned_in_parts(tmp_path, videos):
+    size = 9 * 2**20
+    video = Path(videos[0]).read_bytes() + size.to_bytes(4, "big") + b"free" + bytes(size - 8)
+    archive = pack(tmp_path / "a.zip", [("a.mp4", video)])
+    assert len(dl.VideoSet(archive)) == 1
+    flip(pack(archive, [("a.mp4", video)]), lambda data: len(data) // 2)
+    with pytest.raises(dl.VideoError, match=r"damaged.*CRC"):
+        dl.VideoSet(archive)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_key_that_comes_again_gives_the_rows_of_webdataset(tmp_path, seed):
     random, members, rows, key = np.random.default_rng(seed), [], [], 0

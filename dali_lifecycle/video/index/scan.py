@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
+from ..storage.members import Member
 from .bitstream import INSPECTORS
 from .complaints import demuxer_lost_data, listening
 from .container import (
@@ -68,6 +69,8 @@ def scan(file: str | StoredFile, check_stop: Callable[[], None] = lambda: None) 
             table = scan_images(stored if version.is_folder else file, version)
             return Scan(Stamp(version.size, version.changed_ns), table.info, b"", table.pack())
         table, times = _scan_video(file, check_stop)
+        if isinstance(stored, Member):
+            stored.check_crc()
     packed_times = zlib.compress(times.tobytes()) if table.info.variable_rate else b""
     return Scan(Stamp(version.size, version.changed_ns), table.info, packed_times, table.pack())
 
