@@ -4,12 +4,24 @@ import re
 
 _LINES_AT_EACH_END = 30
 _LOGIN = re.compile(r"(?<=://)[^\s/]*@")
-_QUERY = re.compile(r"""\?(?:[\w.%~-]+=|[\w.%~-]{16})[^\s"']*""")
+_NO_QUERY = r"""(?!(?:\d{1,3}|\.\w{2,4}|\.\.\.)?["'.,:;)\]]*(?:\s|$))"""
+"""After a question mark: a name's number or its extension, or nothing."""
+_QUOTED_QUERY = re.compile(
+    rf"""(?m)((?:\A|["'])[\w+.:-]{{1,40}}://[^?\n"]{{0,2000}})\?{_NO_QUERY}.*?"""
+    r"""(?=["'][.,:;)\]]*(?:\s|$)|$)"""
+)
+"""A URL that stands alone or between quotes may have spaces, also in its query."""
+_QUERY = re.compile(
+    r"(://[^\s?]{0,2000}|\.\w{2,7}|(?=\?(?:[^\s?]{0,200}=|[\w.%~-]{16})))"
+    rf"""\?{_NO_QUERY}\S*[^\s"'.,:;)\]]"""
+)
+"""One that follows a URL or an extension, or looks like a query by itself."""
 
 
 def without_secrets(text: str) -> str:
     """Internal: `text` without the passwords and the queries of its URLs."""
-    return _QUERY.sub("?...", _LOGIN.sub("", text))
+    text = _QUOTED_QUERY.sub(r"\1?...", _LOGIN.sub("", text))
+    return _QUERY.sub(r"\1?...", text)
 
 
 def shortened(text: str, limit: int = 1000) -> str:

@@ -15,7 +15,7 @@ from ..video.index.videoset import VideoSet
 from ..video.manifest.messages import printable
 from ..video.manifest.paths import looks_like_archive
 from ..video.storage import Storage, is_url
-from .listing import Entry, Listing, class_folders, entries_of
+from .listing import Entry, Listing, class_folders, entries_of, root_of
 
 COLLECTIONS_KEPT = 16
 FILES_CHECKED = 64
@@ -68,11 +68,11 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
     if _is_url_or_archive(listing.file_root):
         found = VideoSet(listing.file_root, skip_bad=listing.skip_bad, **reach)
         return Collection(sorted(found, key=lambda video: os.fsencode(video.path)), found.files)
-    entries = entries_of(listing)
+    entries, root = entries_of(listing), root_of(listing.file_list)
     rows = {path: row for row, path in enumerate(dict.fromkeys(entry.path for entry in entries))}
     try:
         # An iterator's items are always videos. A list's could be tables or archives.
-        readable = VideoSet(iter(rows), skip_bad=listing.skip_bad, **reach)
+        readable = VideoSet(iter(rows), root=root, skip_bad=listing.skip_bad, **reach)
     except VideoError as error:
         causes = str(error).rsplit("\n", 1)[0]  # The last line has a VideoSet's advice.
         raise VideoError(

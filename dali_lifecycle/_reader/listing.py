@@ -12,9 +12,10 @@ import numpy as np
 
 from ..errors import ListError
 from ..video.manifest.messages import printable
-from ..video.manifest.paths import looks_like_video
+from ..video.manifest.paths import looks_like_video, refuse_if_local, resolve
 from ..video.manifest.text import read_text, split_lines
 from ..video.storage import Storage, is_url
+from ..video.storage.urls import Url, is_local
 
 INT32_LIMIT = 2**31
 
@@ -54,6 +55,14 @@ def entries_of(listing: Listing) -> list[Entry]:
     return _in_folders(listing.file_root)
 
 
+def root_of(file_list: str) -> str | None:
+    """Where a list on a server lies. Its rows start there, and only that host gets the options."""
+    if is_local(file_list):
+        return None
+    url = Url.parse(file_list)
+    return str(url._replace(path=url.path.rpartition("/")[0], query=""))
+
+
 def class_folders(file_root: str) -> list[str]:
     return sorted((entry.path for entry in _scan(file_root) if entry.is_dir()), key=os.fsencode)
 
@@ -61,12 +70,14 @@ def class_folders(file_root: str) -> list[str]:
 def _in_list(file_list: str, storage: Storage) -> list[Entry]:
     file_list = storage.allow_file(file_list) if is_url(file_list) else file_list
     name = printable(os.path.basename(file_list))
-    entries, empty = [], 0
+    entries, empty, root = [], 0, root_of(file_list)
     for number, line in enumerate(split_lines(name, read_text(file_list, None, storage)), start=1):
         line, where = line.strip(), f"{name} line {number}"
         if not line or (line.startswith("#") and not os.path.isfile(line.split()[0])):
             continue
         path, (label, *bounds) = _path_and_numbers(line, where)
+        if root:
+            refuse_if_local(where, resolve(root, path), root)
         # DALI keeps the bounds as 32-bit floats, which decides how they round to frames.
         bounds = np.clip(bounds[:2], -INT32_LIMIT, INT32_LIMIT).astype(np.float32).tolist()
         if len(bounds) == 2 and bounds[0] == bounds[1]:

@@ -4,9 +4,10 @@ import io
 import json
 import os
 import shutil
+import socket
 import tarfile
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -17,7 +18,8 @@ from dali_lifecycle.video.storage import waiting
 from .. import clips
 from ..support import plain
 from ..video.conftest import kernel, nvdec, without_core  # noqa: F401
-from .servers import WebServer
+from .servers import ProxyHandler, WebServer
+from .stores import Google, Hub
 
 KINDS = ("a.mp4", "b.mp4", "c.mkv", "d.ts", "e f.webm", "g.mp4")
 
@@ -28,11 +30,36 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(waiting, "PAUSES", (0.001, 0.002, 0.004))
     for name in list(os.environ):
-        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+        if name.startswith(("AWS_", "HF_", "GOOGLE_", "GCE_")) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "none"))
+
+
+@contextmanager
+def loopback_only():
+    """A lookup of any other host, or a connection to one, is not made and fails the test."""
+    strays = []
+
+    def guarded(call, host_in):
+        def checked(*arguments, **named):
+            if (host := host_in(*arguments, **named)) not in ("127.0.0.1", "::1", None):
+                strays.append(host)
+                raise OSError(f"A test has asked for {host}.")
+            return call(*arguments, **named)
+
+        return checked
+
+    looked_up = lambda host, *_, **__: host  # noqa: E731
+    reached = lambda _, address: address[0] if isinstance(address, tuple) else None  # noqa: E731
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("getaddrinfo", "gethostbyname", "gethostbyname_ex", "gethostbyaddr"):
+            patch.setattr(socket, name, guarded(getattr(socket, name), looked_up))
+        for name in ("connect", "connect_ex"):
+            patch.setattr(socket.socket, name, guarded(getattr(socket.socket, name), reached))
+        yield
+    assert not strays
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +89,54 @@ def data(originals, site):
 @pytest.fixture
 def web(site):
     pytest.importorskip("aiohttp")
-    with closing(WebServer(str(site))) as server:
+    with loopback_only(), closing(WebServer(str(site))) as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(site):
+    with closing(WebServer(str(site), ProxyHandler)) as server:
+        yield server
+
+
+@pytest.fixture
+def hub(site, tmp_path, monkeypatch):
+    """The client has read its variables when it was imported, so its constants are set."""
+    with loopback_only(), closing(Hub(str(site))) as server:
+        constants = pytest.importorskip("huggingface_hub.constants")
+        settings = {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_TOKEN_PATH": str(tmp_path / "none"),
+            "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": False,
+            "HF_HUB_OFFLINE": False,
+        }
+        for name, value in settings.items():
+            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_TOKEN", server.token)
+        yield server
+        pytest.importorskip("huggingface_hub").close_session()  # It remembers the proxy variables.
+
+
+@pytest.fixture
+def google(site, tmp_path, monkeypatch):
+    """By default, gcsfs asks Google about a token, and the metadata server about the machine.
+
+    It would also use gRPC, which `loopback_only` cannot see, if the endpoint were not plain HTTP.
+    """
+    with loopback_only(), closing(Google(str(site))) as server:
+        settings = {
+            "HOME": str(tmp_path),
+            "STORAGE_EMULATOR_HOST": server.url,
+            "FETCH_RAW_TOKEN_EXPIRY": "false",
+            "NO_GCE_CHECK": "true",
+            "GCSFS_NO_TELEMETRY": "true",
+            "GOOGLE_API_USE_CLIENT_CERTIFICATE": "false",
+        }
+        for name, value in settings.items():
+            monkeypatch.setenv(name, value)
+        pytest.importorskip("gcsfs")
         yield server
 
 
@@ -99,7 +173,8 @@ class Bucket:
 
 @pytest.fixture
 def bucket(s3_endpoint, isolated):
-    return Bucket(s3_endpoint)
+    with loopback_only():
+        yield Bucket(s3_endpoint)
 
 
 @pytest.fixture

@@ -1,23 +1,29 @@
 """A web server that serves a folder on the loopback address, and fails when it is told to."""
 
+import http.client
 import re
 import socket
 import struct
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 
 class WebServer(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), lambda *given: _Handler(*given, directory=folder))
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, folder, handler=None):
+        handler = handler or Handler
+        super().__init__(("127.0.0.1", 0), lambda *given: handler(*given, directory=folder))
+        self.url = self.top = f"http://127.0.0.1:{self.server_port}"
+        self.options = {}
+        self.heard = []
+        """The whole text of each request."""
         self.requests = []
         """Each one's path and query, its range, and its Authorization header."""
         self.fault = lambda path: None
-        """Gives a status, "reset", "short", "hang", "whole" or None."""
+        """Gives a status, one with headers, "reset", "short", "hang", "whole" or None."""
         self.hanging, self.released = threading.Event(), threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -33,14 +39,15 @@ class WebServer(ThreadingHTTPServer):
         """Clients hang up on purpose."""
 
 
-class _Handler(SimpleHTTPRequestHandler):
+class Handler(SimpleHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_GET(self):
         server, asked = self.server, self.headers["Range"]
         server.requests.append((self.path, asked, self.headers["Authorization"]))
-        fault, file = server.fault(self.path), Path(self.translate_path(self.path))
+        server.heard.append(f"{self.path}\n{self.headers}")
+        fault = server.fault(self.path)
         if fault == "hang":
             server.hanging.set()
             server.released.wait()
@@ -49,7 +56,21 @@ class _Handler(SimpleHTTPRequestHandler):
             self.close_connection = True
         elif isinstance(fault, int):
             self.send_error(fault)
-        elif fault == "whole" or not asked or not file.is_file():
+        elif isinstance(fault, tuple):
+            self.reply(*fault)
+        else:
+            self.serve(fault)
+
+    def reply(self, status, headers, body=b""):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def serve(self, fault):
+        asked, file = self.headers["Range"], Path(self.translate_path(self.path))
+        if fault == "whole" or not asked or not file.is_file():
             super().do_GET()
         else:
             self._send_range(file, *map(int, re.findall(r"\d+", asked)), fault == "short")
@@ -70,3 +91,15 @@ class _Handler(SimpleHTTPRequestHandler):
 
     def log_message(self, *arguments):
         pass
+
+
+class ProxyHandler(Handler):
+    """It passes requests on to the loopback address alone."""
+
+    def serve(self, fault):
+        url = urlsplit(self.path)
+        connection = http.client.HTTPConnection("127.0.0.1", url.port)
+        connection.request("GET", self.path.partition(url.netloc)[2], headers=self.headers)
+        answer = connection.getresponse()
+        self.reply(answer.status, dict(answer.getheaders()), answer.read())
+        connection.close()

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable
 from itertools import islice
 
-from ...errors import LifecycleWarning, ListError, shortened
+from ...errors import LifecycleWarning, ListError, shortened, without_secrets
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -19,7 +19,7 @@ def printable(text: object) -> str:
 
 def quoted(cell: object) -> str:
     """A cell in quotes, cut short if it is long."""
-    text = str(cell)
+    text = without_secrets(str(cell))  # Before the cut, after which a login may not look like one.
     return f'"{printable(text[:120])}{"..." * (len(text) > 120)}"'
 
 

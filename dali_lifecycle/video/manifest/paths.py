@@ -10,7 +10,8 @@ from typing import Any
 
 from ..storage import LocalFile, Storage, Unreadable, is_url, names_in
 from ..storage.archives import ARCHIVES, COMPRESSED_ARCHIVES
-from ..storage.urls import is_web, joined
+from ..storage.urls import has_query, is_on_a_network, is_web, joined
+from .messages import list_error, quoted
 
 EXTENSIONS = tuple(
     f".{extension}"
@@ -83,12 +84,22 @@ def holds_images(root: str, cell: str) -> bool:
     return False
 
 
+def refuse_if_local(where: str, path: str, root: str) -> None:
+    """For a row of a table at a URL, whose author must not choose among this machine's files."""
+    under_root = root and path.startswith(f"{root.rstrip('/')}/") and "/../" not in f"{path}/"
+    if not (under_root or is_on_a_network(path)):
+        raise list_error(
+            f"{where}: {quoted(path)} is not on a server, and a table at a URL may name no local "
+            "file. Download the table if you trust it, or pass root= with its videos' folder."
+        )
+
+
 def resolve(root: str, path: str, storage: Storage | None = None) -> str:
     """An absolute path, or a URL. With `storage`, that is its name, which has no secrets."""
     if len(root) > 1 and _ORDINARY.fullmatch(path):
         return f"{root}/{path}"
     if is_url(root) and not is_url(path) and not os.path.isabs(path):
-        if not (is_web(root) and re.search(r"\?.*=", path)):
+        if not (is_web(root) and (re.search(r"\?.*=", path) or has_query(path))):
             return joined(root, path.replace("\\", "/"))
         path = f"{root}/{path}"
     if is_url(path):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...errors import ConfigurationError, VideoError
 from ..storage import Unreadable, is_url
 from ..storage.archives import Listing
+from ..storage.urls import is_local
 from .carried import typed_column
 from .cells import labels_of, segment_of
 from .csvfile import read_csv
@@ -17,7 +18,14 @@ from .guess.listfile import read_untidy_list
 from .jsonfile import has_json_name, is_json, json_rows
 from .messages import printable
 from .options import ReadOptions
-from .paths import looks_like_archive, looks_like_image, looks_like_table, looks_like_video, resolve
+from .paths import (
+    looks_like_archive,
+    looks_like_image,
+    looks_like_table,
+    looks_like_video,
+    refuse_if_local,
+    resolve,
+)
 from .patterns import expand, parts_of
 from .row import MAX_ROWS, Row, Rows, too_many_rows
 from .sequences import read_items
@@ -39,6 +47,8 @@ class Manifest(NamedTuple):
 class _Rooted(NamedTuple):
     table: Table
     root: str
+    is_remote: bool = False
+    """Whether the table itself came from a server."""
 
 
 _Part = _Rooted | list[Row]
@@ -118,7 +128,9 @@ def _at(name: str, options: ReadOptions) -> _Part:
 def _in_archives(archives: list[str], options: ReadOptions) -> Iterator[_Part]:
     listings: list[Listing] = list_archives(archives, options.storage)
     if any(map(has_samples, listings)):
-        yield _Rooted(read_shards(archives, listings, options), "")
+        yield _Rooted(
+            read_shards(archives, listings, options), "", not any(map(is_local, archives))
+        )
         return
     top = unwrapped([name for listing in listings for name in listing.members])
     for archive, listing in zip(archives, listings, strict=True):
@@ -145,7 +157,7 @@ def _refuse_empty(folder: str, names: list[str]) -> list[Row]:
 
 def _table_at(path: str, options: ReadOptions) -> _Rooted:
     options = options._replace(root=options.root or os.path.dirname(path))
-    return _Rooted(_table_in_file(path, options), options.root)
+    return _Rooted(_table_in_file(path, options), options.root, not is_local(path))
 
 
 def _table_in_file(path: str, options: ReadOptions) -> Table:
@@ -161,14 +173,18 @@ def _table_in_file(path: str, options: ReadOptions) -> Table:
 
 def _joined(parts: Iterable[_Part], options: ReadOptions) -> Manifest:
     rows, carried, separators = Rows(), dict[str, list[Any]](), set()
+    own_rows: list[range] = []
     for part in parts:
         if isinstance(part, _Rooted):
             before = len(rows)
             _add_table(part, options, rows, carried)
+            if not part.is_remote and is_local(part.root):
+                own_rows.append(range(before, len(rows)))
             separators |= {part.table.separator} if len(rows) > before else set()
         else:
             for row in part:
                 rows.add(*row)
+    options.storage.allow_rows(rows.paths[number] for each in own_rows for number in each)
     if None in separators and len(separators) > 1 and carried:
         raise ConfigurationError(
             "Some of the tables are text and others have typed cells, so a carried column could "
@@ -196,6 +212,8 @@ def _add_table(
         path = columns.path_in(where, cells)
         if root:  # The members of shards have their names already.
             path = resolve(root, path, options.storage)
+        if part.is_remote:
+            refuse_if_local(where, path, root)
         if columns.label is not None:
             cell = cells[columns.label]
             # Most cells have been seen before, and equal labels share their memory.

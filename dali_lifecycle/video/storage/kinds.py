@@ -1,6 +1,7 @@
 """Which kind of storage a name belongs to, and which URLs may be fetched."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from .local import LocalFile
 from .members import Member
 from .protocol import StoredFile, Unreadable, Version
 from .remote import RemoteFile
-from .urls import Url, from_name, is_url, is_web
+from .urls import Url, from_name, is_local, is_url, is_web, public_options
 from .waiting import in_parallel
 
 NOT_ALLOWED = (
@@ -53,6 +54,9 @@ class Storage:
         self._folders: dict[str, Url] = {}
         """By name with a slash: those that the user gave, with the secrets for all they hold."""
         self._given: set[str] = set()
+        self._sites: set[str] = set()
+        """Those that the user named. They alone get the options, which may hold secrets."""
+        self._since = time.time()
         self._urls: dict[str, str] = {}
         """Those that cannot be told from their names."""
         self._variants: dict[str, dict[str, str]] = {}
@@ -87,6 +91,7 @@ class Storage:
         """Take a URL that the user gave. Returns its name."""
         name = self.name_of(url)
         self._given.add(self.split(name)[0])
+        self._sites.add(Url.parse(url).site)
         if and_neighbours and name.count("/") > 2:
             self._folders.setdefault(
                 name[: name.rindex("/") + 1], Url.parse(url)._replace(query="")
@@ -96,7 +101,22 @@ class Storage:
     def allow_folder(self, url: Url) -> str:
         """Take a folder that the user gave, whose secrets serve all in it. Returns its name."""
         self._folders[url.name + "/"] = url
+        self._sites.add(url.site)
         return url.name
+
+    def allow_rows(self, names: Iterable[str]) -> None:
+        """Take the rows of the user's own tables. If they have one host, the options are for it."""
+        if public_options(self._options) == self._options:
+            return
+        starts = {"/".join(name.split("/", 3)[:3]) for name in names if "://" in name}
+        sites = sorted({Url.parse(start).site for start in starts if not is_local(start)})
+        if len(sites) > 1 and not self._sites.issuperset(sites):
+            raise ConfigurationError(
+                f"The rows lie on {len(sites)} hosts, such as {sites[0]} and {sites[1]}, and "
+                "storage_options= goes only to a host that you name. Pass root= with a URL on the "
+                "host that it is meant for, or pass storage_options={} if none needs it."
+            )
+        self._sites.update(sites)
 
     def allows(self, name: str) -> bool:
         if self._allows_all or name.startswith(tuple(self._folders)) or not is_url(name):
@@ -141,6 +161,7 @@ class Storage:
     def locate_anew(self, name: str) -> StoredFile:
         """The file as it is now, even if its archive has changed since it was listed."""
         outer, inner = self.split(name)
+        self._since = time.time()
         if not inner:
             return self._whole_file(name, self._whole_file(name).version())
         self._list_for_member(outer, None)
@@ -238,7 +259,10 @@ class Storage:
                 secrets = self._folders[max(above, key=len)]
                 parts = parts._replace(login=secrets.login, query=secrets.query)
             url = str(parts)
-        return RemoteFile(name, url, self._options, known)
+        options = self._options
+        if options and Url.parse(url).site not in self._sites:
+            options = public_options(options) if is_web(url) else {}
+        return RemoteFile(name, url, options, known, self._since)
 
 
 def locate(name: str) -> StoredFile:

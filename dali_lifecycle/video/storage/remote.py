@@ -2,22 +2,32 @@
 
 import asyncio
 import hashlib
+import inspect
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
+from .answers import Answer, is_refusal, raise_for_status
 from .buffered import BufferedFile
 from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
 from .urls import is_web
-from .waiting import POLL_SECONDS, PassingFailure, check_stop, retried
+from .waiting import (
+    POLL_SECONDS,
+    PassingFailure,
+    check_stop,
+    leave_alone,
+    on_a_thread,
+    retried,
+    wait_for_turn,
+)
 
 TIMEOUT_SECONDS = 30.0
 SLOWEST_BYTES_A_SECOND = 2**17
@@ -26,11 +36,13 @@ LISTING_SECONDS = 1800.0
 """An object store lists a folder in many requests, which have their own timeouts."""
 CONNECTIONS = 96
 
-_VALIDATORS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "last_modified", "mtime")
+_DATES = ("Last-Modified", "last_modified")
+_VALIDATORS = ("ETag", "etag", "generation", "blob_id", *_DATES, "mtime")
 """What the kinds of server call the thing that changes with a file's content."""
 _NO_SECRET = re.compile(r"(?i)url|endpoint|region")
 
 _file_systems: dict[tuple[int, str, str], Any] = {}
+_fresh_since: dict[tuple[int, str, str], float] = {}
 _connecting = threading.Lock()
 
 
@@ -43,6 +55,13 @@ class RemoteFile:
     options: Mapping[str, Any] = field(repr=False)
     known: Version | None = None
     """The version, if the server has just told it."""
+    since: float = 0
+    """Listings and redirects that a client has kept from before this time do not count."""
+
+    @property
+    def site(self) -> str:
+        scheme, _, rest = self.name.partition("://")
+        return f"{scheme}://{rest.partition('/')[0]}"
 
     def version(self) -> Version:
         return self.known or retried(self.name, self._ask_for_version)
@@ -77,17 +96,22 @@ class RemoteFile:
 
     def event_loop(self) -> asyncio.AbstractEventLoop | None:
         """Where fsspec makes this file's requests, if it can make many at a time."""
-        system = self._file_system()
-        return system.loop if system.async_impl else None
+        return getattr(self._file_system(), "loop", None)
 
     async def request(self, start: int, end: int) -> bytes:
-        """One try, on the `event_loop`. Its errors may quote secrets, so they must be dropped."""
+        """One try, on the `event_loop`. It gives no bytes if it fails."""
         arguments = self._range_arguments(start, end, {})
-        return await self._file_system()._cat_file(self.url, **arguments)  # type: ignore[no-any-return]  # noqa: SLF001
+        try:
+            # Connecting would block the loop, so a client that has just been dropped is a failure.
+            return await _file_systems[self._key()]._cat_file(self.url, **arguments)  # type: ignore[no-any-return]  # noqa: SLF001
+        except Exception as error:
+            self._explained(error)  # It notes how long the server wants to be left alone.
+            return b""
 
     def _ask_for_version(self) -> Version:
         if not is_web(self.url):
-            info = self._call("info", TIMEOUT_SECONDS, self.url)
+            seconds = LISTING_SECONDS if self._is_on_the_hub() else TIMEOUT_SECONDS
+            info = self._call("info", seconds, self.url)
             if info["type"] == "directory":
                 return _version({"size": FOLDER_SIZE, "etag": self.entries()})
             if info["type"] != "file":
@@ -99,6 +123,9 @@ class RemoteFile:
         if "size" not in answer:
             raise self._ignores_ranges()
         return _version(answer)
+
+    def _is_on_the_hub(self) -> bool:
+        return self.url.startswith("hf://")
 
     def _range_arguments(self, start: int, end: int, answer: dict[str, Any]) -> dict[str, Any]:
         """For fsspec's `cat_file`. A web server's `answer` tells the size and the version."""
@@ -121,7 +148,7 @@ class RemoteFile:
                 response.close()
                 raise _NoBody
 
-        checks = {"raise_for_status": check} if is_web(self.url) else {}
+        checks = {"raise_for_status": check} if is_web(self.url) or self._is_on_the_hub() else {}
         return {"start": start, "end": end, **checks}
 
     def _read(self, start: int, end: int, answer: dict[str, Any]) -> bytes:
@@ -138,35 +165,46 @@ class RemoteFile:
 
     def _call(self, method: str, seconds: float, *arguments: Any, **named: Any) -> Any:
         """Call the file system on another thread, so that this one can stop waiting."""
-        check_stop()
-        system = self._file_system()
-        if system.async_impl:
-            call = getattr(system, f"_{method}")(*arguments, **named)
-            future = asyncio.run_coroutine_threadsafe(call, system.loop)
-        else:
-            future = _on_a_thread(lambda: getattr(system, method)(*arguments, **named))
-        wait_for(future, seconds)
-        if (error := future.exception()) is None:
-            return future.result()
+        for is_renewed in (False, True):
+            check_stop()
+            wait_for_turn(self.site)
+            system = self._file_system()
+            if system.async_impl or (self._is_on_the_hub() and method == "cat_file"):
+                call = getattr(system, f"_{method}")(*arguments, **named)
+                future = asyncio.run_coroutine_threadsafe(call, system.loop)
+            else:
+                future = on_a_thread(partial(getattr(system, method), *arguments, **named))
+            wait_for(future, seconds)
+            if (error := future.exception()) is None:
+                return future.result()
+            if is_renewed or is_web(self.url) or not is_refusal(error):
+                break
+            # A client reads its credentials once, and they may have been renewed since.
+            with _connecting:
+                if _file_systems.get(self._key()) is system:
+                    del _file_systems[self._key()]
+        assert error is not None
         raise self._explained(error)
 
     def _explained(self, error: BaseException) -> BaseException:
         """An error of ours that does not lead back to the library's, which may quote secrets."""
-        if isinstance(error, LifecycleError | _NoBody) or not isinstance(error, Exception):
+        ours = isinstance(error, LifecycleError | PassingFailure | _NoBody)
+        if ours or not isinstance(error, Exception):
             return error
         refuse_if_exhausted(error)
-        status = _status(error)
-        if status == 416:
-            return _NoBody()
-        if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
-            return Unreadable("does not exist")
-        cause = f"HTTP status {status}" if status else self._described(error)
-        refused = 400 <= status < 500 and status not in (408, 429) and "Timeout" not in str(error)
-        if refused or isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+        answer = Answer.behind(error)
+        cause = f"HTTP status {answer.status}" if answer.status else self._described(error)
+        if is_refusal(error):
             return StorageError(
                 f'The server refuses "{self.name}": {cause}. Check the credentials and the rest of '
-                "storage_options=, or sign the URL again."
+                "storage_options=, which go only to the hosts that you name, or sign the URL again."
             )
+        if answer.status == 416:
+            return _NoBody()
+        if isinstance(error, FileNotFoundError | NotADirectoryError) or answer.status in (404, 410):
+            return Unreadable("does not exist")
+        if (seconds := answer.seconds_to_wait()) > 0:
+            leave_alone(self.site, seconds, cause + ", a rate limit" * (answer.status == 429))
         if isinstance(error, TypeError | NotImplementedError):
             return ConfigurationError(
                 f'fsspec cannot use "{self.name}": {cause}. Check storage_options=.'
@@ -186,30 +224,27 @@ class RemoteFile:
             "object store, or download the files."
         )
 
-    def _file_system(self) -> Any:
+    def _key(self) -> tuple[int, str, str]:
+        """A connection does not survive a fork."""
         scheme, _, rest = self.url.partition("://")
         site = scheme if is_web(self.url) else f"{scheme}://{rest.partition('/')[0]}"
-        # A connection does not survive a fork.
-        key = os.getpid(), site, repr(self.options)
-        if key not in _file_systems:
+        return os.getpid(), site, repr(self.options)
+
+    def _file_system(self) -> Any:
+        key = self._key()
+        if (system := _file_systems.get(key)) is None or _fresh_since[key] < self.since:
             with _connecting:
-                if key not in _file_systems:
-                    _file_systems[key] = self._connect(scheme)
-        return _file_systems[key]
+                if (system := _file_systems.get(key)) is None:
+                    system = self._connect()
+                elif _fresh_since[key] < self.since:
+                    system.invalidate_cache()
+                _fresh_since[key] = max(self.since, _fresh_since.get(key, 0))
+                _file_systems[key] = system
+        return system
 
-    def _connect(self, scheme: str) -> Any:
-        options = {"use_listings_cache": scheme == "hf", **self.options}
-        if is_web(self.url):
-            headers = {"Accept-Encoding": "identity", **options.get("headers", {})}
-            options |= {"encoded": True, "headers": headers}
-        elif scheme in ("s3", "s3a"):
-            ours = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 2}}
-            options["config_kwargs"] = ours | options.get("config_kwargs", {})
+    def _connect(self) -> Any:
         try:
-            import fsspec
-
-            kind = fsspec.get_filesystem_class(scheme)
-            system = kind(**kind._get_kwargs_from_urls(self.url) | options)  # noqa: SLF001
+            return _client(self.url, self.options)
         except ImportError as error:
             raise ConfigurationError(
                 f'"{self.name}" is read with fsspec, and a package is missing ({error}). Run '
@@ -220,9 +255,36 @@ class RemoteFile:
             raise ConfigurationError(f"{message} Check the URL and storage_options=.") from None
         except Exception as error:
             raise self._explained(error) from None
-        if scheme in ("s3", "s3a"):
-            system.retries = 1  # Its own tries would multiply with ours.
-        return system
+
+
+def _client(url: str, given: Mapping[str, Any]) -> Any:
+    """A new file system. Its own tries are turned off, since they would multiply with ours."""
+    import fsspec
+
+    scheme = url.partition("://")[0]
+    kind = fsspec.get_filesystem_class(scheme)
+    options = {"use_listings_cache": False, "skip_instance_cache": True, **given}
+    options = kind._get_kwargs_from_urls(url) | options  # noqa: SLF001
+    if is_web(url):
+        from .web import WebFileSystem
+
+        return WebFileSystem(**options)
+    if scheme == "hf":
+        from .hub import HubFileSystem
+
+        return HubFileSystem(**options)
+    if scheme in ("s3", "s3a"):
+        ours = {"max_pool_connections": CONNECTIONS, "retries": {"total_max_attempts": 1}}
+        system = kind(**options | {"config_kwargs": ours | options.get("config_kwargs", {})})
+        system.retries = 1
+    elif scheme in ("gs", "gcs"):
+        ours = {"trust_env": True, "raise_for_status": raise_for_status}
+        system = kind(**options | {"session_kwargs": ours | options.get("session_kwargs", {})})
+        if request := getattr(kind, "_request", None):  # Its decorator makes the tries.
+            system._request = partial(inspect.unwrap(request), system)  # noqa: SLF001
+    else:
+        system = kind(**options)
+    return system
 
 
 class _NoBody(Exception):
@@ -251,34 +313,14 @@ def _without_query(folder: str) -> str:
     return folder.partition("?")[0].rstrip("/")
 
 
-def _on_a_thread(call: Callable[[], Any]) -> "Future[Any]":
-    """The thread is a daemon, so that a request that hangs cannot keep the process alive."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="dali-lifecycle request", daemon=True).start()
-    return future
-
-
-def _status(error: Exception) -> int:
-    """The HTTP status behind an error of s3fs, aiohttp, gcsfs or httpx, or 0."""
-    with suppress(AttributeError, KeyError, TypeError):
-        return int(error.__cause__.response["ResponseMetadata"]["HTTPStatusCode"])  # type: ignore[union-attr]
-    places = (error, "status"), (error, "code"), (getattr(error, "response", None), "status_code")
-    numbers = (getattr(owner, name, None) for owner, name in places)
-    return next((number for number in numbers if isinstance(number, int)), 0)
-
-
 def _version(info: Mapping[str, Any]) -> Version:
-    mark = next((str(info[key]).strip('"') for key in _VALIDATORS if info.get(key)), "")
+    key = next(filter(info.get, _VALIDATORS), None)
+    mark = str(info[key]).strip('"') if key else ""
     number = int.from_bytes(hashlib.blake2b(mark.encode(), digest_size=7).digest(), "big")
-    return Version(int(info.get("size") or 0), number, number)
+    size = int(info.get("size") or 0)
+    if size != FOLDER_SIZE and key in (None, *_DATES):  # A date misses a change within a second.
+        number = -number
+    return Version(size, number, number)
 
 
 def _secrets(options: Mapping[str, Any]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from .members import Member
 from .protocol import StoredFile
 from .remote import RemoteFile, seconds_for, wait_for
-from .waiting import PassingFailure, in_parallel
+from .waiting import PassingFailure, in_parallel, wait_for_turn
 
 
 class Range(NamedTuple):
@@ -27,7 +27,9 @@ def read_together(ranges: Sequence[Range]) -> list[bytes]:
     remote = [(file, start, end) for file, start, end in places if isinstance(file, RemoteFile)]
     loops = {file.event_loop() for file, _, _ in remote}
     if len(remote) < len(places) or len(loops) != 1 or (loop := loops.pop()) is None:
-        return in_parallel(_read_or_empty, ranges)
+        return in_parallel(_read_or_empty, places)
+    for file, _, _ in remote:
+        wait_for_turn(file.site)
     future = asyncio.run_coroutine_threadsafe(_request_all(remote), loop)
     try:
         wait_for(future, seconds_for(sum(end - start for _, start, end in ranges)))

@@ -2,13 +2,22 @@
 
 import posixpath
 import re
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 _PARTS = re.compile(r"(?s)([a-zA-Z][a-zA-Z0-9+.-]+)://((?:[^/?#]*@)?)([^/?#]*)(.*)")
-_QUERY = re.compile(r"(?s)\?[^/?]*=.*")
+_QUERY = re.compile(r"(?s)\?[^/?]*=.*|(?:(?<=\.\w{3})|(?<=\.\w{4})|(?<=\.ts))\?(?!.*\.\w{2,4}$).+")
+"""A question mark that has an equals sign after it, or the name's last extension before it."""
 _WEB_QUERY = re.compile(r"(?s)[?#].*")
 _RESERVED = "/:@!$&'()*+,;="
+_ONE_ENDPOINT = ("s3", "s3a", "gs", "gcs", "az", "hf")
+"""Their URLs name a bucket or a repository, and the server is the user's choice."""
+_NETWORK = (*_ONE_ENDPOINT, "http", "https", "ftp", "sftp", "abfs", "abfss", "hdfs", "oci", "oss")
+_PUBLIC_OPTIONS = frozenset(
+    "block_size connector proxy proxy_auth proxy_headers simple_links ssl timeout trust_env".split()
+)
+_PUBLIC_HEADERS = ("accept", "accept-encoding", "range", "user-agent")
 
 
 def is_url(name: str) -> bool:
@@ -17,6 +26,30 @@ def is_url(name: str) -> bool:
 
 def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
+
+
+def has_query(path: str) -> bool:
+    return _QUERY.search(path) is not None
+
+
+def is_local(name: str) -> bool:
+    return not is_url(name) or Url.parse(name).scheme in ("file", "local")
+
+
+def is_on_a_network(name: str) -> bool:
+    """False also for the kinds of URL that we do not know, some of which wrap local files."""
+    return is_url(name) and name.partition("://")[0].lower() in _NETWORK
+
+
+def public_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those for a web server that say how to connect, and nothing about who asks."""
+    public = {key: value for key, value in options.items() if key in _PUBLIC_OPTIONS}
+    if "client_kwargs" in options:
+        public["client_kwargs"] = public_options(options["client_kwargs"] or {})
+    if "headers" in options:
+        headers = dict(options["headers"] or {}).items()
+        public["headers"] = {key: text for key, text in headers if key.lower() in _PUBLIC_HEADERS}
+    return public
 
 
 class Url(NamedTuple):
@@ -39,6 +72,11 @@ class Url(NamedTuple):
         if ":" not in login and not is_web(f"{scheme}://"):  # As in abfs://container@account.
             login, host = "", login + host
         return cls(scheme, login, host, path, query[0].partition("#")[0] if query else "")
+
+    @property
+    def site(self) -> str:
+        """Who would get the credentials."""
+        return f"{self.scheme}://{'' if self.scheme in _ONE_ENDPOINT else self.host.lower()}"
 
     @property
     def name(self) -> str:
