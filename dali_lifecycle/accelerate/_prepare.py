@@ -7,6 +7,7 @@ from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
 from .._core.mesh import follow_trainer
+from .._core.patching import patched, require
 from ..errors import ConfigurationError, UsageError
 from ..loader import Loader
 from ._checkpoints import Checkpoints
@@ -61,10 +62,16 @@ def prepare(accelerator: Accelerator, loader: Loader) -> DataLoader[Any]:
             f'split_batches=True cannot apply to loader "{loader.name}", whose batch_size is each '
             "rank's. Turn it off, and divide batch_size by the number of ranks."
         )
+    prepared = PreparedLoader(loader, accelerator.device if accelerator.device_placement else None)
+    # Only a trial shows that Accelerate still knows this mark. It must leave no trace.
+    with patched(accelerator, _dataloaders=[]):
+        is_kept = accelerator.prepare_data_loader(prepared) is prepared
+    require(accelerator, "_is_accelerate_prepared", has=lambda *_: is_kept)
+    require(prepared.dataset, "begin", "end", "end_of_dataloader")
     if not hasattr(accelerator, "lifecycle_checkpoints"):
         checkpoints = accelerator.lifecycle_checkpoints = Checkpoints(accelerator.process_index)
         accelerator.register_save_state_pre_hook(checkpoints.save)
         accelerator.register_load_state_pre_hook(checkpoints.load)
         accelerator.gather_for_metrics = partial(gather_for_metrics, accelerator.gather_for_metrics)
     accelerator.lifecycle_checkpoints.add(loader)
-    return PreparedLoader(loader, accelerator.device if accelerator.device_placement else None)
+    return prepared

@@ -7,16 +7,22 @@ import torch
 
 from .._core.buffers import changed_buffers, swap_buffers, unstacked
 from .._core.generators import set_generators
-from .._core.patching import patched
+from .._core.patching import patched, require
 from ..manager import PipelineManager
 from ._loaders import TrainingLoaders
-from ._points import ResumePoint, in_epoch
+from ._points import BATCHES, LOGGED_STEPS, OPTIMISER, ResumePoint, in_epoch
 from ._ranks import own_generators
 from ._requeue import RequeueSignal
 from ._tracker import FitTracker
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
+
+_LOOP_ATTRIBUTES = (
+    "advance", "batch_progress", "on_advance_end", "on_iteration_done", "on_run_start",
+    "on_save_checkpoint", "scheduler_progress", "update_lr_schedulers", "val_loop",
+)  # fmt: skip
+_SAVED = ("epoch_progress", "epoch_loop.state_dict", BATCHES, OPTIMISER)
 
 
 class Fit:
@@ -27,6 +33,9 @@ class Fit:
         self.running = True
         self._manager = manager
         self._loop = loop = trainer.fit_loop.epoch_loop
+        require(loop, *_LOOP_ATTRIBUTES)
+        require(loop, LOGGED_STEPS, has=lambda it, key: key in it.on_save_checkpoint())
+        require(trainer.fit_loop, *_SAVED, has=lambda it, key: key in it.state_dict())
         self._cleanup = ExitStack()
         self.tracker = FitTracker(trainer, manager, self._cleanup)
         self.requeue = RequeueSignal(trainer, self._cleanup)

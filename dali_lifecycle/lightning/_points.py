@@ -7,6 +7,7 @@ from .._core.buffers import StackedBuffers
 from .._core.generators import Generators
 
 BATCHES = "epoch_loop.batch_progress"
+OPTIMISER = "epoch_loop.automatic_optimization.optim_progress"
 LOGGED_STEPS = "_batches_that_stepped"
 """The key under which Lightning saves the step number that loggers see."""
 
@@ -44,7 +45,7 @@ def between_batches(loops: dict[str, Any], epoch: int) -> dict[str, Any]:
     """Change a fit loop's state so that `epoch` is under way, and no batch is half done."""
     counts = {"ready": epoch + 1, "started": epoch + 1, "processed": epoch, "completed": epoch}
     loops["epoch_progress"] = {"total": counts, "current": dict(counts)}
-    optimiser = loops["epoch_loop.automatic_optimization.optim_progress"]["optimizer"]
+    optimiser = loops[OPTIMISER]["optimizer"]
     for progress in (loops[BATCHES], optimiser["step"]):
         for span in ("total", "current"):
             progress[span] = dict.fromkeys(progress[span], progress[span]["ready"])

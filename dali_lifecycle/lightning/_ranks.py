@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def follow_strategy(manager: PipelineManager, trainer: "Trainer") -> None:
     """Shard the manager's loaders as the strategy would shard a `DataLoader`."""
-    if layout := getattr(trainer.strategy, "distributed_sampler_kwargs", None):
+    if layout := trainer.distributed_sampler_kwargs:
         follow_trainer(manager, layout["rank"], layout["num_replicas"])
 
 

@@ -15,6 +15,8 @@ import torch
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
+_PACKAGES = ("lightning.", "pytorch_lightning.")
+
 
 class RequeueSignal:
     """Replaces Lightning's handler during one fit. Without that handler it does nothing."""
@@ -69,6 +71,6 @@ def _requeue_signal() -> int | None:
     if threading.current_thread() is not threading.main_thread():
         return None
     for number in signal.valid_signals() - {signal.SIGTERM}:
-        if type(signal.getsignal(number)).__module__.endswith(".signal_connector"):
+        if type(signal.getsignal(number)).__module__.startswith(_PACKAGES):
             return number
     return None

@@ -11,6 +11,7 @@ import torch
 import transformers.trainer
 from accelerate import skip_first_batches
 from accelerate.utils import extract_model_from_parallel
+from accelerate.utils.other import is_compiled_module
 from transformers import DataCollatorWithPadding, DefaultDataCollator, Trainer
 from transformers import default_data_collator as default_collator
 
@@ -18,7 +19,7 @@ from .._core.buffers import BufferCopier, StackedBuffers, buffers_set_to
 from .._core.devices import process_group
 from .._core.generators import Generators, generators_set_to, read_generators
 from .._core.mesh import follow_trainer
-from .._core.patching import patched
+from .._core.patching import patched, require
 from .._core.source import SourceRecipe
 from ..errors import ConfigurationError, LifecycleWarning, UsageError
 from ..loader import Loader
@@ -37,6 +38,13 @@ else:
 _PLAIN_COLLATORS = (DefaultDataCollator, DataCollatorWithPadding)
 """These only stack and pad samples, which a loader's batches no longer need."""
 _LABEL_KEYS = ("labels", "shift_labels")
+_OVERRIDDEN = (
+    "_get_num_items_in_batch", "_issue_warnings_after_load", "_load_best_model",
+    "_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_rng_state", "_save_checkpoint",
+    "_save_rng_state", "compute_loss", "evaluation_loop", "get_batch_samples",
+    "get_eval_dataloader", "get_test_dataloader", "get_train_dataloader", "prediction_step",
+    "training_step",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             StateError: The checkpoint was saved with other data, or with another number of
                 samples in a step.
         """
+        require(Trainer, *_OVERRIDDEN)
         data = self._data_sets()
         for entry in data:
             _is_loader(entry)  # A source is refused now, not after the first epoch.
@@ -219,6 +228,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     def _set_up_loader(self, loader: Loader) -> None:
         """Shard the loader as the accelerator would a `DataLoader`, and check the collator."""
+        require(Trainer, *_OVERRIDDEN)
         config = getattr(self.accelerator, "parallelism_config", None)
         tensor_parallel = max(self.get_tp_size(), getattr(config, "tp_size", 1))
         # Accelerate lays the ranks of one replica side by side.
@@ -244,7 +254,9 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     def _input_mapper(self, loader: Loader) -> InputMapper:
         model = extract_model_from_parallel(self.model)
-        model = getattr(model, "_orig_mod", model)  # Inside torch.compile.
+        if is_compiled_module(model):
+            require(model, "_orig_mod")
+            model = model._orig_mod  # noqa: SLF001
         # peft wraps a model, while `add_adapter` changes it in place.
         model = model.get_base_model() if hasattr(model, "get_base_model") else model
         keep_unused = not self.args.remove_unused_columns

@@ -9,7 +9,7 @@ from nvidia.dali import Pipeline
 
 from ...errors import UsageError
 from .. import serialized
-from .checks import check_compatible
+from .checks import check_compatible, check_operators
 from .feeding import Wiring, is_fed, watch_builds, wirings_of
 from .running import calls_python, destroy
 
@@ -26,6 +26,7 @@ def python_part(pipeline: Pipeline) -> str | None:
         return "an iter_setup method"
     if not (pipeline._py_graph_built or pipeline._backend_prepared):
         pipeline._build_graph()
+    check_operators(pipeline)
     if calls_python(pipeline):
         return "a python_function"
     names = operator_names(pipeline)

@@ -1,13 +1,8 @@
 """Whether this release of DALI has the private attributes that the package uses."""
 
-from typing import Any
+from nvidia.dali import Pipeline, backend, ops
 
-import nvidia.dali
-from nvidia.dali import Pipeline
-
-from ...errors import PipelineError
-
-TESTED_VERSION = "2.4"
+from ..._core.patching import require
 
 _PIPELINE_ATTRIBUTES = (
     "_backend_prepared", "_build_graph", "_built", "_bytes_per_sample", "_check_api_type_scope",
@@ -16,19 +11,23 @@ _PIPELINE_ATTRIBUTES = (
     "_last_iter", "_ops", "_pipe", "_pipes", "_py_callback_pickler", "_py_graph_built", "_py_pool",
     "_py_start_method", "_seed", "_shutdown",
 )  # fmt: skip
-
-
-def require(owner: Any, *names: str) -> None:
-    if missing := [name for name in names if not hasattr(owner, name)]:
-        raise PipelineError(
-            f"DALI {nvidia.dali.__version__} lacks the private {', '.join(missing)} that "
-            "dali-lifecycle relies on. Upgrade dali-lifecycle, or install DALI "
-            f"{TESTED_VERSION}, with which this release was tested."
-        )
+_NATIVE_METHODS = (
+    "GetSerializedCheckpoint", "Outputs", "ReleaseOutputs", "RestoreFromSerializedCheckpoint",
+    "Run", "SerializeToProtobuf", "SetExternalTLInput", "SetExternalTensorInput", "ShareOutputs",
+    "Shutdown", "output_dtype", "output_ndim", "reader_meta", "requires_gpu",
+)  # fmt: skip
 
 
 def check_compatible(pipeline: Pipeline) -> None:
     require(pipeline, *_PIPELINE_ATTRIBUTES)
+    require(backend.Pipeline, *_NATIVE_METHODS)
+
+
+def check_operators(pipeline: Pipeline) -> None:
+    for operator in pipeline._ops or ():
+        require(operator, "_op", "inputs", "name", "pipeline", "spec")
+        if not isinstance(operator._op, ops.ExternalSource):
+            require(operator._op, "_init_args", "device", "schema_name")
 
 
 def is_fresh(pipeline: Pipeline) -> bool:

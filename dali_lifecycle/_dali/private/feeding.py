@@ -19,10 +19,11 @@ import torch
 from nvidia.dali import Pipeline, fn, tensors
 
 from ..._core.interrupts import uninterrupted
+from ..._core.patching import require
 from ..._core.seeds import derive
 from ..._core.source import SpareParts
 from ...errors import StateError, UsageError
-from .checks import require
+from .checks import check_compatible
 
 FRAMES = "frames"
 _CHECKPOINT_KEY = "dali_lifecycle_readers"
@@ -94,7 +95,10 @@ class Wiring(NamedTuple):
 
 def input_nodes(reader: Reader, sources: dict[str, dict[str, Any]]) -> list[Any]:
     """For each key, an external source with those arguments, which `reader` will feed."""
-    if getattr(Pipeline.current(), "_debug_on", False):
+    pipeline = Pipeline.current()
+    if type(pipeline) is not Pipeline and type(pipeline).__module__.startswith("nvidia."):
+        require(pipeline, "_debug_on")
+    if getattr(pipeline, "_debug_on", False):
         raise UsageError("The video reader does not run in DALI's debug mode. Remove debug=True.")
     watch_builds()
     # DALI's reader takes one of the pipeline's seeds. This operator, which never runs, takes it
@@ -152,6 +156,7 @@ def watch_builds() -> None:
     restore = Pipeline._restore_state_from_checkpoint
 
     def feed_and_restore(pipeline: Pipeline) -> None:
+        check_compatible(pipeline)
         if wirings := wirings_of(pipeline):
             pipeline._pipe = FedPipeline(pipeline, wirings)
         restore(pipeline)

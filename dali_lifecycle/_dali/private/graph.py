@@ -7,8 +7,9 @@ from typing import Any
 
 from nvidia.dali import Pipeline, backend, pickling
 
+from ..._core.patching import require
 from .blueprint import RestoredPipeline, graph_uses_gpu, operator_names
-from .checks import require
+from .checks import check_operators
 from .feeding import wirings_of
 from .seeds import is_seed
 
@@ -40,8 +41,7 @@ class Graph:
         self._pipeline = pipeline
         pipeline._enable_checkpointing = False
         pipeline._build_graph()
-        for operator in pipeline._ops:
-            require(operator, "_op")
+        check_operators(pipeline)
 
     @property
     def output_count(self) -> int:
@@ -69,6 +69,7 @@ class Graph:
         for group in self._pipeline._input_callbacks or ():
             require(group, "source_desc", "callback", "batch", "parallel")
             found = group.source_desc
+            require(found, "source", "kind", "has_inputs")
             is_function = found.kind.name == "CALLABLE"
             takes_argument = is_function and found.has_inputs
             externals.append(
@@ -150,5 +151,5 @@ def avoid_fork_after_cuda(pipeline: Pipeline) -> None:
 
 
 def _arguments(operator: Any) -> dict[str, Any]:
-    # Operators written in Python, such as external_source, have none.
+    # An external_source need not have them. `check_operators` has seen to the others.
     return getattr(operator._op, "_init_args", {})

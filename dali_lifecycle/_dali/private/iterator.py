@@ -6,11 +6,11 @@ from typing import Any
 
 from nvidia.dali import Pipeline, types
 
-from .checks import require
+from ..._core.patching import require
 
 _ITERATOR_ATTRIBUTES = (
     "_advance_and_check_drop_last", "_auto_reset", "_counter", "_ever_consumed", "_first_batch",
-    "_report_no_data_in_pipeline",
+    "_reader_name", "_report_no_data_in_pipeline", "_size",
 )  # fmt: skip
 _STATE = (
     "_counter", "_counter_per_gpu", "_shard_sizes_per_gpu", "_shards_id", "_size",
@@ -78,6 +78,8 @@ class Counters:
 
     def check_compatible(self) -> None:
         require(self._iterator, *_ITERATOR_ATTRIBUTES)
+        if self._iterator._reader_name:  # Without a reader, DALI keeps no count of shards.
+            require(self._iterator, *_STATE)
 
     def save(self) -> dict[str, Any]:
         """The state. DALI replaces its arrays and never changes them, so they need no copy."""

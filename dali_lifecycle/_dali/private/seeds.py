@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nvidia.dali import ops
+from nvidia.dali import backend, ops
 
+from ..._core.patching import require
 from ..serialized import SEED_ARGUMENTS
-from .checks import require
 
 _patching = threading.RLock()
 _rewrite: ContextVar[Callable[[str, int], int] | None] = ContextVar("rewrite", default=None)
@@ -59,6 +59,7 @@ def explicit_random_states(state_for: Callable[[int | None], Any]) -> Iterator[N
 
     `state_for(seed)` gives that input's data node, and is told the operator's seed if it has one.
     """
+    require(backend.GetSchema("random__Uniform"), "_random_state", has=backend.OpSchema.HasArgument)
     seeds: list[int] = []
 
     def note_seed(schema: Any, spec: Any, arguments: Arguments) -> Arguments:
