@@ -1,13 +1,17 @@
 """Images, and folders of frames, as videos. Pillow writes them, and says what they should show."""
 
+import io
 import os
 import shutil
+import struct
+import sys
 
+import av
 import fsspec
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.index import images
@@ -35,6 +39,37 @@ def folder_of_frames(folder, video=0, frames=12):
     return str(folder)
 
 
+def decoded(path, **options):
+    def sample(video, rng):
+        return {"x": dl.Clip(video, **options)}
+
+    source = dl.ClipSource(dl.VideoSet([path]), sample, batch_size=1, layout="THWC")
+    with dl.PipelineManager(seed=0) as manager:
+        return manager.add("data", source).run()["x"][0].cpu().numpy()
+
+
+def with_ffmpeg(path, values, pixels, codec, stored, **options):
+    """For the images that Pillow cannot write."""
+    with av.open(str(path), "w") as file:
+        stream = file.add_stream(codec, options=options, pix_fmt=stored)
+        stream.height, stream.width = values.shape[:2]
+        file.mux(stream.encode(av.VideoFrame.from_ndarray(values, pixels)) + stream.encode())
+    return path
+
+
+def tiled_tiff(path, values):
+    """Two tiles of 16 by 16, side by side, straight after the tags."""
+    tiles = [values[:, :16].tobytes(), values[:, 16:].tobytes()]
+    channels, size = values.shape[2], len(tiles[0])
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: 32, 257: 16, 258: (8 * values.itemsize,) * channels, 259: 1, 277: channels})
+    tags.update({262: 2 if channels == 3 else 1, 322: 16, 323: 16})
+    tags.update({324: (512, 512 + size), 325: (size, size)})
+    tags.save(head := io.BytesIO())
+    path.write_bytes(head.getvalue().ljust(512, b"\0") + b"".join(tiles))
+    return path
+
+
 def smooth():
     rows, columns = np.mgrid[:45, :67]
     return np.stack([rows * 5, columns * 3, 250 - rows - 2 * columns], -1).astype(np.uint8)
@@ -60,6 +95,19 @@ def shown(paths):
         ("a.png", "LA", {}),
         ("a.webp", "RGB", {"lossless": True}),
         ("A.TIF", "RGB", {"compression": "tiff_lzw"}),
+        ("a.tif", "RGB", {"compression": "jpeg"}),
+        ("a.tif", "YCbCr", {"compression": "jpeg"}),
+        ("a.tif", "RGB", {"big_tiff": True}),
+        ("a.tif", "RGB", {"save_all": True, "append_images": [Image.new("L", (8, 8))]}),
+        ("a.tif", "CMYK", {}),
+        ("a.tif", "1", {"compression": "group4"}),
+        ("a.jpg", "RGB", {"format": "avif"}),
+        ("a.jpg", "P", {"format": "gif"}),
+        ("a.gif", "L", {}),
+        ("a.avif", "RGBA", {}),
+        ("a.ppm", "RGB", {}),
+        ("a.pgm", "L", {}),
+        ("a.jp2", "RGB", {}),
     ],
 )
 def test_an_image_is_a_video_of_one_frame(tmp_path, name, mode, options):
@@ -70,7 +118,7 @@ def test_an_image_is_a_video_of_one_frame(tmp_path, name, mode, options):
         assert np.abs(shown([path])[0] - np.array(image.convert("RGB"))).mean() < 1
 
 
-@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "tiff"])
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "tiff", "avif"])
 def test_an_image_is_upright_by_its_tag(tmp_path, kind):
     paths = [save(tmp_path / f"{tag}.{kind}", smooth(), orientation=tag) for tag in range(1, 9)]
     for path, found in zip(paths, shown(paths), strict=True):
@@ -78,12 +126,112 @@ def test_an_image_is_upright_by_its_tag(tmp_path, kind):
             assert np.abs(found - np.array(ImageOps.exif_transpose(image))).mean() < 1
 
 
-def test_an_animated_png_stays_a_video(tmp_path):
-    more = [Image.fromarray(clips.picture(0, number, (96, 128))) for number in (1, 2)]
-    path = save(
-        tmp_path / "a.png", clips.picture(0, 0, (96, 128)), save_all=True, append_images=more
-    )
-    assert dl.VideoSet([path])[0].frames == 3
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.png", {}), ("a.png", {"blend": [1, 1, 0, 1], "disposal": [0, 0, 2, 0]}), ("a.gif", {})],
+)
+def test_an_animation_stays_a_video(tmp_path, name, options):
+    frames = np.zeros((4, 16, 16, 3), "u1") + np.eye(4, 3, dtype="u1")[:, None, None] * 200
+    frames[3] = frames[1]
+    frames[3, :4] = 90
+    more = list(map(Image.fromarray, frames[1:]))
+    path = save(tmp_path / name, frames[0], save_all=True, append_images=more, **options)
+    assert np.array_equal(decoded(path), frames)
+    assert np.array_equal(decoded(path, frames=[3]), frames[3:])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif", "a.bmp", "a.tif"])
+def test_a_palettes_numbers_are_not_blended(tmp_path, name):
+    classes = np.random.default_rng(0).choice(np.array([0, 7, 20], "u1"), (30, 45))
+    mask = Image.fromarray(classes)
+    mask.putpalette(np.random.default_rng(1).bytes(768))
+    mask.save(path := tmp_path / name, optimize=False)
+    assert np.array_equal(decoded(path, format="gray")[0, ..., 0], classes)
+    small = decoded(path, format="gray", size=(10, 15))
+    assert np.array_equal(small[0, ..., 0], classes[1::3, 1::3])
+    assert len(np.unique(decoded(path, size=(10, 15))[..., 0])) > 3
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.gif"])
+def test_an_animations_colours_do_not_pass_for_a_mask(tmp_path, name):
+    first, second = (Image.fromarray(picture).convert("P") for picture in (smooth(), ~smooth()))
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    with pytest.raises(dl.VideoError, match="is an animated GIF or PNG"):
+        decoded(tmp_path / name, format="gray")
+
+
+@pytest.mark.parametrize(("channels", "kind", "format"), [(3, "u1", "rgb24"), (1, "u2", "gray16")])
+def test_a_tiff_in_tiles(tmp_path, channels, kind, format):
+    values = np.random.default_rng(0).integers(0, np.iinfo(kind).max, (16, 32, channels), kind)
+    assert np.array_equal(decoded(tiled_tiff(tmp_path / "a.tif", values), format=format)[0], values)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "stored"),
+    [
+        ("a.png", "png", "rgb48be"),
+        ("a.png", "png", "rgba64be"),
+        ("a.tif", "tiff", "rgb48le"),
+        ("a.ppm", "ppm", "rgb48be"),
+    ],
+)
+def test_16_bit_colour_keeps_its_depth(tmp_path, name, codec, stored):
+    values = np.random.default_rng(0).integers(0, 2**16, (16, 32, 4 if "a" in stored else 3), "u2")
+    path = with_ffmpeg(tmp_path / name, values, stored[:-2] + "le", codec, stored)
+    assert np.array_equal(decoded(path, format="rgb48")[0], values[..., :3])
+
+
+def test_a_10_bit_avif_keeps_its_depth(tmp_path):
+    ramp = np.tile(np.arange(0, 2**16, 128, "u2"), (64, 1))
+    path = with_ffmpeg(tmp_path / "a.avif", ramp, "gray16le", "libsvtav1", "yuv420p10le", crf="1")
+    assert len(np.unique(decoded(path, format="gray16"))) > 300
+
+
+def test_a_heic_in_tiles(tmp_path):
+    heif = pytest.importorskip("pillow_heif")
+    picture = smooth().repeat(4, 0).repeat(4, 1)
+    heif.from_pillow(Image.fromarray(picture)).save(path := tmp_path / "a.heic", tile_size=128)
+    assert b"grid" in path.read_bytes()
+    assert np.abs(shown([path])[0] - picture).mean() < 3
+
+
+def test_heic_without_its_decoder_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    (tmp_path / "a.heic").write_bytes(struct.pack(">I12s8s", 24, b"ftypheic", b"mif1heic"))
+    with pytest.raises(dl.VideoError, match="is a HEIC image, which needs .*pillow-heif"):
+        dl.VideoSet([tmp_path / "a.heic"])
+
+
+def test_grey_jpeg_is_the_same_on_every_route(tmp_path, left_to_python, without_core):
+    paths = [save(tmp_path / "a.jpg", smooth(), "L")]
+    found = clips.samples(paths, frames=1, resize=30)
+    assert not left_to_python
+    without_core()
+    assert plain(clips.samples(paths, frames=1, resize=30)) == plain(found)
+
+
+def test_a_preview_is_no_frame_of_its_folder(tmp_path):
+    folder = folder_of_frames(tmp_path / "frames", frames=2)
+    for name in ("frames/preview.gif", "masks/0.gif", "masks/1.gif", "masks/2.gif"):
+        save(tmp_path / name, smooth())
+    assert [video.frames for video in dl.VideoSet([folder, tmp_path / "masks"])] == [2, 3]
+
+
+@pytest.mark.parametrize("header", ["path,label\n", "image,label\n", ""])
+@pytest.mark.parametrize("place", ["tar", "zip", "memory"])
+def test_a_table_names_images_in_other_storage(tmp_path, place, header):
+    for number, name in enumerate(["a.jpg", "b.png"]):
+        save(tmp_path / "data" / name, clips.picture(number, 0, (96, 128)))
+    if place == "memory":
+        top = f"memory://{tmp_path.name}"
+        fsspec.filesystem("memory").put(str(tmp_path / "data"), top, recursive=True)
+    else:
+        top = os.path.basename(shutil.make_archive(tmp_path / "data", place, tmp_path / "data"))
+    (tmp_path / "list.csv").write_text(f"{header}{top}/a.jpg,4\n{top}/b.png,5\n")
+    found = clips.samples(tmp_path / "list.csv", frames=1, storage_options={})
+    assert [(int(s["label"]), clips.stamps(s["video"])) for s in found] == [
+        (4, [(0, 0)]), (5, [(1, 0)]),
+    ]  # fmt: skip
 
 
 def test_folders_images_and_videos_share_a_batch(tmp_path, videos, left_to_python):
@@ -164,8 +312,10 @@ def test_a_folder_of_videos_passes_over_images(tmp_path):
     assert dl.VideoSet(tmp_path).files == [path]
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_an_image_that_is_cut_off_is_refused(tmp_path, kind):
+@pytest.mark.parametrize("lenient", [False, True])
+@pytest.mark.parametrize("kind", [*KINDS, "gif", "avif", "ppm"])
+def test_an_image_that_is_cut_off_is_refused(tmp_path, monkeypatch, kind, lenient):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
     path = save(
         tmp_path / f"a.{kind}", np.random.default_rng(0).integers(0, 256, (64, 64, 3), "u1")
     )
@@ -174,11 +324,44 @@ def test_an_image_that_is_cut_off_is_refused(tmp_path, kind):
         dl.VideoSet([path])
 
 
-@pytest.mark.parametrize("options", [{"compression": "jpeg"}, {"mode": "YCbCr"}], ids=str)
-def test_a_tiff_that_would_get_wrong_colours_is_refused(tmp_path, options):
-    path = save(tmp_path / "a.tiff", np.zeros((64, 64, 3), "u1"), **options)
-    with pytest.raises(dl.VideoError, match="convert it to PNG"):
+def test_a_pngs_checksum_counts(tmp_path):
+    save(path := tmp_path / "a.png", smooth())
+    data = bytearray(path.read_bytes())
+    data[-13] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(dl.VideoError, match="is damaged"):
         dl.VideoSet([path])
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "kind"),
+    [
+        ("a.tif", lambda path: save(path, smooth(), "F"), "is a TIFF of floats"),
+        ("a.tif", Image.new("I", (8, 8), 70000).save, "is a TIFF of numbers outside"),
+        (
+            "a.tif",
+            lambda path: with_ffmpeg(
+                path, smooth(), "rgb24", "tiff", "yuv420p", compression_algo="raw"
+            ),
+            "is an uncompressed TIFF in YCbCr",
+        ),
+        ("a.tif", lambda path: tiled_tiff(path, np.ones((16, 32, 3), "u2")), "TIFF in tiles"),
+        ("a.tif", lambda path: tiled_tiff(path, np.ones((16, 32, 1), "u8")), "kind of image"),
+        ("a.png", Image.new("1", (16385, 1)).save, "is 16385x1, past the limit"),
+        ("a.jpg", Image.new("L", (16385, 1)).save, "is 16385x1, past the limit"),
+        (
+            "a.webp",
+            lambda path: save(
+                path, smooth(), save_all=True, append_images=[Image.new("RGB", (67, 45))]
+            ),
+            "is an animated WebP",
+        ),
+    ],
+)
+def test_what_cannot_be_read_is_refused_by_its_kind(tmp_path, name, write, kind):
+    write(tmp_path / name)
+    with pytest.raises(dl.VideoError, match=kind):
+        dl.VideoSet([tmp_path / name])
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ which its results are written.
 import math
 from typing import NamedTuple
 
-from ..index.images import IMAGE_CODECS
 from ..index.info import FLIP_X, FLIP_Y, VideoInfo
+from ..index.stills import IMAGE_CODECS
 from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
 from .colour import Levels, colour_levels, stored_levels

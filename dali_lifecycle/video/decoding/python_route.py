@@ -12,9 +12,12 @@ import av
 import torch
 from av.video.reformatter import VideoReformatter
 
+from ..index.packets import PacketTable
 from ..planning.requests import Destination
 from ..reading.packets import PacketReader
+from ..sampling.plans import View
 from ..sampling.recipe import OutputOptions
+from ..storage import Unreadable
 from . import native
 from . import pixels as oracle
 from .formats import planes_of
@@ -42,7 +45,8 @@ def decode_into(
         for (clip, batch, row, _), place in wanted_at[number]:
             pixels = options.decoded_pixels(clip.format)
             planes, form = planar(pixels.channels == 1)
-            transform = transform_of(clip.view, table.info, form, pixels)
+            view = _view_of_values(clip.view, frame, table) if pixels.channels == 1 else clip.view
+            transform = transform_of(view, table.info, form, pixels)
             bits = finish_frame(planes, form, transform, pixels)
             check_stop()
             # torch would start a team of threads for a copy in host memory.
@@ -53,3 +57,13 @@ def decode_into(
                 target.numpy()[...] = bits.view("u1")
 
     return PyavDecoder(check_stop).decode(reader, frames, deliver)
+
+
+def _view_of_values(view: View, frame: av.VideoFrame, table: PacketTable) -> View:
+    """A palette's numbers are names, so nothing lies between two of them."""
+    if table.info.codec in ("gif", "apng") and frame.format.name in ("bgra", "rgba"):
+        raise Unreadable(
+            "is an animated GIF or PNG, whose frames have colours and no palette's numbers; read "
+            'it as "rgb24", or save masks as a folder of PNG files'
+        )
+    return view._replace(interpolation="nearest") if frame.format.has_palette else view

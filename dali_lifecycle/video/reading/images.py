@@ -4,8 +4,9 @@ from functools import partial
 
 import av
 
-from ..index.images import decode_image, orientation_of, read_image
+from ..index.images import read_image
 from ..index.packets import PacketTable
+from ..index.stills import decode_image, jpeg_orientation
 from ..storage import Changed, StoredFile, Unreadable, in_parallel, is_url
 
 
@@ -27,13 +28,15 @@ def read_images(
         raise
     except Unreadable:
         return None
-    return images if set(map(orientation_of, images)) == {table.info.orientation} else None
+    # Only the files of a folder can differ from the one that was scanned.
+    turned = names[0] and set(map(jpeg_orientation, images)) != {table.info.orientation}
+    return None if turned else images
 
 
 def read_picture(file: StoredFile, table: PacketTable, frame: int) -> av.VideoFrame:
     """Raises an `Unreadable` that speaks of the frame's own file, or `Changed`."""
     info, data = table.info, read_image(file, table.facts.images[frame], table.sizes[0])
-    picture, orientation = decode_image(data), orientation_of(data)
+    picture, orientation = decode_image(data)
     if (picture.width, picture.height, orientation) != (info.width, info.height, info.orientation):
         if frame == 0:
             raise Changed("has changed since it was indexed")
