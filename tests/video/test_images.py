@@ -188,7 +188,7 @@ def test_a_10_bit_avif_keeps_its_depth(tmp_path):
 
 
 def test_a_heic_in_tiles(tmp_path):
-    heif = pytest.importorskip("pillow_heif")
+    heif = pytest.importorskip("pillow_heif", "1.9")
     picture = smooth().repeat(4, 0).repeat(4, 1)
     heif.from_pillow(Image.fromarray(picture)).save(path := tmp_path / "a.heic", tile_size=128)
     assert b"grid" in path.read_bytes()
