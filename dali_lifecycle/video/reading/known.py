@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..index.container import fingerprint
-from ..index.images import _frame_names
+from ..index.images import frame_names
 from ..index.info import DAMAGE
 from ..index.packets import PacketTable
 from ..storage import Changed, StoredFile, Version, is_url
@@ -33,7 +33,7 @@ class KnownFile:
             return
         if isinstance(file, Member):
             file.check_texts(version)
-        elif not version.proves(facts.version) and _frame_names(file) != list(facts.images):
+        elif not version.proves(facts.version) and frame_names(file) != list(facts.images):
             raise Changed("has other frames than when it was indexed")
         self.checked = version
 
