@@ -20,7 +20,9 @@ EXTENSIONS = tuple(
         "mxf rm rmvb dv y4m ivf h264 h265 hevc 264 265"
     ).split()
 )
-IMAGE_EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+FRAME_EXTENSIONS = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+"""Beside these, an image of another kind is no frame of its folder. It may be a preview."""
+IMAGE_EXTENSIONS = (*FRAME_EXTENSIONS, *".gif .avif .heic .heif .jp2 .ppm .pgm .pbm .pnm".split())
 TABLES = (".csv", ".tsv", ".txt", ".list", ".lst", ".json", ".jsonl", ".ndjson", ".parquet")
 _ORDINARY = re.compile(r"\w[-\w .,()+=]*(?:/[-\w][-\w .,()+=]*)*", re.ASCII)
 """A relative path that needs no more than joining."""
@@ -35,13 +37,16 @@ def looks_like_archive(name: str) -> bool:
 
 
 def looks_like_video(name: str) -> bool:
-    """A question mark in a URL may start its query, or belong to the file's name."""
-    name = name.lower()
-    return name.endswith(EXTENSIONS) or (is_url(name) and name.split("?")[0].endswith(EXTENSIONS))
+    return _ends_with(name.lower(), EXTENSIONS)
 
 
 def looks_like_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_EXTENSIONS)
+    return _ends_with(name.lower(), IMAGE_EXTENSIONS)
+
+
+def _ends_with(name: str, endings: tuple[str, ...]) -> bool:
+    """A question mark in a URL may start its query, or belong to the file's name."""
+    return name.endswith(endings) or (is_url(name) and name.split("?")[0].endswith(endings))
 
 
 def shared_folder(paths: Collection[str]) -> str:
@@ -73,8 +78,10 @@ def video_score(root: str, cell: str) -> float:
     """How sure it is that a cell is a video's path: 1 for its extension, 2 more if it exists.
 
     A folder of images has less than either, because labels and headings can name folders too.
+    An image's extension has the least, because it may be that of a video's thumbnail.
     """
-    return looks_like_video(cell) + 2 * is_file(root, cell) or holds_images(root, cell) / 2
+    score = looks_like_video(cell) + 2 * is_file(root, cell)
+    return score or holds_images(root, cell) / 2 or looks_like_image(cell) / 4
 
 
 def holds_images(root: str, cell: str) -> bool:
