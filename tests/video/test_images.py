@@ -383,6 +383,13 @@ def test_a_bad_frame_spoils_only_the_clips_that_show_it(tmp_path, harm, cause):
     assert clips.numbers(found[2]["video"]) == [8, 9, 10, 11] and not torch.any(found[1]["video"])
 
 
+def test_an_image_that_is_turned_during_a_run_is_noticed(tmp_path, manager):
+    videos = dl.VideoSet([save(tmp_path / "a.jpg", smooth())])
+    save(tmp_path / "a.jpg", smooth(), orientation=6)
+    with pytest.raises(dl.VideoError, match="has changed since it was indexed"):
+        manager.add("data", dl.VideoSource(videos, frames=1, batch_size=1)).run()
+
+
 def test_frames_that_were_resized_in_place_are_noticed(tmp_path):
     folder = folder_of_frames(tmp_path / "frames", frames=2)
     dl.VideoSet([folder])

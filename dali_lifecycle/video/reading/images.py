@@ -28,9 +28,7 @@ def read_images(
         raise
     except Unreadable:
         return None
-    # Only the files of a folder can differ from the one that was scanned.
-    turned = names[0] and set(map(jpeg_orientation, images)) != {table.info.orientation}
-    return None if turned else images
+    return images if set(map(jpeg_orientation, images)) == {table.info.orientation} else None
 
 
 def read_picture(file: StoredFile, table: PacketTable, frame: int) -> av.VideoFrame:
