@@ -187,6 +187,45 @@ def test_a_10_bit_avif_keeps_its_depth(tmp_path):
     assert len(np.unique(decoded(path, format="gray16"))) > 300
 
 
+def doubled_avif(path):
+    """Rewrite an AVIF of 64 by 64 as a grid that shows its picture twice, side by side."""
+    tile = path.read_bytes()
+
+    def box(name, body):
+        return (len(body) + 8).to_bytes(4, "big") + name + body
+
+    def taken(name):
+        at = tile.index(name) - 4
+        return tile[at : at + int.from_bytes(tile[at : at + 4], "big")]
+
+    grid, picture = bytes.fromhex("0000 0001 0080 0040"), taken(b"mdat")[8:]
+    items = [(b"grid", 1024, grid), (b"av01", 1032, picture), (b"av01", 1032, picture)]
+    names, places, uses = (
+        bytes.fromhex(h) for h in ("000000000003", "0000000044000003", "0" * 15 + "3")
+    )
+    for number, (kind, start, data) in enumerate(items, 1):
+        names += box(b"infe", struct.pack(">B3xH2x5s", 2, number, kind))
+        places += struct.pack(">H2xHII", number, 1, start, len(data))
+        uses += struct.pack(">H4B", number, 3, 1 if kind == b"grid" else 2, 3, 4)
+    properties = box(b"ispe", struct.pack(">4xII", 128, 64))
+    properties += b"".join(map(taken, [b"ispe", b"av1C", b"pixi"]))
+    meta = taken(b"hdlr") + taken(b"pitm") + box(b"iloc", places) + box(b"iinf", names)
+    meta += box(b"iref", bytes(4) + box(b"dimg", struct.pack(">4H", 1, 2, 2, 3)))
+    meta += box(b"iprp", box(b"ipco", properties) + box(b"ipma", uses))
+    head = taken(b"ftyp") + box(b"meta", bytes(4) + meta)
+    path.write_bytes(head + box(b"mdat", bytes(1016 - len(head)) + grid + picture))
+    return path
+
+
+def test_an_avif_in_tiles(tmp_path):
+    tile = smooth().repeat(2, 0)[:64, :64].copy()
+    save(path := tmp_path / "a.avif", tile, quality=95)
+    assert np.abs(shown([doubled_avif(path)])[0] - np.hstack([tile, tile])).mean() < 3
+    deep = with_ffmpeg(tmp_path / "deep.avif", tile, "rgb24", "libsvtav1", "yuv420p10le")
+    with pytest.raises(dl.VideoError, match="is an AVIF of over 8 bits in tiles"):
+        dl.VideoSet([doubled_avif(deep)])
+
+
 def test_a_heic_in_tiles(tmp_path):
     heif = pytest.importorskip("pillow_heif", "1.9")
     picture = smooth().repeat(4, 0).repeat(4, 1)
@@ -198,7 +237,7 @@ def test_a_heic_in_tiles(tmp_path):
 def test_heic_without_its_decoder_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     (tmp_path / "a.heic").write_bytes(struct.pack(">I12s8s", 24, b"ftypheic", b"mif1heic"))
-    with pytest.raises(dl.VideoError, match="is a HEIC image, which needs .*pillow-heif"):
+    with pytest.raises(dl.VideoError, match=r"is a HEIC image, which needs .*pillow-heif"):
         dl.VideoSet([tmp_path / "a.heic"])
 
 
