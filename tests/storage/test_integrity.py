@@ -17,7 +17,7 @@ import dali_lifecycle as dl
 from .. import clips
 from ..support import ROOT
 from ..video import test_audio
-from .servers import _Handler
+from .servers import Handler
 from .test_own_index import command
 
 
@@ -56,9 +56,9 @@ def top(request, site, monkeypatch):
     if request.param == "disk":
         return str(site)
     if request.param == "server without ETag":
-        send = _Handler.send_header
+        send = Handler.send_header
         without = lambda self, key, value: key == "ETag" or send(self, key, value)  # noqa: E731
-        monkeypatch.setattr(_Handler, "send_header", without)
+        monkeypatch.setattr(Handler, "send_header", without)
     return request.getfixturevalue("web").url
 
 
