@@ -52,9 +52,14 @@ def test_a_refused_token_is_no_missing_video(data, store, name):
     assert "dummy-token" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_repository_that_is_hidden_from_the_token_is_a_refusal(hub):
+def test_a_repository_that_is_hidden_from_the_token_is_a_refusal(data, hub):
+    videos = dl.VideoSet(f"{hub.top}/data", storage_options=hub.options)
     with pytest.raises(dl.StorageError, match="refuses"):
         dl.VideoSet("hf://datasets/us/private/a.mp4", storage_options=hub.options, skip_bad=True)
+    hidden, hub.turn = (404, {"X-Error-Code": "RepoNotFound"}), 1
+    hub.fault = lambda path: hidden if "/resolve/" in path else None
+    with pytest.raises(dl.StorageError, match="refuses"):
+        epoch(videos, skip_bad=True)
 
 
 @pytest.mark.parametrize("status", [401, 403])

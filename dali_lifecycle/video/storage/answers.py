@@ -19,7 +19,8 @@ class StatusError(OSError):
 
 async def raise_for_status(response: Any) -> None:
     """For aiohttp. It keeps the status and the headers, which fsspec's clients would drop."""
-    if response.status >= 400 and response.status != 404:
+    is_missing = response.status == 404 and "X-Error-Code" not in response.headers
+    if response.status >= 400 and not is_missing:
         response.close()
         raise StatusError(response)
 
