@@ -63,7 +63,7 @@ class Storage:
         self._listed: dict[str, Version] = {}
         self._listings: dict[str, Listing] = {}
         self._archives: dict[str, StoredFile] = {}
-        self._in_folders: dict[tuple[str, Version], dict[str, dict[str, Entry]]] = {}
+        self._in_folders: dict[str, tuple[Listing, dict[str, dict[str, Entry]]]] = {}
 
     def name_of(self, url: str) -> str:
         """A URL's name, by which it is found from now on."""
@@ -151,9 +151,9 @@ class Storage:
             self._archives[outer] = self._whole_file(outer, self._whole_file(outer).version())
         listing, archive = self._listings[outer], self._archives[outer]
         if inner not in listing.members:
-            if (key := (outer, listing.version)) not in self._in_folders:
-                self._in_folders[key] = by_folder(listing.members)
-            if members := self._in_folders[key].get(inner):
+            if (found := self._in_folders.get(outer)) is None or found[0] is not listing:
+                found = self._in_folders[outer] = listing, by_folder(listing.members)
+            if members := found[1].get(inner):
                 return ArchiveFolder(name, archive, listing.version, members)
             raise Unreadable("does not exist in its archive")
         return Member(name, archive, listing.version, listing.members[inner])
