@@ -188,7 +188,8 @@ def _frame_of_image(image: Image.Image) -> av.VideoFrame:
         palette = np.full((256, 4), 255, np.uint8)  # Alpha, red, green and blue.
         colours = image.getpalette() or np.arange(256).repeat(3)
         palette[:, 1:] = np.pad(colours, (0, 768 - len(colours))).reshape(256, 3)
-        return av.VideoFrame.from_ndarray((np.asarray(image.getchannel(0)), palette), "pal8")
+        planes: Any = np.asarray(image.getchannel(0)), palette
+        return av.VideoFrame.from_ndarray(planes, "pal8")
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image)
         if image.mode == "F" or not 0 <= values.min() <= values.max() < 2**16:
