@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import shutil
 from pathlib import Path
 
 import av
@@ -59,17 +60,27 @@ def test_av1_with_a_destroyed_key_frame(tmp_path, name, fill):
     assert "is damaged" in command("check", path, "--decode", status=1)
 
 
-def test_av1_whose_frames_would_move_up_is_refused(tmp_path):
-    path = overwrite(clips.write(tmp_path / "a.ivf", frames=30, codec="libsvtav1"), 10)
+@pytest.mark.parametrize(
+    ("name", "codec", "length"), [("a.ivf", "libsvtav1", None), ("a.mkv", "mpeg2video", 4)]
+)
+def test_a_file_whose_frames_would_move_up_is_refused(tmp_path, name, codec, length):
+    path = overwrite(clips.write(tmp_path / name, frames=30, codec=codec), 11, length=length)
     with pytest.raises(dl.VideoError, match="is damaged"):
         dl.VideoSet([path])
 
 
-@pytest.mark.parametrize("codec", ["libsvtav1", "libvpx-vp9", "libvpx", "libx265", "mjpeg"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"{codec}.mkv" for codec in ("libsvtav1", "libvpx", "mpeg2video", "mjpeg", "ffv1")),
+        *(f"{codec}.mp4" for codec in ("libsvtav1", "libvpx-vp9", "libx265", "mpeg4")),
+    ],
+)
 @pytest.mark.parametrize("fill", [bytes, noise])
-def test_a_destroyed_first_key_frame_is_not_passed_over(tmp_path, codec, fill):
+def test_a_destroyed_first_key_frame_is_not_passed_over(tmp_path, name, fill):
+    codec = Path(name).stem
     pixels = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-    path = clips.write(tmp_path / "a.mkv", frames=30, codec=codec, pixels=pixels)
+    path = clips.write(tmp_path / name, frames=30, codec=codec, pixels=pixels)
     with pytest.raises(dl.VideoError, match="is damaged"):
         dl.VideoSet([overwrite(path, 0, fill=fill)])
 
@@ -168,6 +179,29 @@ def test_what_check_finds_holds_on_every_route(concealed, route):
     assert "before frame 10" in command("check", concealed, "--decode", status=1)
     assert spoilt(concealed, device=route) == list(range(10, 20))
     assert "signs of damage (1)" in command("check", concealed)
+
+
+def test_what_check_finds_outlives_a_change_of_permissions(concealed, route):
+    command("check", concealed, "--decode", status=1)
+    os.chmod(concealed, 0o400)
+    assert spoilt(concealed, device=route) == list(range(10, 20))
+    assert dl.VideoSet([concealed])[0].info.cpu_reason == "signs of damage"
+
+
+@pytest.mark.parametrize("indexed_first", [False, True])
+def test_what_check_finds_moves_with_the_index_file(concealed, tmp_path, route, indexed_first):
+    folder, index = tmp_path / "videos", tmp_path / "videos.index"
+    if indexed_first:
+        command("index", folder, "--output", index)
+        assert "index` again" in command("check", folder, "--decode", "--index", index, status=1)
+    else:
+        command("check", folder, "--decode", status=1)
+    command("index", folder, "--output", index)
+    shutil.rmtree(tmp_path / "cache")
+    copy = shutil.copytree(folder, tmp_path / "copy") / "a.mp4"
+    assert dl.VideoSet([copy])[0].info.cpu_reason == ""
+    assert spoilt(copy, device=route, index=index) == list(range(10, 20))
+    assert dl.VideoSet([copy])[0].info.cpu_reason == "signs of damage"
 
 
 def test_a_trimmed_file_whose_key_frame_is_stamped_late(tmp_path, route):

@@ -359,6 +359,8 @@ class _Mpeg2(Inspector):
 
     def flags(self, data: bytes, marked_key: bool) -> int:
         start = data.find(b"\0\0\1\0")
+        if start < 0 and b"\0\0\1\2" in data:  # Slices that have lost their picture's header.
+            raise Malformed
         if start < 0:
             return 0
         if (sequence := data.find(b"\0\0\1\xb3", 0, start)) >= 0:

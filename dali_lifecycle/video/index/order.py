@@ -78,7 +78,7 @@ class Decoded:
     interlaced: bool = False
     corrupt: bool = False
     failed_start: bool = False
-    """The first packet could not be decoded."""
+    """A packet could not be decoded, and the reason is not that the recording starts late."""
     reorder_depth: int = 0
     restarts: set[int] = field(default_factory=set)
     """Key frames that only a decoder without earlier pictures can take."""
@@ -125,7 +125,9 @@ def _decode(
             try:
                 _note(found, context.decode(packet))
             except av.InvalidDataError:
-                found.failed_start |= number == 0 and not survey.passed_over
+                in_first_group = context.name == "hevc" and not (key or row.flags & LEADING)
+                must_decode = not survey.passed_over and (number == 0 or in_first_group)
+                found.failed_start |= not found.sources and (must_decode or survey.malformed)
                 # Pictures straight after a start or a splice may depend on ones before it.
                 if not found.sources or row.flags & SKIPPED_AT_START:
                     continue

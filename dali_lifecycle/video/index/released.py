@@ -19,6 +19,7 @@ from .bitstream import INSPECTORS
 from .cache import cache_file, is_whole, select_rows
 from .container import NO_PROBING, blaming_the_file, open_container
 from .holes import mp4_is_cut_off
+from .images import was_misread
 from .info import Stamp, VideoInfo, timing_of
 from .packets import PacketTable
 from .rates import even_rate
@@ -76,26 +77,24 @@ def taken_over(file: StoredFile, entry: Scan) -> Scan | None:
     One that does not open keeps its entry, since no scan could tell more. Decoding reports it.
     """
     with suppress(ValueError):
-        return None if table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
+        return None if _table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
     if _is_in_doubt(file, entry.info):
         return None
     return entry._replace(info=with_sound(file, entry.info), packed_table=b"")
 
 
-def table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
+def may_be_misread(table: PacketTable) -> bool:
     """For what release 0.3.0 scanned. It misread some stills, starts of videos and damage."""
     info = table.info
+    return was_misread(info) or info.codec == "av1" or info.missing_frames > 0 or table.ranks[0] > 0
+
+
+def _table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
     if table.facts.images:
         return False
     with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as container:
-        return (
-            container.format.name.split(",")[0] not in _KNOWN_TO_VERSION_3
-            or info.codec == "av1"
-            or info.frames == 1
-            or info.missing_frames > 0
-            or table.ranks[0] > 0
-            or mp4_is_cut_off(file, container)
-        )
+        known = container.format.name.split(",")[0] in _KNOWN_TO_VERSION_3
+        return not known or may_be_misread(table) or mp4_is_cut_off(file, container)
     return False
 
 

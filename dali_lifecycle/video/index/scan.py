@@ -146,9 +146,9 @@ def _scan(
     if first is None or not frames:
         raise Unreadable("has no frame that can be decoded")
     if decoded.failed_start and kind in WHOLE_PACKETS:
-        raise Unreadable("is damaged: its first key frame cannot be decoded")
-    # AV1's decoder passes over a packet that it cannot parse, and later frames would move up.
-    if codec == "av1" and survey.malformed and len(order) < len(packets):
+        raise Unreadable("is damaged: its first frames cannot be decoded")
+    # These decoders pass over a packet that they cannot parse, and later frames would move up.
+    if codec in ("av1", "mpeg2video") and survey.malformed and len(order) < len(packets):
         raise Unreadable("is damaged: some of its frames cannot be decoded")
     damaged = survey.malformed or decoded.corrupt
     if damaged and kind == "mpeg":

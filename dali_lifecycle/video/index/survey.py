@@ -1,5 +1,6 @@
 """The first pass over a video: through its packets, decoding only as far as the first frame."""
 
+import itertools
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -49,7 +50,7 @@ class Survey:
     contiguous: bool = True
     malformed: bool = False
     damaged_start: bool = False
-    """A packet before the first key frame is malformed."""
+    """A packet before the first key frame is malformed, or was a key frame itself."""
     zeroed: bool = False
     reconfigured: bool = False
     has_palette: bool = False
@@ -82,12 +83,10 @@ def survey_packets(
             if codec == "mpeg4":
                 _note_second_picture(survey, bytes(packet))
             # H.264 can also recover gradually, from a picture that only its parser marks.
-            if start is None and (row.flags & KEY or (codec == "h264" and packet.is_keyframe)):
+            # AV1's first key frame may be a hidden one, so decoding must tell if it is damaged.
+            by_mark = codec == "h264" or (codec == "av1" and not survey.packets)
+            if start is None and (row.flags & KEY or (by_mark and packet.is_keyframe)):
                 start = len(survey.packets)
-            # If only the container calls this first packet a key frame, decoding will find damage.
-            elif not survey.packets and codec in ("av1", "vp8", "vp9") and stream.index_entries:
-                entry = stream.index_entries[0]
-                start = 0 if entry.is_keyframe and entry.timestamp == packet.dts else None
             survey.packets.append(row)
         if survey.first_frame is None and start is not None:
             survey.first_frame = next_frame(stream, packet)
@@ -97,6 +96,8 @@ def survey_packets(
         raise Unreadable(f"is cut off after {len(survey.packets)} frames")
     if not survey.packets:
         raise Unreadable("has no frame that can be decoded")
+    if start and codec != "h264" and container.format.name.startswith(("mov", "matroska")):
+        survey.damaged_start |= _is_indexed_as_key(stream, survey.packets[0])
     survey.passed_over = start or 0
     del survey.packets[: survey.passed_over]
     survey.second_pictures = {
@@ -107,6 +108,16 @@ def survey_packets(
     if not survey.packets[0].flags & KEY:
         survey.packets[0].flags = KEY | UNEVEN_START | UNSURE
     return survey
+
+
+def _is_indexed_as_key(stream: av.video.VideoStream, first: Packet) -> bool:
+    """An MP4 without a table of key frames calls every packet one, and so tells nothing."""
+    entries = list(itertools.islice(stream.index_entries, 2))
+    if not entries or not entries[0].is_keyframe:
+        return False
+    if stream.container.format.name.startswith("mov"):
+        return not entries[-1].is_keyframe
+    return entries[0].timestamp == first.time
 
 
 def _describe(

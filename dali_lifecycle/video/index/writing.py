@@ -14,7 +14,7 @@ from ..manifest.row import Rows
 from ..storage import BufferedFile, Storage, Unreadable, is_url
 from ..storage.urls import is_web
 from .access import Access, CachedListings, name_given
-from .build import Index, complete, local_scanners, stamp_all
+from .build import Index, complete, local_scanners, stamp_all, take_known_damage
 from .cache import IndexCache, cache_file
 from .catalog import Skipped
 from .collection import read_collection
@@ -63,6 +63,7 @@ def write_index(
         rows = read_collection(videos, Access(storage), **arguments)[0].rows
         index = stamp_all(rows.paths, Access(storage))
         kept = _take_unchanged(index, old, rows.paths) if old else set()
+        kept -= take_known_damage(index, journal)
         scanned = complete(index, journal, scanners)
         if index.infos:
             with open(work / "index", "wb") as file:

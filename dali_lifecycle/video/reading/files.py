@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from ..index.cache import IndexCache
 from ..index.container import blaming_the_file
-from ..index.info import can_stand_in
+from ..index.info import DAMAGE, can_stand_in
 from ..index.packets import PacketTable
-from ..index.scan import scan
+from ..index.scan import scan, with_damage
 from ..index.video import Video
 from ..manifest.messages import printable
 from ..storage import Changed, StoredFile, Unreadable, interruptible
@@ -109,8 +109,11 @@ class VideoFiles:
             if known is None or known.stale or known.table.facts.version != version:
                 table = _unpacked(self._cache.load_tables([path]).get(path))
                 failed = known and table and known.table.facts == table.facts
+                # A scan may not see the damage that `check --decode` found in these very packets.
+                damaged = known.table if known and known.table.info.cpu_reason == DAMAGE else None
+                failed = failed or (damaged and table and table.info.cpu_reason != DAMAGE)
                 if table is None or failed or table.facts.version != version:
-                    table = self._scan(video, file)
+                    table = self._scan(video, file, damaged)
                 known = self._keep(path, KnownFile(table), replace=True)
         if not can_stand_in(known.table.info, video.info):
             fix = "a new source will take it as it is now"
@@ -118,8 +121,10 @@ class VideoFiles:
             raise Unreadable(f"has changed since it was indexed, or was indexed wrongly; {fix}")
         return PacketReader(file, known, self.check_stop)
 
-    def _scan(self, video: Video, file: StoredFile) -> PacketTable:
+    def _scan(self, video: Video, file: StoredFile, damaged: PacketTable | None) -> PacketTable:
         found = scan(file, self.check_stop)
+        if damaged and damaged.checksums == PacketTable.unpack(found.packed_table).checksums:
+            found = with_damage(found)
         self._cache.store([(video.path, found)])
         if video.access.index is not None and not self._warned:
             self._warned = True
