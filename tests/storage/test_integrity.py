@@ -235,7 +235,8 @@ def test_a_tar_whose_tail_is_zeros(tmp_path, videos):
     whole = pack(tmp_path / "whole.tar", members).read_bytes()
     starts = [0, *(whole.index(b"%d.%b" % (n, k)) for n in (0, 1) for k in (b"mp4", b"txt"))]
     starts += [whole.index(b"2.mp4")]
-    starts += [at + more for at in starts for more in (3, 200, 512, 515)][:-2]
+    starts += [at + more for at in starts for more in (3, 200, 512, 515)]
+    starts += [whole.index(b"2.txt")]
     for start in (*starts, whole.rindex(b"caption"), whole.rindex(b"A caption")):
         (shard := tmp_path / f"{start}.tar").write_bytes(whole[:start].ljust(len(whole), b"\0"))
         with pytest.raises(dl.LifecycleError, match=r"cut off|ends in zeros"):

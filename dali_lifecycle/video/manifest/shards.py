@@ -21,6 +21,9 @@ from .table import Columns, Table
 Samples = dict[tuple[int, str], dict[str, str]]
 """By turn and stem: each member, by what follows the stem in its name."""
 
+_ROOM_FOR_A_TEXT = 2048
+"""A header, a block of text and the two blocks that end a tar."""
+
 log = logging.getLogger("dali_lifecycle")
 
 
@@ -55,9 +58,10 @@ def _all_rows(
     archives: Sequence[str], listings: Sequence[Listing], options: ReadOptions
 ) -> Iterator[tuple[str, Any]]:
     unused: list[str] = []
-    for archive, listing in zip(archives, listings, strict=True):
+    all_samples = list(map(_samples, listings))
+    _refuse_lost_ends(archives, listings, all_samples)
+    for archive, listing, samples in zip(archives, listings, all_samples, strict=True):
         _refuse_doubles(archive, listing)
-        samples = _samples(listing)
         yield from _rows(archive, listing, samples, options)
         used = {name for sample in samples.values() for name in sample.values()}
         left = (stored_name(name) for name in listing.texts if name not in used)
@@ -106,6 +110,29 @@ def _refuse_doubles(archive: str, listing: Listing) -> None:
                 f'"{printable(archive)}" has "{printable(name)}" twice in one row. Pack it again '
                 "with a key for each row."
             )
+
+
+def _refuse_lost_ends(
+    archives: Sequence[str], listings: Sequence[Listing], all_samples: list[Samples]
+) -> None:
+    """Zeros in the place of a tar's last small members pass for its padding.
+
+    So a last row may lack a label, or all texts, only if some other row does.
+    """
+    rows = [list(samples.values()) for samples in all_samples]
+    for endings in (("cls",), ("cls", "txt", "json")):
+        have = [[any(key.endswith(endings) for key in row) for row in some] for some in rows]
+        earlier = [has for some in have for has in some[:-1]]
+        if len(earlier) < 2 or not all(earlier):
+            continue
+        for archive, listing, some in zip(archives, listings, have, strict=True):
+            if some and not some[-1] and archive.lower().endswith(".tar"):
+                last = next(reversed(listing.members.values()))
+                if listing.version.size - last.offset - last.size >= _ROOM_FOR_A_TEXT:
+                    raise list_error(
+                        f'"{printable(archive)}" seems cut off: zeros follow its last row, which '
+                        "alone lacks its label or texts. Fetch it again, or complete that row."
+                    )
 
 
 def _samples(listing: Listing) -> Samples:
