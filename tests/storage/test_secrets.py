@@ -60,6 +60,13 @@ def test_a_local_table_with_one_host_gets_them_and_one_with_two_is_refused(data,
     assert len(dl.VideoSet(rows, storage_options={"headers": {"User-Agent": "ours"}})) == 2
 
 
+def test_joined_sets_keep_their_own_secrets(data, web, other):
+    first = dl.VideoSet(f"{web.url}/data/cat/a.mp4", storage_options=OPTIONS[0])
+    second = dl.VideoSet(f"{other.url}/data/cat/b.mp4", storage_options={"headers": {"Key": "2"}})
+    assert epoch([*first, *second]) == epoch([data / "cat/a.mp4", data / "cat/b.mp4"])
+    assert told(web) == {True} and told(other) == {False} and "Key: 2" in other.heard[-1]
+
+
 def test_a_stores_token_does_not_go_to_a_row_elsewhere(data, hub, other):
     (data / "list.txt").write_text(f"cat/a.mp4\n{other.url}/data/cat/b.mp4")
     options = hub.options | {"token": hub.token}

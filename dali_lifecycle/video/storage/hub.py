@@ -7,16 +7,17 @@ import asyncio
 import threading
 from typing import Any
 
-import huggingface_hub
+from huggingface_hub import HfFileSystem, hf_hub_url
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from .waiting import on_a_thread
 from .web import WebFileSystem
 
 
-class HubFileSystem(huggingface_hub.HfFileSystem):
+class HubFileSystem(HfFileSystem):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._web = WebFileSystem(headers=huggingface_hub.utils.build_hf_headers(token=self.token))
+        self._web = WebFileSystem(headers=build_hf_headers(token=self.token))
         self.loop = self._web.loop
         self._addresses: dict[str, str] = {}
         self._folders: dict[str, dict[str, Any]] = {}
@@ -56,7 +57,7 @@ class HubFileSystem(huggingface_hub.HfFileSystem):
         place = self.resolve_path(path)
         if not hasattr(place, "repo_id"):  # A bucket.
             return self.url(path)
-        return huggingface_hub.hf_hub_url(
+        return hf_hub_url(
             place.repo_id, place.path_in_repo, repo_type=place.repo_type, revision=place.revision,
             endpoint=self.endpoint,
         )  # fmt: skip
