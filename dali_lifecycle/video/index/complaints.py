@@ -30,7 +30,8 @@ def listening() -> Iterator[Messages]:
             _undo.callback(av.logging.set_level, level)
             _undo.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
             if level is None or level < av.logging.ERROR:
-                _undo.enter_context(av.logging.Capture(local=False))  # Other threads stay quiet.
+                # Other threads stay quiet.
+                _undo.enter_context(av.logging.Capture(local=False))  # type: ignore[arg-type]
                 av.logging.set_level(av.logging.ERROR)
             av.logging.set_skip_repeated(False)
         _listeners += 1
