@@ -172,6 +172,17 @@ def test_the_sample_of_each_version_opens_whole_and_notices_a_new_label(tmp_path
         levels(videos)
 
 
+def test_what_version_1_may_have_misread_is_scanned_again(site, videos, scanned):
+    shutil.copy(videos[0], site / "a.mp4")
+    lone = clips.write(site / "b.mp4", 7, 1, codec="libx265")
+    command("index", site, "--output", index := site / "index")
+    index.write_bytes(index.read_bytes().replace(b"index\n\2", b"index\n\1"))
+    scanned.clear()
+    assert dl.VideoSet(site, index=index)[1].frames == 1 and scanned == [lone]
+    assert "2 videos, 1 scanned" in command("index", site, "--output", index)
+    assert "2 videos, 0 scanned" in command("index", site, "--output", index)
+
+
 def flip(path, place):
     data = bytearray(path.read_bytes())
     data[place(data)] ^= 4

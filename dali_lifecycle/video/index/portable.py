@@ -49,7 +49,7 @@ class IndexFile:
         self._file = file
         self._whole = b""
         try:
-            directory, text_length, version = self._read_directory()
+            directory, text_length, self.version = self._read_directory()
         except Unreadable as error:
             raise ConfigurationError(
                 f'The index "{file.name}" {error}. Write one with '
@@ -58,7 +58,7 @@ class IndexFile:
         infos, self._causes, self._archives, count = json.loads(directory[:text_length])
         self.infos = [VideoInfo(*info) for info in infos]
         """Each only once, since many videos are alike."""
-        self.outdated = [version == 1 and was_misread(info) for info in self.infos]
+        self.outdated = [self.version == 1 and was_misread(info) for info in self.infos]
         """For each of `infos`, whether its videos must be scanned again."""
         columns, at = [], text_length
         for kind in _COLUMNS:

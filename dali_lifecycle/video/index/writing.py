@@ -22,6 +22,7 @@ from .info import Stamp
 from .locks import one_at_a_time
 from .packets import PacketTable
 from .portable import IndexFile, IndexWriter, is_index
+from .released import may_be_misread
 from .scanners import Scanners
 
 _VIDEOS_A_QUERY = 500
@@ -122,7 +123,8 @@ def _take_unchanged(index: Index, old: IndexFile, paths: list[str]) -> set[str]:
         with suppress(ValueError):
             table = PacketTable.unpack(old.load(path)[1])
             version = table.facts.version
-            if Stamp(version.size, version.changed_ns) == stamp and version.is_sure:
+            in_doubt = not version.is_sure or (old.version == 1 and may_be_misread(table))
+            if Stamp(version.size, version.changed_ns) == stamp and not in_doubt:
                 index.add(path, table.info)
     return set(index.infos)
 
