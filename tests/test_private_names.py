@@ -90,6 +90,15 @@ def test_the_mark_of_debug_mode(videos, rename):
         graph().run()
 
 
+def test_holders_are_found_beside_a_pipeline_in_debug_mode(quick_search):
+    """Its native half lacks a method that the others have."""
+    define = experimental.pipeline_def(batch_size=1, num_threads=1, device_id=None, debug=True)
+    before = [holder.kind for holder in dl.find_holders()]
+    pipeline = define(lambda: None)()
+    pipeline.build()
+    assert [holder.kind for holder in dl.find_holders()] == before
+
+
 def test_the_argument_that_takes_a_random_state(manager, videos, monkeypatch):
     """Without it, `augment` would draw anew after a teardown."""
     has = backend.OpSchema.HasArgument

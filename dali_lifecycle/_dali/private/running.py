@@ -17,7 +17,8 @@ _abandoned: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
 
 def holds_gpu(pipeline: Pipeline) -> bool:
     built = getattr(pipeline, "_pipe", None)
-    return built is not None and bool(built.requires_gpu())
+    # In debug mode, the native half has no executor to ask.
+    return built is not None and not hasattr(pipeline, "_debug_on") and bool(built.requires_gpu())
 
 
 def calls_python(pipeline: Pipeline) -> bool:
