@@ -24,7 +24,7 @@ import pynvml  # noqa: E402
 import torch  # noqa: E402
 
 from dali_lifecycle.video.index.cache import IndexCache  # noqa: E402
-from dali_lifecycle.video.index.scan import scan  # noqa: E402
+from dali_lifecycle.video.scanning.scan import scan  # noqa: E402
 
 MIB = 2**20
 SIZES = {"256p": (256, 340), "360p": (360, 640), "480p": (480, 854), "720p": (720, 1280)}

@@ -21,9 +21,9 @@ from harness import DATA, Peak, collection, host_mib, main, video
 
 from dali_lifecycle import PipelineManager, VideoSource
 from dali_lifecycle.video.index.cache import IndexCache
-from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.portable import IndexWriter
-from dali_lifecycle.video.index.scan import scan
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 ROOT = Path(__file__).resolve().parents[1]
 MILLION = DATA / "million"

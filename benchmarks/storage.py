@@ -26,11 +26,11 @@ from harness import DATA, main
 from real_data import CLIPS, FRAMING, draw, endless, files
 
 from dali_lifecycle import VideoSet, VideoSource
-from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.scanners import Scanners
 from dali_lifecycle.video.index.writing import write_index
 from dali_lifecycle.video.planning.runs import plan_runs
 from dali_lifecycle.video.sampling.regular import RegularRecipe
+from dali_lifecycle.video.scanning.packets import PacketTable
 
 GPU = torch.cuda.is_available()
 FOLDER = DATA / "kinetics-shards"

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.batching.finished import FinishedBatch
 from dali_lifecycle.video.decoding import native
+from dali_lifecycle.video.engine.finished import FinishedBatch
 
 from .factories import shuffled
 from .reader.graphs import reading

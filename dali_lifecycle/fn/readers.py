@@ -4,7 +4,7 @@ from typing import Any
 
 from nvidia.dali.fn import readers as _dali
 
-from .._reader.nodes import reader_nodes
+from ..pipelines.reader.nodes import reader_nodes
 
 __all__ = [name for name in dir(_dali) if not name.startswith("_")]
 

@@ -5,8 +5,8 @@ from typing import Any
 from nvidia.dali.ops import readers as _dali
 from nvidia.dali.pipeline import do_not_convert
 
-from .._reader.nodes import reader_nodes
 from ..errors import ConfigurationError
+from ..pipelines.reader.nodes import reader_nodes
 
 __all__ = [name for name in dir(_dali) if not name.startswith("_")]
 

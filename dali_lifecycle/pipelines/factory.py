@@ -20,9 +20,9 @@ from .._dali.failures import lacks_checkpoint, translated
 from ..errors import ConfigurationError, DeviceError, LifecycleWarning, PipelineError
 from .batch_format import BatchFormat
 from .calling import BuildContext, call_factory, factory_of, require_settings, takes_context
+from .epoch_reader import BuildWatch, choose_reader
 from .external_sources import bound
 from .fingerprints import DIFFERENT_DATA, DIFFERENT_FILES, Fingerprints, fingerprint_of_files
-from .readers import BuildWatch, choose_reader
 from .stream import FactoryStream, checkpoint_in, other_release_in, seeds_in
 
 log = logging.getLogger("dali_lifecycle")

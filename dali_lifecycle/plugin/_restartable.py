@@ -19,13 +19,13 @@ from .._dali.failures import GOES_ON, lacks_checkpoint, translated
 from .._dali.private import iterator as internals
 from .._dali.serialized import with_iterator_data
 from ..errors import LifecycleWarning
+from ..pipelines.epoch_reader import BuildWatch
 from ..pipelines.fingerprints import (
     DIFFERENT_DATA,
     DIFFERENT_FILES,
     Fingerprints,
     fingerprint_of_files,
 )
-from ..pipelines.readers import BuildWatch
 
 SAVE_SECONDS = 2.0
 """A teardown takes a checkpoint. Those in between limit what is read again after an error."""

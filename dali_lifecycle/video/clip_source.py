@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._core.arguments import whole_number
 from ..errors import ConfigurationError
-from .engine import EngineSource
+from .engine.source import EngineSource
 from .index.video import Video
 from .index.videoset import VideoSet, numberings_of
 from .manifest.messages import printable

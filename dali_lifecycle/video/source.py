@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 
 from .._core.arguments import whole_number
-from .engine import EngineSource
+from .engine.source import EngineSource
 from .index.catalog import FOLDER_FPS, Skipped
 from .index.videoset import PathLike, VideoSet, numberings_of
 from .planning.epoch import EpochOrder, checked_weights

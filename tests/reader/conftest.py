@@ -1,6 +1,6 @@
 import pytest
 
-from dali_lifecycle._reader import feed
+from dali_lifecycle.pipelines.reader import feed
 
 from . import cases
 

@@ -17,8 +17,8 @@ from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 import dali_lifecycle as dl
 from dali_lifecycle import fn, ops
-from dali_lifecycle._reader import feed
-from dali_lifecycle._reader.sequences import Sequences
+from dali_lifecycle.pipelines.reader import feed
+from dali_lifecycle.pipelines.reader.sequences import Sequences
 
 from .. import clips
 from ..support import ROOT, resources, script, settles_to
@@ -336,7 +336,7 @@ def test_a_collection_is_indexed_once_until_a_file_changes(tmp_path, monkeypatch
 
 
 def test_the_reader_knows_each_of_dalis_arguments():
-    from dali_lifecycle._reader import arguments
+    from dali_lifecycle.pipelines.reader import arguments
 
     known = arguments.RESIZE | arguments._SUPPORTED | arguments._WITHOUT_EFFECT
     schema = nvidia.dali.backend.GetSchema("readers__VideoResize")

@@ -16,9 +16,9 @@ from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle._core.devices import resolve_device
 from dali_lifecycle._core.source import Placement
 from dali_lifecycle._dali.private import Graph
-from dali_lifecycle._reader.feed import VideoFeed
-from dali_lifecycle.pipelines import readers
+from dali_lifecycle.pipelines import epoch_reader as readers
 from dali_lifecycle.pipelines.factory import FactorySource
+from dali_lifecycle.pipelines.reader.feed import VideoFeed
 from dali_lifecycle.plugin import pytorch as ours
 
 from .. import clips
@@ -151,7 +151,7 @@ def test_a_budget(videos, either_size):
 def test_a_large_batch_is_begun_once_the_one_before_the_last_is_dropped(
     manager, videos, monkeypatch
 ):
-    monkeypatch.setattr("dali_lifecycle._reader.feed.LARGE_BATCH_BYTES", 0)
+    monkeypatch.setattr("dali_lifecycle.pipelines.reader.feed.LARGE_BATCH_BYTES", 0)
     batches = iter(manager.add("train", reading(videos[:8])))
     feeds, read = [], VideoFeed.read
     monkeypatch.setattr(VideoFeed, "read", lambda *given: feeds.append(given[0]) or read(*given))

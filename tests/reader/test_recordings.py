@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dali_lifecycle import fn
-from dali_lifecycle._reader.resize import view_of
+from dali_lifecycle.pipelines.reader.resize import view_of
 
 from ..support import ROOT
 from . import cases

@@ -14,8 +14,8 @@ import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
 from dali_lifecycle.video.index import locks, portable, scanners, writing
 from dali_lifecycle.video.index.cache import cache_file
-from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.reading import files
+from dali_lifecycle.video.scanning.packets import PacketTable
 
 from .. import clips
 from ..clips import ids

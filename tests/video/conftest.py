@@ -4,8 +4,9 @@ from ctypes import CFUNCTYPE, c_uint, c_void_p, cast
 import pytest
 import torch
 
-from dali_lifecycle.video import engine
-from dali_lifecycle.video.decoding import capabilities, driver, native, pool
+from dali_lifecycle.video.decoding import capabilities, driver, native
+from dali_lifecycle.video.engine import pool
+from dali_lifecycle.video.engine import source as engine
 
 from .nvdec import Driver, Watched, compile_kernel
 
@@ -32,7 +33,7 @@ def nvdec(monkeypatch, request):
         monkeypatch.setattr(driver, "context_of", lambda device: 1)
         monkeypatch.setattr(driver, "kernel_of", lambda device: 1)
     monkeypatch.setattr(driver, "address_of", watched.address_of)
-    monkeypatch.setattr("dali_lifecycle.video.batching.prefetcher.HELPED_BATCHES", 0)
+    monkeypatch.setattr("dali_lifecycle.video.engine.prefetcher.HELPED_BATCHES", 0)
     WATCHES.append(watched)
     return watched
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from dali_lifecycle.video.decoding.capabilities import CODECS
 from dali_lifecycle.video.decoding.native import SOURCES
-from dali_lifecycle.video.index.container import padded_packet
+from dali_lifecycle.video.scanning.container import padded_packet
 
 LAUNCHER = """
 #include <string.h>

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video import engine
 from dali_lifecycle.video.decoding import capabilities, driver, inspection
+from dali_lifecycle.video.engine import source as engine
 
 from .. import clips
 from ..support import plain

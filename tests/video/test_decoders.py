@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video import engine
-from dali_lifecycle.video.batching import prefetcher
-from dali_lifecycle.video.decoding import capabilities, driver, pool
+from dali_lifecycle.video.decoding import capabilities, driver
+from dali_lifecycle.video.engine import pool, prefetcher
+from dali_lifecycle.video.engine import source as engine
 
 from .. import clips
 from ..clips import ids, samples

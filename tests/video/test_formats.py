@@ -9,7 +9,7 @@ import pytest
 
 from dali_lifecycle import VideoSource
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD
-from dali_lifecycle.video.index.scan import scan
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..clips import colour_error, samples, stamps

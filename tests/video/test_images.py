@@ -14,7 +14,7 @@ import torch
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import images
+from dali_lifecycle.video.scanning import images
 
 from .. import clips
 from ..support import plain

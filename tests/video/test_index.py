@@ -21,15 +21,16 @@ import pytest
 from PIL import Image
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import build, scanners, survey, times
+from dali_lifecycle.video.index import build, scanners, times
 from dali_lifecycle.video.index.build import build_index
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.child import ChildProcess
-from dali_lifecycle.video.index.info import TRANSPOSE, Stamp, VideoInfo
-from dali_lifecycle.video.index.packets import PacketTable
 from dali_lifecycle.video.index.released import load_released
-from dali_lifecycle.video.index.scan import scan
 from dali_lifecycle.video.reading import files
+from dali_lifecycle.video.scanning import survey
+from dali_lifecycle.video.scanning.info import TRANSPOSE, Stamp, VideoInfo
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..support import ROOT, script
@@ -495,7 +496,7 @@ def test_an_ordinary_mp4_is_known_from_its_headers_as_it_is_from_decoding(
     with monkeypatch.context() as patch:
         patch.setattr(survey, "next_frame", lambda *_: pytest.fail("A picture was decoded."))
         from_headers = scan(path)
-    monkeypatch.setattr("dali_lifecycle.video.index.scan.frame_from_headers", lambda *_: None)
+    monkeypatch.setattr("dali_lifecycle.video.scanning.scan.frame_from_headers", lambda *_: None)
     assert scan(path) == from_headers
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from av.bitstream import BitStreamFilterContext
 
-from dali_lifecycle.video.index.headers import h264_crops_the_corner
-from dali_lifecycle.video.index.packets import PacketTable
-from dali_lifecycle.video.index.scan import scan
+from dali_lifecycle.video.scanning.headers import h264_crops_the_corner
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..clips import colour_error, samples

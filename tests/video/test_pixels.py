@@ -11,7 +11,6 @@ from dali_lifecycle.video.decoding import native
 from dali_lifecycle.video.decoding import pixels as oracle
 from dali_lifecycle.video.decoding.formats import PictureFormat
 from dali_lifecycle.video.decoding.geometry import transform_of
-from dali_lifecycle.video.index.info import VideoInfo
 from dali_lifecycle.video.sampling.pixels import (
     DTYPES,
     FORMATS,
@@ -21,6 +20,7 @@ from dali_lifecycle.video.sampling.pixels import (
     plain_pixels,
 )
 from dali_lifecycle.video.sampling.plans import INTERPOLATIONS, View
+from dali_lifecycle.video.scanning.info import VideoInfo
 
 SIDES = st.integers(1, 40) | st.integers(1, 300)
 

@@ -10,11 +10,11 @@ from dali_lifecycle.errors import BudgetError
 from dali_lifecycle.video.decoding.assignment import DecoderSpec, Routes
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, NvdecCapabilities
 from dali_lifecycle.video.decoding.config import BatchNeeds, choose_config
-from dali_lifecycle.video.decoding.readers import readers_for
-from dali_lifecycle.video.index.info import VideoInfo
+from dali_lifecycle.video.engine.readers import readers_for
 from dali_lifecycle.video.planning.shuffle import Permutation
 from dali_lifecycle.video.sampling.pixels import LEVELS
 from dali_lifecycle.video.sampling.recipe import OutputOptions
+from dali_lifecycle.video.scanning.info import VideoInfo
 
 MIB = 2**20
 NEEDS = BatchNeeds(8, 19 * MIB, 16, 0, False)

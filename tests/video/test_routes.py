@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video import engine
 from dali_lifecycle.video.decoding.capabilities import NvdecCapabilities
-from dali_lifecycle.video.index.container import padded_packet
+from dali_lifecycle.video.engine import source as engine
+from dali_lifecycle.video.scanning.container import padded_packet
 
 from .. import clips
 from ..release import recipes

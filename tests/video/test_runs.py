@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding.pyav import PyavDecoder
-from dali_lifecycle.video.index.packets import PacketTable
-from dali_lifecycle.video.index.scan import scan
 from dali_lifecycle.video.planning.runs import plan_runs, split_at_keys
 from dali_lifecycle.video.reading.files import VideoFiles
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index.info import VideoInfo
 from dali_lifecycle.video.reading.packets import PacketReader
+from dali_lifecycle.video.scanning.info import VideoInfo
 
 from .. import clips
 from ..clips import ids, numbers, samples

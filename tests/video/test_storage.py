@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pytest
 
-from dali_lifecycle.video.index import scan
-from dali_lifecycle.video.index.packets import PacketTable
+from dali_lifecycle.video.scanning import scan
+from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.storage import Unreadable, Version, locate
 
 from .. import clips

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index.bitstream import INSPECTORS
-from dali_lifecycle.video.index.packets import PacketTable
-from dali_lifecycle.video.index.scan import scan
+from dali_lifecycle.video.scanning.bitstream import INSPECTORS
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..clips import samples

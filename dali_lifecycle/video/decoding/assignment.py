@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..index.info import VideoInfo
 from ..planning.runs import PIXELS_A_PICTURE
+from ..scanning.info import VideoInfo
 from .capabilities import NvdecCapabilities
 
 _SIZE_STEP = 64

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ...errors import DeviceError
-from ..index.info import VideoInfo
+from ..scanning.info import VideoInfo
 from . import driver, native
 
 CODECS = {"h264": 4, "hevc": 8, "vp8": 9, "vp9": 10}

@@ -8,8 +8,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from ..index.packets import PacketTable
-from ..index.tags import frame_tags
+from ..scanning.packets import PacketTable
+from ..scanning.tags import frame_tags
 from .colour import GRAY, RGB
 
 _EXACT_BILINEAR = 0xC0002

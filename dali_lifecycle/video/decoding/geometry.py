@@ -8,10 +8,10 @@ which its results are written.
 import math
 from typing import NamedTuple
 
-from ..index.info import FLIP_X, FLIP_Y, VideoInfo
-from ..index.stills import IMAGE_CODECS
 from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
+from ..scanning.info import FLIP_X, FLIP_Y, VideoInfo
+from ..scanning.stills import IMAGE_CODECS
 from .colour import Levels, colour_levels, stored_levels
 from .formats import PictureFormat
 from .hdr import SIGNAL_TOP

@@ -4,10 +4,10 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from ..index.cache import IndexCache
-from ..index.info import VideoInfo
-from ..index.scan import scan, with_damage
 from ..index.video import Video
 from ..reading.files import VideoFiles
+from ..scanning.info import VideoInfo
+from ..scanning.scan import scan, with_damage
 from ..storage import Unreadable
 from .pyav import PyavDecoder
 

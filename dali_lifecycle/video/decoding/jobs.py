@@ -3,11 +3,11 @@
 import itertools
 from array import array
 
-from ..index.packets import PacketTable
 from ..planning.requests import DecodeRequest
 from ..planning.runs import Run
 from ..reading.packets import StoredRun
 from ..sampling.recipe import OutputOptions
+from ..scanning.packets import PacketTable
 from .capabilities import CODECS
 from .formats import PictureFormat
 from .geometry import transform_of

@@ -7,15 +7,15 @@ from typing import Any
 
 import av
 
-from ..index.bitstream import INSPECTORS
-from ..index.complaints import Messages, decoder_complains, listening
-from ..index.container import make_strict, padded_packet
-from ..index.images import frame_fault
-from ..index.info import DAMAGE
-from ..index.packets import DROPPABLE, PacketTable
 from ..planning.runs import Run, key_packets, plan_runs
 from ..reading.images import read_picture
 from ..reading.packets import PacketReader
+from ..scanning.bitstream import INSPECTORS
+from ..scanning.complaints import Messages, decoder_complains, listening
+from ..scanning.container import make_strict, padded_packet
+from ..scanning.images import frame_fault
+from ..scanning.info import DAMAGE
+from ..scanning.packets import DROPPABLE, PacketTable
 from ..storage import Changed, Unreadable, refuse_if_exhausted
 
 Deliver = Callable[[int, av.VideoFrame], None]

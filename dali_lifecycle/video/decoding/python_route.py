@@ -12,11 +12,11 @@ import av
 import torch
 from av.video.reformatter import VideoReformatter
 
-from ..index.packets import PacketTable
 from ..planning.requests import Destination
 from ..reading.packets import PacketReader
 from ..sampling.plans import View
 from ..sampling.recipe import OutputOptions
+from ..scanning.packets import PacketTable
 from ..storage import Unreadable
 from . import native
 from . import pixels as oracle

@@ -16,7 +16,7 @@ import av.stream
 import numpy as np
 from numpy.typing import NDArray
 
-from ..index.container import NO_PROBING, blaming_the_file, open_container, starts_like_mp4
+from ..scanning.container import NO_PROBING, blaming_the_file, open_container, starts_like_mp4
 from ..storage import BufferedFile, StoredFile, Unreadable
 
 RUN_UP_SECONDS = 0.2

@@ -1,5 +1,1 @@
-"""From rows to facts about each video."""
-
-from .info import can_stand_in
-
-__all__ = ["can_stand_in"]
+"""Where the facts about videos are kept: the cache and the index file."""

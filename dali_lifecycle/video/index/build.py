@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 
 from tqdm import TqdmWarning
 
+from ..scanning.info import DAMAGE, Stamp, VideoInfo
+from ..scanning.scan import Scan
 from ..storage import Version, is_url
 from .access import LOCAL, Access
 from .cache import IndexCache, cache_file
-from .info import DAMAGE, Stamp, VideoInfo
 from .locks import Claims
 from .released import load_released
-from .scan import Scan
 from .scanners import Scanners
 from .times import StoredTimes
 

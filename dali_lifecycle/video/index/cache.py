@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 
 import platformdirs
 
-from .info import Stamp, VideoInfo
+from ..scanning.info import Stamp, VideoInfo
+from ..scanning.scan import Scan
 from .locks import SharedLock
-from .scan import Scan
 
 VERSION = 4
 LOCK_WAIT_SECONDS = 60

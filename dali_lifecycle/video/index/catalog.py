@@ -13,10 +13,10 @@ from ..manifest.labels import Label
 from ..manifest.messages import printable
 from ..manifest.read import Manifest
 from ..manifest.row import Row
+from ..scanning.info import NO_RATE, TIME_TOLERANCE, Stamp, VideoInfo
 from ..storage.kinds import NOT_ALLOWED
 from .access import Access
 from .build import build_index
-from .info import NO_RATE, TIME_TOLERANCE, Stamp, VideoInfo
 from .portable import MISSING, IndexFile
 from .times import StoredTimes
 from .video import Schema, Video

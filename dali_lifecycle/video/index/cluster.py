@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from ...errors import ConfigurationError, LifecycleError, StorageError
+from ..scanning.scan import Scan
 from ..storage import StoredFile
-from .scan import Scan
 from .scanners import Scanners
 
 FILES_A_TASK = 8

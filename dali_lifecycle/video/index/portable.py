@@ -20,9 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import ConfigurationError
+from ..scanning.images import was_misread
+from ..scanning.info import VideoInfo
 from ..storage import StoredFile, Unreadable
-from .images import was_misread
-from .info import VideoInfo
 
 VERSION = 2
 """Version 1 differs only within its records, which still unpack."""

@@ -14,17 +14,17 @@ from typing import Any
 
 import numpy as np
 
+from ..scanning.bitstream import INSPECTORS
+from ..scanning.container import NO_PROBING, blaming_the_file, open_container
+from ..scanning.holes import mp4_is_cut_off
+from ..scanning.images import was_misread
+from ..scanning.info import Stamp, VideoInfo, timing_of
+from ..scanning.packets import PacketTable
+from ..scanning.rates import even_rate
+from ..scanning.scan import GPU_CODECS, Scan
+from ..scanning.tags import colours_of
 from ..storage import StoredFile, Unreadable
-from .bitstream import INSPECTORS
 from .cache import cache_file, is_whole, select_rows
-from .container import NO_PROBING, blaming_the_file, open_container
-from .holes import mp4_is_cut_off
-from .images import was_misread
-from .info import Stamp, VideoInfo, timing_of
-from .packets import PacketTable
-from .rates import even_rate
-from .scan import GPU_CODECS, Scan
-from .tags import colours_of
 
 _QUERIES = {
     1: ("videos", "checksum, facts, keys, times"),

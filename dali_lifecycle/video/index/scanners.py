@@ -8,10 +8,10 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 
 from ...errors import LifecycleError
+from ..scanning.scan import Scan, scan
 from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
 from .child import ChildProcess, serve
 from .released import taken_over
-from .scan import Scan, scan
 
 
 class Scanners:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..scanning.info import Stamp, timing_of
+from ..scanning.scan import scan
 from ..storage import Unreadable
 from .access import Access
 from .cache import IndexCache
-from .info import Stamp, timing_of
-from .scan import scan
 
 VIDEOS_KEPT = 16
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
+from ..scanning.info import Stamp, VideoInfo
 from .access import LOCAL, Access
-from .info import Stamp, VideoInfo
 from .released import with_sound
 
 

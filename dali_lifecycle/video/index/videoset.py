@@ -13,10 +13,10 @@ from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
 from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
+from ..scanning.info import VideoInfo
 from .access import Access
 from .catalog import FOLDER_FPS, Skipped, Videos, open_videos, skipped_error
 from .collection import read_collection
-from .info import VideoInfo
 from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")

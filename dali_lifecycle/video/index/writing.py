@@ -11,6 +11,8 @@ from typing import Any, BinaryIO, NamedTuple
 from ...errors import ConfigurationError, StorageError
 from ..manifest.paths import shared_folder
 from ..manifest.row import Rows
+from ..scanning.info import Stamp
+from ..scanning.packets import PacketTable
 from ..storage import BufferedFile, Storage, Unreadable, is_url
 from ..storage.urls import is_web
 from .access import Access, CachedListings, name_given
@@ -18,9 +20,7 @@ from .build import Index, complete, local_scanners, stamp_all, take_known_damage
 from .cache import IndexCache, cache_file
 from .catalog import Skipped
 from .collection import read_collection
-from .info import Stamp
 from .locks import one_at_a_time
-from .packets import PacketTable
 from .portable import IndexFile, IndexWriter, is_index
 from .released import may_be_misread
 from .scanners import Scanners

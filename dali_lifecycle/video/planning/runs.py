@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..index.info import VideoInfo
-from ..index.packets import DROPPABLE, UNEVEN_START, PacketTable
+from ..scanning.info import VideoInfo
+from ..scanning.packets import DROPPABLE, UNEVEN_START, PacketTable
 
 PIXELS_A_PICTURE = 300_000
 """Starting a picture takes an engine as long as decoding so many pixels."""

@@ -12,12 +12,12 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..index.cache import IndexCache
-from ..index.container import blaming_the_file
-from ..index.info import DAMAGE, can_stand_in
-from ..index.packets import PacketTable
-from ..index.scan import scan, with_damage
 from ..index.video import Video
 from ..manifest.messages import printable
+from ..scanning.container import blaming_the_file
+from ..scanning.info import DAMAGE, can_stand_in
+from ..scanning.packets import PacketTable
+from ..scanning.scan import scan, with_damage
 from ..storage import Changed, StoredFile, Unreadable, interruptible
 from .known import KnownFile
 from .packets import Block, PacketReader

@@ -4,9 +4,9 @@ from functools import partial
 
 import av
 
-from ..index.images import read_image
-from ..index.packets import PacketTable
-from ..index.stills import decode_image, jpeg_orientation
+from ..scanning.images import read_image
+from ..scanning.packets import PacketTable
+from ..scanning.stills import decode_image, jpeg_orientation
 from ..storage import Changed, StoredFile, Unreadable, in_parallel, is_url
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..index.container import fingerprint
-from ..index.images import frame_names
-from ..index.info import DAMAGE
-from ..index.packets import PacketTable
+from ..scanning.container import fingerprint
+from ..scanning.images import frame_names
+from ..scanning.info import DAMAGE
+from ..scanning.packets import PacketTable
 from ..storage import Changed, StoredFile, Version, is_url
 from ..storage.members import Member
 

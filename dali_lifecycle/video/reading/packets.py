@@ -12,11 +12,11 @@ import av.container
 import av.video
 import numpy as np
 
-from ..index.bitstream import without_packed_mark
-from ..index.container import open_container
-from ..index.packets import KEY
-from ..index.units import START_CODE, Malformed, split_units
 from ..planning.runs import Run, key_packets
+from ..scanning.bitstream import without_packed_mark
+from ..scanning.container import open_container
+from ..scanning.packets import KEY
+from ..scanning.units import START_CODE, Malformed, split_units
 from ..storage import BufferedFile, Changed, StoredFile, is_url
 from ..storage.members import Member
 from .images import read_images

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ...errors import ConfigurationError
-from ..index.container import MAX_SIDE
-from ..index.info import TIME_TOLERANCE
 from ..index.video import Video
+from ..scanning.container import MAX_SIDE
+from ..scanning.info import TIME_TOLERANCE
 from .pixels import FORMATS
 from .plans import MAX_BATCH_FRAMES, ClipPlan, View, checked_interpolation
 

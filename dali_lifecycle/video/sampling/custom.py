@@ -14,9 +14,9 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from ..._core.containers import map_leaves
 from ..._core.seeds import derive
 from ...errors import ConfigurationError, LifecycleError, PipelineError
-from ..index.info import count_kinds
 from ..index.video import Video
 from ..manifest.messages import printable, warn
+from ..scanning.info import count_kinds
 from .audio import Audio, stack_audio
 from .clip import Clip, plan_clip
 from .items import fingerprint_of, leaves, listed

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.container import MAX_SIDE
+from ..scanning.container import MAX_SIDE
 from .plans import Size, View, checked_interpolation
 from .timing import draw_below
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.info import VideoInfo
+from ..scanning.info import VideoInfo
 from .pixels import LEVELS, Pixels, plain_pixels
 from .plans import BatchPlan, Draw
 

@@ -14,10 +14,10 @@ import torch
 
 from ..._core.seeds import derive
 from ...errors import ConfigurationError
-from ..index.info import count_kinds
 from ..index.video import Video
 from ..index.videoset import VideoSet, infos_of
 from ..manifest.messages import printable
+from ..scanning.info import count_kinds
 from .framing import Framing
 from .plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
 from .recipe import Workload

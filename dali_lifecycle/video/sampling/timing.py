@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..index.info import VideoInfo
 from ..index.video import Video
+from ..scanning.info import VideoInfo
 from ..storage import Unreadable
 
 MAX_COUNT = 10**10

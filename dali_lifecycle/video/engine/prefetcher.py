@@ -11,10 +11,10 @@ from ..._core.interrupts import unpin
 from ..._dali.failures import GOES_ON, translated
 from ..decoding.config import DecoderConfig
 from ..decoding.driver import use_side_stream
-from ..decoding.pool import DecoderPool
 from ..sampling.plans import BatchPlan
 from .assembler import Assembler
 from .finished import FinishedBatch
+from .pool import DecoderPool
 
 SAMPLE_WAIT_SECONDS = 1.0
 """A teardown waits no longer for a user's function."""

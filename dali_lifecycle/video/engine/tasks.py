@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..decoding import native
+from ..decoding.capabilities import NvdecCapabilities
+from ..decoding.colour import is_approximate
+from ..decoding.formats import format_of
+from ..decoding.jobs import job_of
+from ..decoding.native import JobRequest
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
 from ..reading.packets import Block, PacketReader
 from ..sampling.recipe import OutputOptions
 from ..storage import is_url
-from . import native
-from .capabilities import NvdecCapabilities
-from .colour import is_approximate
-from .formats import format_of
 from .health import FileHealth
-from .jobs import job_of
-from .native import JobRequest
 
 
 class Task(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from nvidia.dali import types
 from nvidia.dali.data_node import DataNode
 
-from ..errors import ConfigurationError
+from ...errors import ConfigurationError
 from .listing import INT32_LIMIT, Listing
 from .order import Sharding
 

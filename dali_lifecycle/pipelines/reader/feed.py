@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-from .._core.cursor import Cursor
-from .._core.devices import on_device
-from .._core.seeds import derive
-from .._core.sizes import MIB
-from .._core.source import Placement, SpareParts
-from .._dali.private.feeding import FeedSettings
-from ..errors import VideoError
-from ..video.batching.outage import Outage
-from ..video.batching.stream import VideoStream
-from ..video.engine import VideoEngine
-from ..video.sampling.pixels import LEVELS
-from ..video.sampling.plans import check_batch_size
-from ..video.sampling.recipe import OutputOptions
+from ..._core.cursor import Cursor
+from ..._core.devices import on_device
+from ..._core.seeds import derive
+from ..._core.sizes import MIB
+from ..._core.source import Placement, SpareParts
+from ..._dali.private.feeding import FeedSettings
+from ...errors import VideoError
+from ...video.engine.outage import Outage
+from ...video.engine.source import VideoEngine
+from ...video.engine.stream import VideoStream
+from ...video.sampling.pixels import LEVELS
+from ...video.sampling.plans import check_batch_size
+from ...video.sampling.recipe import OutputOptions
 from .arguments import Arguments
 from .collection import forget_collections
 from .order import ReaderOrder

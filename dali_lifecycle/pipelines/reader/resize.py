@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import types
 
-from ..errors import ConfigurationError
-from ..video.sampling.plans import Size, View
+from ...errors import ConfigurationError
+from ...video.sampling.plans import Size, View
 from .listing import INT32_LIMIT
 
 _WAYS = ({"size"}, {"resize_x", "resize_y"}, {"resize_shorter"}, {"resize_longer"})

@@ -10,25 +10,25 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._core.classes import Numbering
-from .._core.cores import own_cores
-from .._core.cursor import Cursor
-from .._core.estimate import Estimate
-from .._core.interrupts import uninterrupted
-from .._core.shards import EpochSize
-from .._core.source import Placement
-from .._core.state import LoaderState
-from ..errors import UsageError
-from .batching.outage import Outage
-from .batching.stream import VideoStream
-from .decoding import native
-from .decoding.assignment import Routes
-from .decoding.capabilities import ASSUMED_CARD, query_card
-from .decoding.config import BatchNeeds, DecoderConfig, choose_config
-from .decoding.health import FileHealth
-from .decoding.pool import DecoderPool
-from .planning.epoch import EpochOrder
-from .sampling.recipe import OutputOptions, Recipe, Workload
+from ..._core.classes import Numbering
+from ..._core.cores import own_cores
+from ..._core.cursor import Cursor
+from ..._core.estimate import Estimate
+from ..._core.interrupts import uninterrupted
+from ..._core.shards import EpochSize
+from ..._core.source import Placement
+from ..._core.state import LoaderState
+from ...errors import UsageError
+from ..decoding import native
+from ..decoding.assignment import Routes
+from ..decoding.capabilities import ASSUMED_CARD, query_card
+from ..decoding.config import BatchNeeds, DecoderConfig, choose_config
+from ..planning.epoch import EpochOrder
+from ..sampling.recipe import OutputOptions, Recipe, Workload
+from .health import FileHealth
+from .outage import Outage
+from .pool import DecoderPool
+from .stream import VideoStream
 
 SAMPLES_TRIED = 128
 """To plan the buffers of a recipe that does not state its shapes."""

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ListError
-from ..video.manifest.messages import printable
-from ..video.manifest.paths import looks_like_video, refuse_if_local, resolve
-from ..video.manifest.text import read_text, split_lines
-from ..video.storage import Storage, is_url
-from ..video.storage.urls import Url, is_local
+from ...errors import ListError
+from ...video.manifest.messages import printable
+from ...video.manifest.paths import looks_like_video, refuse_if_local, resolve
+from ...video.manifest.text import read_text, split_lines
+from ...video.storage import Storage, is_url
+from ...video.storage.urls import Url, is_local
 
 INT32_LIMIT = 2**31
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ListError, VideoError
-from ..video.index.info import VideoInfo, count_kinds
-from ..video.index.video import Video
-from ..video.index.videoset import VideoSet
-from ..video.manifest.messages import printable
-from ..video.manifest.paths import looks_like_archive
-from ..video.storage import Storage, is_url
+from ...errors import ListError, VideoError
+from ...video.index.video import Video
+from ...video.index.videoset import VideoSet
+from ...video.manifest.messages import printable
+from ...video.manifest.paths import looks_like_archive
+from ...video.scanning.info import VideoInfo, count_kinds
+from ...video.storage import Storage, is_url
 from .listing import Entry, Listing, class_folders, entries_of, root_of
 
 COLLECTIONS_KEPT = 16

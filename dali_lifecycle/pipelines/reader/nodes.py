@@ -5,9 +5,9 @@ from typing import Any
 from nvidia.dali import fn, types
 from nvidia.dali.pipeline import do_not_convert
 
-from .._dali.private import feeding
-from .._dali.private.seeds import rewritten_seed
-from ..video.sampling.plans import View
+from ..._dali.private import feeding
+from ..._dali.private.seeds import rewritten_seed
+from ...video.sampling.plans import View
 from .arguments import RESIZE, Arguments
 from .collection import collection_of
 from .feed import VideoReader

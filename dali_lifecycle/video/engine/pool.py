@@ -16,6 +16,14 @@ import torch
 
 from ..._core.interrupts import unpin
 from ...errors import OutOfMemoryError, PipelineError
+from ..decoding import native
+from ..decoding.capabilities import NvdecCapabilities
+from ..decoding.config import DecoderConfig
+from ..decoding.core_pool import CorePool
+from ..decoding.driver import use_side_stream
+from ..decoding.python_route import decode_into
+from ..decoding.sound import Stretch, decode_sound
+from ..decoding.sound_processes import SoundProcesses
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..reading.ahead import Fetch, Planned, ReadAhead
@@ -23,17 +31,9 @@ from ..reading.files import VideoFiles
 from ..reading.packets import Block, PacketReader
 from ..sampling.recipe import OutputOptions
 from ..storage import Unreadable, is_url
-from . import native
-from .capabilities import NvdecCapabilities
 from .comparison import compare, digest_of
-from .config import DecoderConfig
-from .core_pool import CorePool
-from .driver import use_side_stream
 from .health import FileHealth
-from .python_route import decode_into
 from .readers import Readers
-from .sound import Stretch, decode_sound
-from .sound_processes import SoundProcesses
 from .tasks import Task, TaskPlanner
 from .workers import Workers
 

@@ -9,7 +9,6 @@ import torch
 
 from ..._core.seeds import derive
 from ...errors import VideoError
-from ..decoding.health import FileHealth
 from ..index.video import Video
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest, Destination, plan_requests
@@ -17,6 +16,7 @@ from ..sampling.plans import BatchPlan, ClipStack
 from ..sampling.recipe import OutputOptions
 from .augmenter import Augmenter
 from .finished import FinishedBatch
+from .health import FileHealth
 from .outage import MOST_FAILURES, outage_error
 from .sounds import BatchSounds
 

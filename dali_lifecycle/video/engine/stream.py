@@ -8,12 +8,12 @@ from ..._core.interrupts import uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement
 from ..decoding.config import BatchNeeds, DecoderConfig
-from ..decoding.pool import DecoderPool
 from ..planning.epoch import EpochOrder
 from ..sampling.plans import BatchPlan
 from ..sampling.recipe import OutputOptions, Recipe
 from .assembler import Assembler
 from .outage import Outage
+from .pool import DecoderPool
 from .prefetcher import BatchPrefetcher
 
 

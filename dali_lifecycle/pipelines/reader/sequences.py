@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core.seeds import derive
-from ..errors import ConfigurationError
-from ..video.manifest.messages import printable
-from ..video.planning.shuffle import Permutation
-from ..video.sampling.plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
-from ..video.sampling.recipe import Workload
+from ..._core.seeds import derive
+from ...errors import ConfigurationError
+from ...video.manifest.messages import printable
+from ...video.planning.shuffle import Permutation
+from ...video.sampling.plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
+from ...video.sampling.recipe import Workload
 from .arguments import Arguments
 from .collection import Collection
 

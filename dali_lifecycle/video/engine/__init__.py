@@ -1,0 +1,1 @@
+"""Runs the stages in order: plan, read, decode and batch."""
