@@ -33,7 +33,7 @@ UNREADABLE = {
     "missing.mp4": (lambda path: None, "does not exist"),
     "empty.mp4": (Path.touch, "is empty"),
     "page.mp4": (lambda path: path.write_text("<html>404</html>"), "is not a video"),
-    "folder.mp4": (Path.mkdir, "is a folder with no JPEG"),
+    "folder.mp4": (Path.mkdir, "is a folder with no images"),
     "pipe.mp4": (os.mkfifo, "not a regular file"),
     "sound.mp4": (sound, "has no video stream"),
     "no_index.mp4": (halved, "cut off"),
