@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from .video.sampling.clip import Clip
     from .video.source import VideoSource
 
-__version__ = "0.3.0"
+__version__ = "0.4.0.dev0"
 
 __all__ = [
     "Audio",
