@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
+from ..scanning.images import IMAGE_CODECS
 from ..scanning.info import FLIP_X, FLIP_Y, VideoInfo
-from ..scanning.stills import IMAGE_CODECS
 from .colour import Levels, colour_levels, stored_levels
 from .formats import PictureFormat
 from .hdr import SIGNAL_TOP

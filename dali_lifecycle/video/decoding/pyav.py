@@ -11,8 +11,7 @@ from ..planning.runs import Run, key_packets, plan_runs
 from ..reading.images import read_picture
 from ..reading.packets import PacketReader
 from ..scanning.bitstream import INSPECTORS
-from ..scanning.complaints import Messages, decoder_complains, listening
-from ..scanning.container import make_strict, padded_packet
+from ..scanning.container import Messages, decoder_complains, listening, make_strict, padded_packet
 from ..scanning.images import frame_fault
 from ..scanning.info import DAMAGE
 from ..scanning.packets import DROPPABLE, PacketTable

@@ -4,9 +4,8 @@ from functools import partial
 
 import av
 
-from ..scanning.images import read_image
+from ..scanning.images import decode_image, jpeg_orientation, read_image
 from ..scanning.packets import PacketTable
-from ..scanning.stills import decode_image, jpeg_orientation
 from ..storage import Changed, StoredFile, Unreadable, in_parallel, is_url
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from ..planning.runs import Run, key_packets
 from ..scanning.bitstream import without_packed_mark
 from ..scanning.container import open_container
+from ..scanning.nal import START_CODE, Malformed, split_units
 from ..scanning.packets import KEY
-from ..scanning.units import START_CODE, Malformed, split_units
 from ..storage import BufferedFile, Changed, StoredFile, is_url
 from ..storage.members import Member
 from .images import read_images

@@ -13,8 +13,8 @@ from .headers import (
     hevc_distance,
     vp9_formats,
 )
+from .nal import START_CODE, Bits, Malformed, read_configuration, split_units
 from .packets import DROPPABLE, KEY
-from .units import START_CODE, Bits, Malformed, read_configuration, split_units
 
 # These flags serve the scan, and are not stored.
 OPEN = 16

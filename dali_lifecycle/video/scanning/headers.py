@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .units import Bits, split_units
+from .nal import Bits, split_units
 
 _CHOSEN_BY_FRAME = 2
 _VP9_RGB = 7

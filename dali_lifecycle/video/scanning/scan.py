@@ -15,30 +15,32 @@ from numpy.typing import NDArray
 from ..storage import BufferedFile, StoredFile, Unreadable, interruptible, locate
 from ..storage.members import Member
 from .bitstream import INSPECTORS
-from .complaints import demuxer_lost_data, listening
 from .container import (
     NO_PROBING,
     blaming_the_file,
     choose_stream,
+    demuxer_lost_data,
     fingerprint,
+    listening,
     open_container,
     starts_like_mp4,
 )
-from .first_frame import frame_from_headers
-from .flags import (
+from .holes import WHOLE_PACKETS, break_in_program_stream, find_hole, mp4_is_cut_off
+from .images import is_image, scan_images
+from .info import DAMAGE, Stamp, VideoInfo, timing_of
+from .order import (
+    Decoded,
+    decode_all,
     goes_back,
     keep_lower_layers,
     keep_splices_whole,
     settle_flags,
     start_before_joints,
+    timestamps_give_order,
 )
-from .holes import WHOLE_PACKETS, break_in_program_stream, find_hole, mp4_is_cut_off
-from .images import is_image, scan_images
-from .info import DAMAGE, Stamp, VideoInfo, timing_of
-from .order import Decoded, decode_all, timestamps_give_order
 from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
 from .rates import DRIFT, even_rate, stated_rate
-from .survey import Packet, Survey, survey_packets, unpack_pictures
+from .survey import Packet, Survey, frame_from_headers, survey_packets, unpack_pictures
 from .tags import frame_orientation, frame_tags, stream_tags, tags_in_container
 
 GPU_CODECS = ("h264", "hevc", "vp8", "vp9")

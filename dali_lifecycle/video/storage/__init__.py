@@ -1,10 +1,10 @@
 """From a name to bytes. Each kind of storage is a `StoredFile`, which a `Storage` chooses."""
 
-from .buffered import BufferedFile
 from .folders import file_in, names_in
 from .kinds import Storage, locate
 from .local import LocalFile
 from .protocol import (
+    BufferedFile,
     Changed,
     StoredFile,
     SystemLimitError,

@@ -11,9 +11,7 @@ from collections.abc import Iterator
 from posixpath import dirname, join, normpath, splitext
 from typing import NamedTuple
 
-from .buffered import BufferedFile
-from .protocol import StoredFile, Unreadable, Version
-from .seals import seal
+from .protocol import BufferedFile, StoredFile, Unreadable, Version
 from .urls import is_url
 from .waiting import check_stop, in_parallel
 
@@ -263,3 +261,15 @@ def _seals_of_version_1(members: dict[str, Entry], texts: dict[str, str]) -> dic
         name: seal(members[name].offset, text.encode(errors="surrogateescape"))
         for name, text in stored.items()
     }
+
+
+_SEAL = struct.Struct("<QQI")
+
+
+def seal(start: int, data: bytes) -> str:
+    return _SEAL.pack(start, start + len(data), zlib.crc32(data)).hex()
+
+
+def opened(seals: str) -> list[tuple[int, int, int]]:
+    """The start, the end and the checksum of each."""
+    return list(_SEAL.iter_unpack(bytes.fromhex(seals)))

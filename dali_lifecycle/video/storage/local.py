@@ -5,8 +5,7 @@ import os
 import stat
 from typing import BinaryIO, NamedTuple
 
-from .buffered import BufferedFile
-from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, BufferedFile, Unreadable, Version, refuse_if_exhausted
 from .waiting import PassingFailure, retried
 
 _PASSING = {

@@ -7,10 +7,8 @@ old place. The member's header and its row's texts must then be as they were.
 import zlib
 from typing import BinaryIO
 
-from .archives import STORED, Entry
-from .buffered import BufferedFile
-from .protocol import Changed, StoredFile, Version
-from .seals import opened
+from .archives import STORED, Entry, opened
+from .protocol import BufferedFile, Changed, StoredFile, Version
 from .urls import is_url
 
 NEAR_BYTES = 2**16

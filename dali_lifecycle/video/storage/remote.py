@@ -16,8 +16,7 @@ from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
 from .answers import Answer, is_refusal, raise_for_status
-from .buffered import BufferedFile
-from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, BufferedFile, Unreadable, Version, refuse_if_exhausted
 from .urls import is_web
 from .waiting import (
     POLL_SECONDS,
