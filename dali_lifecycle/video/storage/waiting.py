@@ -5,18 +5,18 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Future, as_completed
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
 from ...errors import StorageError
+from ..workers import POLL_SECONDS, ThreadPool, check_cancelled
 
 PAUSES = (0.1, 0.3, 1.0, 2.0, 4.0, 8.0)
 """Seconds between the tries of one read."""
 LONGEST_WAIT = 900
 """Seconds that a server may ask for. The Hub's rate limit starts anew every 300."""
-POLL_SECONDS = 0.05
 PARALLEL_REQUESTS = 32
 
 T = TypeVar("T")
@@ -46,6 +46,7 @@ def interruptible(check: Callable[[], None]) -> Iterator[None]:
 
 def check_stop() -> None:
     _check.get()()
+    check_cancelled()
 
 
 def retried(name: str, call: Callable[[], T]) -> T:
@@ -104,31 +105,17 @@ def on_a_thread(call: Callable[[], T]) -> "Future[T]":
 
 def in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """`call` for each item, with many requests under way. An error or Ctrl-C stops them all."""
-    ended, outer = threading.Event(), _check.get()
     results: dict[int, R] = {}
-    numbers, errors = iter(range(len(items))), list[BaseException]()
+    numbers = iter(range(len(items)))
 
-    def check() -> None:
-        outer()
-        if ended.is_set():
-            raise CancelledError
+    def work(outer: Callable[[], None] = _check.get()) -> None:  # noqa: B008
+        with interruptible(outer):
+            for number in numbers:
+                check_stop()
+                results[number] = call(items[number])
 
-    def work() -> None:
-        with interruptible(check):
-            try:
-                for number in numbers:
-                    check()
-                    results[number] = call(items[number])
-            except BaseException as error:
-                errors.append(error)
-                ended.set()
-
-    with ThreadPoolExecutor(PARALLEL_REQUESTS, "dali-lifecycle storage") as threads:
-        try:
-            for worker in [threads.submit(work) for _ in items[:PARALLEL_REQUESTS]]:
-                worker.result()
-        finally:
-            ended.set()
-    if errors:
-        raise errors[0]
+    with closing(ThreadPool("storage", PARALLEL_REQUESTS)) as threads:
+        workers = [threads.submit(work) for _ in items[:PARALLEL_REQUESTS]]
+        for worker in as_completed(workers):
+            worker.result()
     return [results[number] for number in range(len(items))]
