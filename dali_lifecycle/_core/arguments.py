@@ -4,13 +4,13 @@ import inspect
 import math
 import numbers
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..errors import ConfigurationError
 
 
-def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
+def whole_number(name: str, value: Any, minimum: int | None = None, limit: float = math.inf) -> int:
     """Return `value` as an int. NumPy's integers pass; floats and booleans do not."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
@@ -19,7 +19,15 @@ def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
     if number is None or (minimum is not None and number < minimum):
         bound = "" if minimum is None else f" of at least {minimum}"
         raise ConfigurationError(f"{name} must be a whole number{bound}, not {value!r}.")
+    if number > limit:
+        raise ConfigurationError(f"{name}={number} is past the limit of {limit:,}.")
     return number
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if not (isinstance(value, Hashable) and value in choices):
+        raise ConfigurationError(f"{name} must be one of {choices}, not {value!r}.")
+    return value
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -16,8 +16,7 @@ from .manifest.messages import printable
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.custom import CustomRecipe
 from .sampling.items import leaves, listed
-from .sampling.pixels import Pixels
-from .sampling.recipe import OutputOptions
+from .sampling.pixels import OutputOptions, Pixels
 
 
 class ClipSource(EngineSource):
@@ -109,7 +108,7 @@ class ClipSource(EngineSource):
         recipe = CustomRecipe(
             items, sample, in_order, pixels.dtype.itemsize, stacked=collate is None
         )
-        options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
+        options = OutputOptions(pixels, augment, bool(skip_bad), decoders, cpu_threads)
         videos = items if isinstance(items, VideoSet) else leaves(listed(items), Video)
         super().__init__(recipe, order, options, numberings_of(videos))
         self.collate = collate

@@ -11,9 +11,8 @@ from .index.catalog import FOLDER_FPS, Skipped
 from .index.videoset import PathLike, VideoSet, numberings_of
 from .planning.epoch import EpochOrder, checked_weights
 from .sampling.framing import Framing
-from .sampling.pixels import Pixels
+from .sampling.pixels import OutputOptions, Pixels
 from .sampling.plans import check_batch_size
-from .sampling.recipe import OutputOptions
 from .sampling.regular import RegularRecipe, checked_extras
 from .sampling.timing import Sampling
 
@@ -132,7 +131,7 @@ class VideoSource(EngineSource):
         sampling = Sampling.of(frames, stride, fps, clips_per_video, clip_step, drawn)
         framing = Framing.of(resize, crop, crop_mode, hflip, scale, ratio, interpolation)
         pixels = Pixels.of(dtype, layout, mean, std)
-        options = OutputOptions.of(pixels, augment, skip_bad, decoders, cpu_threads)
+        options = OutputOptions(pixels, augment, bool(skip_bad), decoders, cpu_threads)
         self.skip_bad, self.decoders = options.skip_bad, options.decoders
         extras = checked_extras(extras)
 

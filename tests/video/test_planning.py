@@ -12,8 +12,7 @@ from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, NvdecCapabi
 from dali_lifecycle.video.decoding.config import BatchNeeds, choose_config
 from dali_lifecycle.video.engine.readers import readers_for
 from dali_lifecycle.video.planning.shuffle import Permutation
-from dali_lifecycle.video.sampling.pixels import LEVELS
-from dali_lifecycle.video.sampling.recipe import OutputOptions
+from dali_lifecycle.video.sampling.pixels import LEVELS, OutputOptions
 from dali_lifecycle.video.scanning.info import VideoInfo
 
 MIB = 2**20
@@ -26,7 +25,7 @@ def kind(height=720, width=1280, codec="h264"):
 
 def config(kinds, engines=7, decoders=None, budget=None):
     routes = Routes.of(Counter(kinds), NvdecCapabilities(engines, ASSUMED_CARD.limits))
-    options = OutputOptions.of(LEVELS, None, False, decoders)
+    options = OutputOptions(LEVELS, None, False, decoders)
     return choose_config("a", NEEDS, routes, options, 16, budget)
 
 

@@ -17,9 +17,8 @@ from ...errors import VideoError
 from ...video.engine.outage import Outage
 from ...video.engine.source import VideoEngine
 from ...video.engine.stream import VideoStream
-from ...video.sampling.pixels import LEVELS
+from ...video.sampling.pixels import LEVELS, OutputOptions
 from ...video.sampling.plans import check_batch_size
-from ...video.sampling.recipe import OutputOptions
 from .arguments import Arguments
 from .collection import forget_collections
 from .order import ReaderOrder
@@ -142,7 +141,7 @@ class VideoFeed:
             settings.seed, settings.split_seed,
         )  # fmt: skip
         pixels = replace(LEVELS, ycbcr=True) if arguments.ycbcr else LEVELS
-        options = OutputOptions.of(pixels, None, arguments.listing.skip_bad, None)
+        options = OutputOptions(pixels, None, arguments.listing.skip_bad, None)
         # Beside the floats that a script holds, one more batch of levels costs little memory.
         on_request = self.large and (budget is not None or not arguments.floats)
         return VideoEngine(

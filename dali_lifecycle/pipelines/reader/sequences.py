@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,8 +14,16 @@ from ..._core.seeds import derive
 from ...errors import ConfigurationError
 from ...video.manifest.messages import printable
 from ...video.planning.shuffle import Permutation
-from ...video.sampling.plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
-from ...video.sampling.recipe import Workload
+from ...video.sampling.plans import (
+    BatchPlan,
+    ClipPlan,
+    ClipStack,
+    Draw,
+    Size,
+    View,
+    Workload,
+    digest_of,
+)
 from .arguments import Arguments
 from .collection import Collection
 
@@ -72,7 +80,7 @@ class Sequences:
     def fingerprint(self) -> str:
         return digest_of(self.collection.videos)
 
-    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
+    def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
         length, kinds = self._arguments.length, self.collection.kinds
         in_order = self.count > len(self.collection.videos) and not self._arguments.sharding.shuffle
         pixels = length * math.prod(self.largest_size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..._core.sizes import MIB, format_size
 from ...errors import BudgetError
-from ..sampling.recipe import OutputOptions
+from ..sampling.pixels import OutputOptions
 from .assignment import DecoderSpec, Routes
 
 DECODERS_AN_ENGINE = 2

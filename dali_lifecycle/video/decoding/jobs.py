@@ -6,7 +6,7 @@ from array import array
 from ..planning.requests import DecodeRequest
 from ..planning.runs import Run
 from ..reading.packets import StoredRun
-from ..sampling.recipe import OutputOptions
+from ..sampling.pixels import OutputOptions
 from ..scanning.packets import PacketTable
 from .capabilities import CODECS
 from .formats import PictureFormat

@@ -14,8 +14,8 @@ from av.video.reformatter import VideoReformatter
 
 from ..planning.requests import Destination
 from ..reading.packets import PacketReader
+from ..sampling.pixels import OutputOptions
 from ..sampling.plans import View
-from ..sampling.recipe import OutputOptions
 from ..scanning.packets import PacketTable
 from ..storage import Unreadable
 from . import native

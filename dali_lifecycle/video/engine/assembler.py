@@ -12,8 +12,8 @@ from ...errors import VideoError
 from ..index.video import Video
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest, Destination, plan_requests
+from ..sampling.pixels import OutputOptions
 from ..sampling.plans import BatchPlan, ClipStack
-from ..sampling.recipe import OutputOptions
 from .augmenter import Augmenter
 from .finished import FinishedBatch
 from .health import FileHealth

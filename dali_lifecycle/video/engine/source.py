@@ -24,7 +24,8 @@ from ..decoding.assignment import Routes
 from ..decoding.capabilities import ASSUMED_CARD, query_card
 from ..decoding.config import BatchNeeds, DecoderConfig, choose_config
 from ..planning.epoch import EpochOrder
-from ..sampling.recipe import OutputOptions, Recipe, Workload
+from ..sampling.pixels import OutputOptions
+from ..sampling.plans import Recipe, Workload
 from .health import FileHealth
 from .outage import Outage
 from .pool import DecoderPool
@@ -173,7 +174,7 @@ class VideoEngine:
 
     def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
         tried = self._order.some_draws(SAMPLES_TRIED)
-        loads = {size: self._recipe.workload(seed, draws.copy) for size, draws in tried.items()}
+        loads = {size: self._recipe.workload(seed, draws) for size, draws in tried.items()}
         kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()))
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))

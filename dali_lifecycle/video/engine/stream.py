@@ -9,8 +9,8 @@ from ..._core.seeds import derive
 from ..._core.source import Placement
 from ..decoding.config import BatchNeeds, DecoderConfig
 from ..planning.epoch import EpochOrder
-from ..sampling.plans import BatchPlan
-from ..sampling.recipe import OutputOptions, Recipe
+from ..sampling.pixels import OutputOptions
+from ..sampling.plans import BatchPlan, Recipe
 from .assembler import Assembler
 from .outage import Outage
 from .pool import DecoderPool

@@ -13,7 +13,7 @@ from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..planning.runs import packets_a_restart, plan_runs, split_at_keys
 from ..reading.packets import Block, PacketReader
-from ..sampling.recipe import OutputOptions
+from ..sampling.pixels import OutputOptions
 from ..storage import is_url
 from .health import FileHealth
 

@@ -21,8 +21,7 @@ from .audio import Audio, stack_audio
 from .clip import Clip, plan_clip
 from .items import fingerprint_of, leaves, listed
 from .pixels import FORMATS
-from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, check_batch_size
-from .recipe import Workload
+from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload, check_batch_size
 
 _SAMPLES_REPEATED = 32
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
@@ -52,9 +51,9 @@ class CustomRecipe:
     def fingerprint(self) -> str:
         return fingerprint_of(self._items)
 
-    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
+    def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
         samples = []
-        for number, draw in enumerate(draws() if seed is not None else ()):
+        for number, draw in enumerate(draws if seed is not None else ()):
             # The error comes when the sample's batch is due.
             with suppress(LifecycleError):
                 plan = self.plan(seed or 0, 0, [draw])

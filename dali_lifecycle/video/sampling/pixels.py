@@ -1,7 +1,8 @@
-"""The type, scale and axis order of the `video` tensor."""
+"""How clips are delivered: the type, scale and axis order of their pixels."""
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..._core.arguments import one_of, whole_number
 from ...errors import ConfigurationError
 from .plans import Size
 
@@ -19,8 +21,9 @@ FORMATS = {
     "gray": (1, torch.uint8),
     "gray16": (1, torch.uint16),
 }
-"""The channels of each, and the type of its levels."""
+"""The channels of each, and the type of its levels, which are the values before any scaling."""
 DTYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+MAX_DECODERS = 1024
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,8 @@ class Pixels:
 
     @classmethod
     def of(cls, dtype: Any, layout: Any, mean: Any, std: Any) -> "Pixels":
-        """Check the arguments of `VideoSource`."""
-        if dtype not in DTYPES:
-            raise ConfigurationError(f"dtype must be one of {DTYPES}, not {dtype!r}.")
-        if layout not in LAYOUTS:
-            raise ConfigurationError(f"layout must be one of {LAYOUTS}, not {layout!r}.")
+        """Check a source's arguments."""
+        dtype, layout = one_of("dtype", dtype, DTYPES), one_of("layout", layout, LAYOUTS)
         if dtype == torch.uint8 and (mean is not None or std is not None):
             raise ConfigurationError("mean and std need floats. Pass dtype=torch.float32 too.")
         means, deviations = _channels("mean", mean, 0.0), _channels("std", std, 1.0)
@@ -100,7 +100,7 @@ class Pixels:
             clip.select(self.layout.index("C"), channel).fill_(values[level].item())
 
     def values_of(self, levels: torch.Tensor, channel_axis: int) -> torch.Tensor:
-        """In a new, contiguous tensor. Its operations round alike on every device."""
+        """The levels, scaled and normalised in a new tensor. Every device rounds them alike."""
         exact = torch.float64 if self.dtype == torch.float64 else torch.float32
         if self.dtype == torch.uint8:
             levels = levels.round() if levels.is_floating_point() else levels
@@ -118,12 +118,40 @@ class Pixels:
 
 @functools.cache
 def plain_pixels(format: str, layout: str) -> Pixels:
-    """Whole numbers, as they are."""
+    """Pixels that keep the levels of a format, unscaled."""
     return Pixels(FORMATS[format][1], layout, (0, 0, 0), (1, 1, 1), format=format)
 
 
 LEVELS = plain_pixels("rgb24", "THWC")
-"""As `augment` sees them."""
+"""The pixels that `augment` is given."""
+
+
+@dataclass
+class OutputOptions:
+    """The arguments about decoding and delivery that all sources share."""
+
+    pixels: Pixels
+    augment: Callable[[Any], Any] | None = None
+    skip_bad: bool = False
+    decoders: int | None = None
+    cpu_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.augment is not None and not callable(self.augment):
+            raise ConfigurationError(
+                "augment must be a function from a DALI data node to another, not "
+                f"{self.augment!r}."
+            )
+        if self.decoders is not None:
+            self.decoders = whole_number("decoders", self.decoders, 1, MAX_DECODERS)
+        if self.cpu_threads is not None:
+            self.cpu_threads = whole_number("cpu_threads", self.cpu_threads, 0, MAX_DECODERS)
+
+    def decoded_pixels(self, format: str) -> Pixels:
+        """What the decoders write for a clip: finished pixels, or the levels for `augment`."""
+        if format != "rgb24":
+            return plain_pixels(format, self.pixels.layout)
+        return self.pixels if self.augment is None else LEVELS
 
 
 def _channels(name: str, value: Any, default: float) -> tuple[float, ...]:

@@ -1,14 +1,16 @@
-"""Clips and batches as plain data: what both kinds of source ask the engine for."""
+"""What a source asks the engine for, as plain data, and the `Recipe` that makes it."""
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ...errors import ConfigurationError
 from ..index.video import Video
 from ..manifest.paths import shared_folder
+from ..scanning.info import VideoInfo
 
 Size = tuple[int, int]
 """Height and width."""
@@ -71,6 +73,8 @@ class AudioStack:
 
 
 class Draw(NamedTuple):
+    """One row of a batch, as the epoch's order chose it."""
+
     place: int
     """In the epoch, over all ranks."""
     item: int
@@ -90,8 +94,34 @@ class BatchPlan(NamedTuple):
     valid: list[bool]
     sounds: Sequence[AudioStack] = ()
     replan: "Callable[[int, Mapping[int, int]], BatchPlan] | None" = None
-    """Where nothing can mark a row as not valid: the plan with other clips in the rows that have
+    """For the reader, which has no `valid`: it gives the plan with other clips in the rows that
     failed. It takes the batch's seed, and how often each of those rows has failed."""
+
+
+class Workload(NamedTuple):
+    """What an epoch will ask for, as far as buffers must be planned for it."""
+
+    kinds: Counter[VideoInfo]
+    sample_pixels: int
+    clip_frames: int
+    """The different frames that a sample takes from one video."""
+    in_order: bool
+    """Neighbouring samples come from the same video."""
+    other_bytes: int = 0
+    """What a sample holds besides its `sample_pixels`, which are those in "rgb24"."""
+
+
+class Recipe(Protocol):
+    """Says what each sample holds. The two sources and the reader differ only in this."""
+
+    def fingerprint(self) -> str:
+        """A digest of the samples in their order, which moving the files does not change."""
+
+    def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
+        """`draws` are some of epoch 0's, to try. `seed` is None until a manager has one."""
+
+    def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
+        """The batch of these draws. It depends on nothing but its arguments."""
 
 
 def checked_interpolation(name: Any) -> str:
@@ -111,7 +141,7 @@ def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None
 
 
 def digest_of(items: Sequence[Any]) -> str:
-    """Of videos, numbers and names in their order. The folder that holds the videos may move."""
+    """A digest of videos, numbers and names in order. Moving their folder does not change it."""
     paths = [item.path if isinstance(item, Video) else str(item) for item in items]
     root = len(shared_folder(paths))
     names = (

@@ -4,7 +4,7 @@ import bisect
 import copy
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from random import Random
 from typing import Any
@@ -19,8 +19,7 @@ from ..index.videoset import VideoSet, infos_of
 from ..manifest.messages import printable
 from ..scanning.info import count_kinds
 from .framing import Framing
-from .plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, digest_of
-from .recipe import Workload
+from .plans import BatchPlan, ClipPlan, ClipStack, Draw, Size, View, Workload, digest_of
 from .timing import Sampling, draw_below
 
 EXTRAS = ("frames", "times", "mask", "box", "flipped")
@@ -92,7 +91,7 @@ class RegularRecipe:
     def fingerprint(self) -> str:
         return digest_of(self._videos)
 
-    def workload(self, seed: int | None, draws: Callable[[], Sequence[Draw]]) -> Workload:
+    def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
         sampling, framing = self._sampling, self._framing
         sizes = [framing.largest_size(kind.upright_size) for kind in self._kinds]
         pixels = sampling.frames * max(map(math.prod, sizes))
