@@ -35,12 +35,10 @@ if TYPE_CHECKING:
     from .plots.figures import contact_sheet
     from .plots.timeline import MemoryTimeline
     from .transforms import per_clip
-    from .video.clip_source import ClipSource
     from .video.index.video import Video
     from .video.index.videoset import VideoSet
-    from .video.sampling.audio import Audio
-    from .video.sampling.clip import Clip
-    from .video.source import VideoSource
+    from .video.sampling.clip import Audio, Clip
+    from .video.source import ClipSource, VideoSource
 
 __version__ = "0.4.0.dev0"
 
@@ -101,9 +99,9 @@ _MODULES = {
     "per_clip": "transforms",
     "Video": "video.index.video",
     "VideoSet": "video.index.videoset",
-    "Audio": "video.sampling.audio",
+    "Audio": "video.sampling.clip",
     "Clip": "video.sampling.clip",
-    "ClipSource": "video.clip_source",
+    "ClipSource": "video.source",
     "VideoSource": "video.source",
 }
 

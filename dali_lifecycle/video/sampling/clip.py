@@ -1,19 +1,40 @@
-"""`Clip`, and its translation into what the engine decodes."""
+"""`Clip` and `Audio`, and the checks that turn them into plans for the engine."""
 
 import math
+import numbers
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
+from ..._core.arguments import one_of, whole_number
 from ...errors import ConfigurationError
 from ..index.video import Video
+from ..manifest.messages import printable
 from ..scanning.container import MAX_SIDE
 from ..scanning.info import TIME_TOLERANCE
 from .pixels import FORMATS
-from .plans import MAX_BATCH_FRAMES, ClipPlan, View, checked_interpolation
+from .plans import (
+    INTERPOLATIONS,
+    MAX_BATCH_FRAMES,
+    AudioPlan,
+    AudioStack,
+    ClipPlan,
+    ClipStack,
+    View,
+    check_batch_size,
+)
 
+RATES = range(1000, 384_001)
+MAX_CHANNELS = 8
+MAX_VALUES = 2**28
+"""The most that an `Audio` holds. That is over four hours of one channel at 16 kHz."""
+MAX_SECONDS = 10**9
 _BOX_TOLERANCE = 0.001
+_FORMAT_NAMES = tuple(FORMATS)
+_OR_ELSE = "keep them apart with bucket=, or join them with a collate= of your own"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +66,70 @@ class Clip:
     format: Literal["rgb24", "rgb48", "gray", "gray16"] = "rgb24"
 
 
-def plan_clip(clip: Clip) -> ClipPlan:
-    """Raises `ConfigurationError` with what is wrong."""
+@dataclass(frozen=True, eq=False)
+class Audio:
+    """Describes a stretch of a video's sound. A `ClipSource` puts the sound in its place.
+
+    That is float32, of the shape (channels, round(seconds * rate)). It is silent where the file
+    has no sound: before its start, after its end, and throughout unless `video.has_audio`.
+
+    Args:
+        video: A `Video` of a `VideoSet`.
+        start: Seconds from the first frame of the whole file, as `Video.time_of` gives them.
+        seconds: The length.
+        rate: Samples a second, from 1,000 to 384,000.
+        channels: From 1 to 8. The file's own are mixed to these as FFmpeg mixes floats, which
+            keeps their power: one channel is 0.707 times the sum of two, and may pass 1.
+    """
+
+    video: Video
+    start: float
+    seconds: float
+    _: KW_ONLY
+    rate: int = 16000
+    channels: int = 1
+
+
+def stack_clips(clips: Sequence[Clip], itemsize: int) -> ClipStack:
+    """Its errors, like all of this file's, end a sentence that the recipe begins."""
+    plans = [_planned(_plan_clip, "a Clip", clip) for clip in clips]
+    shapes = {(len(plan.frames), *plan.view.size): plan.video for plan in plans}
+    if len(shapes) > 1:
+        first, second = (
+            f'{frames} frames of {width}x{height} from "{printable(video.path)}"'
+            for (frames, height, width), video in list(shapes.items())[:2]
+        )
+        raise ConfigurationError(
+            f"one has {first}, and the other {second}. Give them one size= and one length, "
+            f"{_OR_ELSE}"
+        )
+    if len(formats := sorted({plan.format for plan in plans})) > 1:
+        raise ConfigurationError("one has the format {}, and the other {}".format(*formats))
+    check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, itemsize)
+    return ClipStack(plans)
+
+
+def stack_audio(audios: Sequence[Audio]) -> AudioStack:
+    plans = [_planned(_plan_audio, "an Audio", audio) for audio in audios]
+    if len(shapes := list({(plan.channels, plan.length): None for plan in plans})) > 1:
+        raise ConfigurationError(
+            f"one has sound of the shape {shapes[0]}, and the other of {shapes[1]}. Give them the "
+            f"same seconds, rate and channels, {_OR_ELSE}"
+        )
+    return AudioStack(plans)
+
+
+def _planned(plan: Callable[[Any], Any], noun: str, wanted: Clip | Audio) -> Any:
+    if not isinstance(video := wanted.video, Video):
+        raise ConfigurationError(f"{noun} needs a Video of a VideoSet, not {video!r:.200}")
+    try:
+        return plan(wanted)
+    except ConfigurationError as error:
+        raise ConfigurationError(f'in {noun} of "{printable(video.path)}", {error}') from None
+
+
+def _plan_clip(clip: Clip) -> ClipPlan:
     video = clip.video
-    if not isinstance(video, Video):
-        raise ConfigurationError(f"a Clip needs a Video of a VideoSet, not {video!r}")
     top, left, height, width = _box(clip.box, video)
     size = max(1, round(height)), max(1, round(width))
     if clip.size is not None:
@@ -61,36 +141,14 @@ def plan_clip(clip: Clip) -> ClipPlan:
         size = int(sides[0]), int(sides[1])
     if isinstance(flip := clip.hflip, float | np.floating | str):
         raise ConfigurationError(f"hflip={flip!r} must be True or False, as rng.random() < 0.5 is")
-    view = View(
-        top, left, top + height, left + width, size, bool(clip.hflip), cut_first=True,
-        interpolation=checked_interpolation(clip.interpolation),
-    )  # fmt: skip
-    return ClipPlan(video, _frames(clip, video), view, _format(clip.format, video))
-
-
-def _format(name: Any, video: Video) -> str:
-    if not isinstance(name, str) or name not in FORMATS:
-        raise ConfigurationError(f"format must be one of {tuple(FORMATS)}, not {name!r}")
-    if name == "gray" and video.info.bit_depth > 8:
+    interpolation = one_of("interpolation", clip.interpolation, INTERPOLATIONS)
+    if one_of("format", clip.format, _FORMAT_NAMES) == "gray" and video.info.bit_depth > 8:
         raise ConfigurationError(
             f'its values have {video.info.bit_depth} bits, which format="gray" cannot hold. Pass '
             'format="gray16"'
         )
-    return name
-
-
-def _numbers(name: str, given: Any) -> list[Any]:
-    try:
-        if len(given) > MAX_BATCH_FRAMES:
-            raise ConfigurationError(f"{name} is longer than the limit of {MAX_BATCH_FRAMES:,}")
-        values = np.asarray(given.tolist() if hasattr(given, "tolist") else given)
-    except (TypeError, ValueError, OverflowError) as error:
-        if isinstance(error, ConfigurationError):
-            raise
-        values = np.empty(())
-    if values.ndim != 1 or values.dtype.kind not in "iuf" or not len(values):
-        raise ConfigurationError(f"{name} must be a sequence of numbers, not {given!r:.80}")
-    return values.tolist()  # type: ignore[no-any-return]
+    view = View(top, left, top + height, left + width, size, bool(flip), True, interpolation)
+    return ClipPlan(video, _frames(clip, video), view, clip.format)
 
 
 def _frames(clip: Clip, video: Video) -> list[int]:
@@ -127,3 +185,42 @@ def _box(given: Any, video: Video) -> tuple[float, float, float, float]:
             f"which is {full[0]} high and {full[1]} wide"
         )
     return top, left, height, width
+
+
+def _numbers(name: str, given: Any) -> list[Any]:
+    try:
+        length = len(given)
+        if length <= MAX_BATCH_FRAMES:
+            values = np.asarray(given.tolist() if hasattr(given, "tolist") else given)
+    except (TypeError, ValueError, OverflowError):
+        length = 0
+    if length > MAX_BATCH_FRAMES:
+        raise ConfigurationError(f"{name} is longer than the limit of {MAX_BATCH_FRAMES:,}")
+    if not length or values.ndim != 1 or values.dtype.kind not in "iuf":
+        raise ConfigurationError(f"{name} must be a sequence of numbers, not {given!r:.80}")
+    return values.tolist()  # type: ignore[no-any-return]
+
+
+def _plan_audio(audio: Audio) -> AudioPlan:
+    start, seconds = _seconds("start", audio.start), _seconds("seconds", audio.seconds)
+    rate, channels = whole_number("rate", audio.rate), whole_number("channels", audio.channels)
+    if rate not in RATES:
+        raise ConfigurationError(f"rate={rate} must be from {RATES[0]:,} to {RATES[-1]:,}")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise ConfigurationError(f"channels={channels} must be from 1 to {MAX_CHANNELS}")
+    if not 1 <= (length := round(seconds * rate)) <= MAX_VALUES // channels:
+        raise ConfigurationError(
+            f"seconds={seconds:g} gives {length:,} samples, and must give from 1 to the limit of "
+            f"{MAX_VALUES // channels:,}"
+        )
+    return AudioPlan(audio.video, start, length, rate, channels)
+
+
+def _seconds(name: str, given: Any) -> float:
+    value: Any = given.tolist() if isinstance(given, torch.Tensor | np.ndarray) else given
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) <= MAX_SECONDS):
+        raise ConfigurationError(
+            f"{name} must be a number of seconds, up to {MAX_SECONDS:,}, not {given!r:.80}"
+        )
+    return float(value)

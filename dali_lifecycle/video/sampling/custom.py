@@ -1,7 +1,8 @@
 """The recipe of a `ClipSource`: whatever the user's function returns."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from numbers import Number
@@ -13,71 +14,57 @@ from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ..._core.containers import map_leaves
 from ..._core.seeds import derive
+from ..._core.warn import Once
 from ...errors import ConfigurationError, LifecycleError, PipelineError
 from ..index.video import Video
-from ..manifest.messages import printable, warn
-from ..scanning.info import count_kinds
-from .audio import Audio, stack_audio
-from .clip import Clip, plan_clip
-from .items import fingerprint_of, leaves, listed
+from ..manifest.messages import printable
+from ..scanning.info import VideoInfo, count_kinds
+from .clip import Audio, Clip, stack_audio, stack_clips
+from .items import fingerprint_of, leaves
 from .pixels import FORMATS
-from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload, check_batch_size
+from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload
 
 _SAMPLES_REPEATED = 32
+"""So many of the trial samples are made twice, to notice draws that do not come from `rng`."""
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
+_NOT_REPEATABLE = (
+    "sample gave two different answers for {} and the same rng, so batches will change after a "
+    "peek, a switch or a resume, and ranks that share a model will disagree. Draw from rng alone, "
+    "not from random, np.random or torch."
+)
 
 
+@dataclasses.dataclass(eq=False)
 class CustomRecipe:
-    """Meets the `Recipe` protocol."""
+    """Meets the `Recipe` protocol. Only `_call` runs the user's function."""
 
-    def __init__(
-        self,
-        items: Sequence[Any],
-        sample: Callable[..., Any],
-        in_order: bool,
-        itemsize: int,
-        *,
-        stacked: bool,
-    ) -> None:
-        """Samples that are not `stacked` stay a list, for the user's `collate`."""
-        self._stacked = stacked
-        self._items = items
-        self._sample = sample
-        self._in_order = in_order
-        self._itemsize = itemsize
-        self._warned = False
-        self._kinds = count_kinds(video.info for video in leaves(listed(items), Video))
+    items: Sequence[Any]
+    sample: Callable[..., Any]
+    kinds: Counter[VideoInfo]
+    """The kinds of the videos that could be found in the items."""
+    in_order: bool
+    itemsize: int
+    stacked: bool
+    """If not, the samples stay a list, for the user's `collate`."""
+    _once: Once = dataclasses.field(default_factory=Once)
 
     def fingerprint(self) -> str:
-        return fingerprint_of(self._items)
+        return fingerprint_of(self.items)
 
     def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
-        samples = []
-        for number, draw in enumerate(draws if seed is not None else ()):
-            # The error comes when the sample's batch is due.
-            with suppress(LifecycleError):
-                plan = self.plan(seed or 0, 0, [draw])
-                samples.append([stack.clips[0] for stack in plan.stacks])
-                if number < _SAMPLES_REPEATED:
-                    self._warn_unless_repeatable(seed or 0, draw, plan)
-        clips = [clip for sample in samples for clip in sample]
-        tried = count_kinds(clip.video.info for clip in clips)
-        kinds = self._kinds | tried
-        pixels = [sum(c.pixels for c in sample if c.format == "rgb24") for sample in samples]
-        others = [sum(map(_other_bytes, sample)) for sample in samples]
-        frames = [
-            len({n for clip in sample if clip.video.path == path for n in clip.frames})
-            for sample in samples
-            for path in {clip.video.path for clip in sample}
-        ]
-        return Workload(
-            kinds, max([1, *pixels]), max(frames, default=1), self._in_order, max([0, *others])
-        )
+        kinds, pixels, frames, other_bytes = Counter[VideoInfo](), 1, 1, 0
+        for clips in () if seed is None else self._trials(seed, draws):
+            kinds += count_kinds(clip.video.info for clip in clips)
+            pixels = max(pixels, sum(clip.pixels for clip in clips if clip.format == "rgb24"))
+            other_bytes = max(other_bytes, sum(map(_other_bytes, clips)))
+            wanted = {(clip.video.path, frame) for clip in clips for frame in clip.frames}
+            frames = max([frames, *Counter(path for path, _ in wanted).values()])
+        return Workload(self.kinds | kinds, pixels, frames, self.in_order, other_bytes)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
         samples = [self._call(seed, epoch, draw) for draw in draws]
         try:
-            content, stacks, sounds = self._collate(samples)
+            content, stacks = self._collate(samples)
         except Exception:
             # Find the sample that is at fault, alone or beside the first.
             for draw, sample in zip(draws, samples, strict=True):
@@ -85,43 +72,43 @@ class CustomRecipe:
             for draw, sample in zip(draws[1:], samples[1:], strict=True):
                 self._check_collates([draws[0], draw], [samples[0], sample])
             raise
-        return BatchPlan(content, stacks, [draw.valid for draw in draws], sounds)
+        clips = [stack for stack in stacks if isinstance(stack, ClipStack)]
+        sounds = [stack for stack in stacks if isinstance(stack, AudioStack)]
+        return BatchPlan(content, clips, [draw.valid for draw in draws], sounds)
 
-    def _warn_unless_repeatable(self, seed: int, draw: Draw, first: BatchPlan) -> None:
-        if not self._warned and not _same(first.content, self.plan(seed, 0, [draw]).content):
-            self._warned = True
-            warn(
-                f"sample gave two different answers for {self._name(draw)} and the same rng, so "
-                "batches will change after a peek, a switch or a resume, and ranks that share a "
-                "model will disagree. Draw from rng alone, not from random, np.random or torch."
-            )
+    def _trials(self, seed: int, draws: Sequence[Draw]) -> Iterator[list[ClipPlan]]:
+        """The clips of each sample that can be made. The others raise when their batch is due."""
+        for number, draw in enumerate(draws):
+            with suppress(LifecycleError):
+                plan = self.plan(seed, 0, [draw])
+                yield [stack.clips[0] for stack in plan.stacks]
+                check = number < _SAMPLES_REPEATED and "rng" not in self._once
+                if check and not _same(plan.content, self.plan(seed, 0, [draw]).content):
+                    self._once.warn("rng", _NOT_REPEATABLE.format(self._name(draw)))
 
     def _call(self, seed: int, epoch: int, draw: Draw) -> Any:
         rng = np.random.default_rng([derive("sample", seed, epoch), draw.place])
         try:
-            return self._sample(self._items[draw.item], rng)
+            return self.sample(self.items[draw.item], rng)
         except Exception as error:
             raise PipelineError(
                 f"sample raised {type(error).__name__} for {self._name(draw)}: "
                 f"{printable(error)}. {_GOES_ON}"
             ) from error
 
-    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack], list[AudioStack]]:
-        stacks, sounds = [], []
+    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack | AudioStack]]:
+        """The batch with a stack in the place of each `Clip` and `Audio`, and those stacks."""
+        stacks: list[ClipStack | AudioStack] = []
 
-        def stack_clips(clips: Sequence[Any], *, collate_fn_map: Any = None) -> ClipStack:
-            stacks.append(self._stack(clips))
+        def stack(parts: Sequence[Any], *, collate_fn_map: Any = None, row: int = 0) -> Any:
+            is_clip = isinstance(parts[0], Clip)
+            stacks.append(stack_clips(parts, self.itemsize) if is_clip else stack_audio(parts))
+            stacks[-1].first_row = row
             return stacks[-1]
-
-        def stack_sounds(audios: Sequence[Any], *, collate_fn_map: Any = None) -> AudioStack:
-            sounds.append(stack_audio(audios))
-            return sounds[-1]
 
         def keep_apart(row: int, value: Any) -> Any:
             if isinstance(value, Clip | Audio):
-                stack = stack_clips([value]) if isinstance(value, Clip) else stack_sounds([value])
-                stack.first_row = row
-                return stack
+                return stack([value], row=row)
             if dataclasses.is_dataclass(value) and any(leaves(value, Clip | Audio)):
                 raise ConfigurationError(
                     "a Clip or an Audio may lie in dicts and lists, but not in an object"
@@ -131,65 +118,41 @@ class CustomRecipe:
                 return value.clone()
             return value.copy() if isinstance(value, np.ndarray) else value
 
+        first = _structure(samples[0]) if self.stacked else None
         for sample in samples:
             if not isinstance(sample, Mapping) or "valid" in sample:
                 raise ConfigurationError(
                     f'sample must return a dict without the key "valid", not {sample!r:.200}'
                 )
-            if self._stacked and (parts := _structure(sample)) != (first := _structure(samples[0])):
+            if self.stacked and (parts := _structure(sample)) != first:
                 raise ConfigurationError(f"one has the parts {first}, and the other {parts}")
-        if not self._stacked:
+        if not self.stacked:
             apart = [map_leaves(partial(keep_apart, row), each) for row, each in enumerate(samples)]
-            return apart, stacks, sounds
-        ours: dict[Any, Any] = {Clip: stack_clips, Audio: stack_sounds}
-        content = collate(samples, collate_fn_map={**default_collate_fn_map, **ours})
-        return {**content, "valid": None}, stacks, sounds
-
-    def _stack(self, clips: Sequence[Clip]) -> ClipStack:
-        plans = []
-        for clip in clips:
-            try:
-                plans.append(plan_clip(clip))
-            except ConfigurationError as error:
-                raise ConfigurationError(f"in a Clip of {_short(clip.video)}, {error}") from None
-        shapes = {(len(plan.frames), *plan.view.size): plan.video for plan in plans}
-        if len(shapes) > 1:
-            first, second = (
-                f"{frames} frames of {width}x{height} from {_short(video)}"
-                for (frames, height, width), video in list(shapes.items())[:2]
-            )
-            raise ConfigurationError(
-                f"one has {first}, and the other {second}. Give them one size= and one length, "
-                "keep them apart with bucket=, or join them with a collate= of your own"
-            )
-        if len(formats := sorted({plan.format for plan in plans})) > 1:
-            raise ConfigurationError("one has the format {}, and the other {}".format(*formats))
-        check_batch_size(len(plans), len(plans[0].frames), plans[0].view.size, self._itemsize)
-        return ClipStack(plans)
+            return apart, stacks
+        functions: dict[Any, Any] = {**default_collate_fn_map, Clip: stack, Audio: stack}
+        return {**collate(samples, collate_fn_map=functions), "valid": None}, stacks
 
     def _check_collates(self, draws: list[Draw], samples: list[Any]) -> None:
         try:
             self._collate(samples)
         except Exception as error:
             names = " and ".join(map(self._name, draws))
-            what = "cannot share a batch" if len(draws) > 1 else "cannot be read"
-            cause = printable(error).rstrip(".")
-            subject = "The samples" if len(draws) > 1 else "The sample"
-            raise ConfigurationError(f"{subject} of {names} {what}: {cause}. {_GOES_ON}") from error
+            who, what = ("samples", "share a batch") if len(draws) > 1 else ("sample", "be read")
+            raise ConfigurationError(
+                f"The {who} of {names} cannot {what}: {printable(error).rstrip('.')}. {_GOES_ON}"
+            ) from error
 
     def _name(self, draw: Draw) -> str:
         with suppress(Exception):
-            return f"item {draw.item} ({_short(self._items[draw.item])})"
+            item = self.items[draw.item]
+            shown = f'"{item.path}"' if isinstance(item, Video) else f"{item!r:.600}"
+            return f"item {draw.item} ({printable(shown)})"
         return f"item {draw.item}"
 
 
 def _other_bytes(clip: ClipPlan) -> int:
     channels, dtype = FORMATS[clip.format]
     return 0 if clip.format == "rgb24" else clip.pixels * channels * dtype.itemsize
-
-
-def _short(value: Any) -> str:
-    return printable(f'"{value.path}"' if isinstance(value, Video) else f"{value!r:.600}")
 
 
 def _structure(value: Any) -> Any:

@@ -29,20 +29,24 @@ _MOST_VALUES_A_FIELD = 16
 def fingerprint_of(items: Sequence[Any]) -> str:
     if isinstance(items, range):
         return repr(items)
-    known = listed(items)
+    known = _listed(items)
     # States of version 2 hold the first digest alone, so it must stay as it is.
     names = digest_of(list(leaves(known, _NAMES | Integral)))
     of_floats = isinstance(items, torch.Tensor) and items.is_floating_point()
     return names + _digest_of_values(list(items) if of_floats else known)
 
 
-def listed(items: Any) -> Any:
+def videos_in(items: Sequence[Any]) -> Sequence[Video]:
+    return items if isinstance(items, VideoSet) else list(leaves(_listed(items), Video))
+
+
+def _listed(items: Any) -> Any:
     """The items, if they are cheap to list. A sequence that may compute them gives none.
 
     A `Subset` of such a sequence gives its indices.
     """
     if isinstance(items, Subset):
-        whole, picked = listed(items.dataset), [int(index) for index in items.indices]
+        whole, picked = _listed(items.dataset), [int(index) for index in items.indices]
         return [whole[index] for index in picked] if len(whole) else picked
     if isinstance(items, torch.Tensor):
         return items.tolist() if items.ndim <= 2 and not items.is_floating_point() else ()
@@ -50,7 +54,7 @@ def listed(items: Any) -> Any:
 
 
 def _digest_of_values(items: Any) -> str:
-    """Of the numbers and other plain values in the items. Names count only by their places."""
+    """A digest of the items' plain values. Names are left out, since their folder may move."""
     digest = hashlib.blake2b(digest_size=8)
     for leaf in _values_in(items, _MOST_DEPTH):
         value = _first_values(leaf) if isinstance(leaf, torch.Tensor) else leaf
@@ -64,7 +68,7 @@ def _first_values(tensor: torch.Tensor) -> list[Any]:
 
 
 def _values_in(value: Any, depth: int) -> Iterator[Any]:
-    """It goes only so far into a dataclass, which may refer to the whole collection or itself."""
+    """The plain values in an item. A dataclass may refer to all items, so it is cut short."""
     if isinstance(value, _NAMES | _VALUES):
         yield value
     elif isinstance(value, (*_LISTED, deque, dict)) and np.iterable(value):

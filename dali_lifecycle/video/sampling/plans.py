@@ -124,12 +124,6 @@ class Recipe(Protocol):
         """The batch of these draws. It depends on nothing but its arguments."""
 
 
-def checked_interpolation(name: Any) -> str:
-    if not isinstance(name, str) or name not in INTERPOLATIONS:
-        raise ConfigurationError(f"interpolation must be one of {INTERPOLATIONS}, not {name!r}")
-    return name
-
-
 def check_batch_size(clips: int, frames: int, size: Size, itemsize: int) -> None:
     nbytes = clips * frames * size[0] * size[1] * 3 * itemsize
     if nbytes > MAX_BATCH_BYTES or clips * frames > MAX_BATCH_FRAMES:
