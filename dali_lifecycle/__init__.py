@@ -32,8 +32,7 @@ if TYPE_CHECKING:
     from .memory.holders import Holder, find_holders
     from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
     from .pipelines.calling import BuildContext
-    from .plots.figures import contact_sheet
-    from .plots.timeline import MemoryTimeline
+    from .plots import MemoryTimeline, contact_sheet
     from .transforms import per_clip
     from .video.index.video import Video
     from .video.index.videoset import VideoSet
@@ -82,7 +81,7 @@ __all__ = [
 
 _MODULES = {
     "Callback": "callbacks",
-    "contact_sheet": "plots.figures",
+    "contact_sheet": "plots",
     "Loader": "loader",
     "PipelineManager": "manager",
     "Estimate": "_core.estimate",
@@ -95,7 +94,7 @@ _MODULES = {
     "release_memory": "memory.usage",
     "BuildContext": "pipelines.calling",
     "SessionReport": "_core.report",
-    "MemoryTimeline": "plots.timeline",
+    "MemoryTimeline": "plots",
     "per_clip": "transforms",
     "Video": "video.index.video",
     "VideoSet": "video.index.videoset",

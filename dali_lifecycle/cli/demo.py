@@ -14,8 +14,7 @@ from tqdm import tqdm
 from ..errors import ConfigurationError
 from ..loader import Loader
 from ..manager import PipelineManager
-from ..plots.figures import new_figure
-from ..plots.timeline import MemoryTimeline
+from ..plots import MemoryTimeline, new_figure
 from ..video.index.video import Video
 from ..video.index.videoset import VideoSet
 from ..video.source import VideoSource

@@ -1,1 +1,0 @@
-"""Pictures of clips and of memory. They need matplotlib."""
