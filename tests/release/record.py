@@ -57,18 +57,7 @@ ENCODINGS = {
 # The Trainer's other files hold paths or random generators, and a resume does without them.
 CHECKPOINT_FILES = """dali_lifecycle_0.json model.safetensors optimizer.pt scheduler.pt
     trainer_state.json""".split()
-# These have no underscore, but the documentation does not give them to users.
-INTERNAL = """ClipSource.as_source ClipSource.kind Estimate.at_least Estimate.measured
-    Loader.check_state Loader.data_group Loader.data_rank Loader.expect_valid Loader.live_since
-    Loader.placement PipelineManager.data_rank PipelineManager.residency Video.cells Video.end
-    Video.first Video.info Video.schema Video.stamp VideoSource.as_source
-    VideoSource.kind Audio.channels Audio.rate Audio.seconds Audio.start Audio.video Clip.format
-    Clip.interpolation ClipSource.collate Loader.batch_layout Loader.data_size Loader.last_valid
-    Loader.removed Loader.start_pass Video.access VideoSource.collate""".split()
 PARTS = "core commands estimates plugin readers lightning transformers accelerate".split()
-# These only raise an error that explains a mistake.
-REFUSING = """ClipSource.__getitem__ ClipSource.__iter__ Loader.__getitem__
-    VideoSource.__getitem__ VideoSource.__iter__""".split()
 
 
 def layout(value, indent="", used=0):
@@ -112,7 +101,7 @@ def record_names():
             if name.endswith(("Error", "Warning", "SessionReport")):
                 facts.pop("parameters", None)  # Users are given these, and do not make them.
             known = [sample.get(part, {}).get(name) for sample in earlier]
-            if name not in INTERNAL + REFUSING and facts not in known:
+            if surface.is_promised(name) and facts not in known:
                 names.setdefault(part, {})[name] = facts
     write("names", names)
 

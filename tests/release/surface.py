@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+from fnmatch import fnmatchcase
 from importlib import import_module
 from operator import attrgetter
 
@@ -21,6 +22,24 @@ _KINDS = {
 }
 _PROTOCOLS = """__bool__ __contains__ __enter__ __exit__ __getitem__ __iter__ __len__ __next__
     _repr_html_ _repr_png_""".split()
+# These have no underscore, but the documentation does not give them to users.
+_UNDOCUMENTED = """Audio.* Clip.format Clip.interpolation Estimate.at_least
+    *Source.as_source *Source.kind *Source.collate VideoSource.batch_size VideoSource.decoders
+    VideoSource.shuffle VideoSource.skip_bad Video.access Video.cells Video.end Video.first
+    Video.info Video.schema Video.stamp Loader.batch_layout Loader.batch_sampler Loader.check_state
+    Loader.check_skip Loader.data_group Loader.data_rank Loader.data_size Loader.expect_valid
+    Loader.last_valid Loader.live_since Loader.placement Loader.removed Loader.start_pass
+    PipelineManager.data_rank PipelineManager.residency <MemoryTimeline.spans*""".split()
+# Only a trainer or the manager calls these, and each class may choose which it overrides.
+_HOOKS = """MemoryTimeline.on_* LifecycleCallback.on_* LifecycleCallback.setup
+    LifecycleTrainer*.evaluation_loop LifecycleTrainer*.prediction_step
+    LifecycleTrainer*.get_batch_samples LifecycleTrainer*.get_resumed_dataloader""".split()
+# These only raise an error that explains a mistake.
+_REFUSING = "*Source.__getitem__ *Source.__iter__ Loader.__getitem__".split()
+
+
+def is_promised(name):
+    return not any(fnmatchcase(name, it) for it in _UNDOCUMENTED + _HOOKS + _REFUSING)
 
 
 def parameters(function):
@@ -35,6 +54,8 @@ def breaks(old, new):
     """How `new` would break a user of `old`, in words. Additions break nobody."""
     found = []
     for name, was in old.items():
+        if not is_promised(name):
+            continue
         if (now := new.get(name)) is None:
             found.append(f"{name} is gone")
             continue
@@ -77,7 +98,6 @@ def core():
         unexported = {
             "iter(Loader)": iter(loader),
             "Loader.sampler": loader.sampler,
-            "MemoryTimeline.spans[0]": timeline.spans[0],
             "MemoryUsage.torch": dl.memory_usage().torch,
             "PipelineManager.reports": manager.reports,
             "VideoSource.skipped[0]": source.skipped[0],

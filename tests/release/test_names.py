@@ -1,4 +1,4 @@
-"""Names, arguments and flags may be added. Those of a release stay as they are."""
+"""Names, arguments and flags may be added. Those that a release documented stay as they are."""
 
 import pytest
 from typer.testing import CliRunner
