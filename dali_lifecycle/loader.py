@@ -1,8 +1,8 @@
 """The loader: a cursor over a source's epochs, which outlives any pipeline."""
 
+import sys
 import traceback
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -18,20 +18,50 @@ from ._core.estimate import Estimate
 from ._core.ranks import DataGroup
 from ._core.seeds import derive
 from ._core.shards import EpochSize
-from ._core.source import Placement
+from ._core.source import Placement, Source
 from ._core.state import LoaderState, Reshards
+from ._core.warn import Once
 from ._runtime.gate import one_at_a_time
-from ._runtime.iterator import EpochIterator, Sampler
+from ._runtime.managed import TRIAL_BATCHES, Managed
 from ._runtime.residency import Residency
-from ._runtime.runner import SourceRunner
 from ._runtime.samples import BatchLayout, first_sample
-from ._runtime.session import Fetched, Session
+from ._runtime.session import Fetched, StreamSession
 from ._runtime.stand_ins import StandInWatch
 from ._runtime.transform import Transform
-from .errors import LifecycleWarning, StateError, UsageError
+from .errors import StateError, UsageError
 
 
-class Loader:
+class EpochIterator:
+    """An iterator over one epoch. Unlike a generator, it can go on after an exception."""
+
+    def __init__(self, next_batch: Callable[[], Any]) -> None:
+        self._next_batch = next_batch
+        self._exhausted = False
+
+    def __iter__(self) -> "EpochIterator":
+        return self
+
+    def __next__(self) -> Any:
+        if self._exhausted:
+            raise StopIteration
+        try:
+            return self._next_batch()
+        except StopIteration:
+            self._exhausted = True
+            raise
+
+
+class Sampler:
+    """Stands where a `DataLoader` has its sampler, for code that calls `set_epoch` there."""
+
+    def __init__(self, set_epoch: Callable[[int], None]) -> None:
+        self._set_epoch = set_epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        self._set_epoch(epoch)
+
+
+class Loader(Managed[StreamSession]):
     """Delivers one source's batches. `PipelineManager.add` makes it.
 
     Each loop over it is the next epoch. It goes live when a batch is needed, and keeps its place
@@ -44,20 +74,26 @@ class Loader:
     def __init__(
         self,
         residency: Residency,
-        runner: SourceRunner,
+        source: Source,
+        placement: Placement,
         collate: Transform | None,
         transform: Transform | None,
         batch_layout: BatchLayout,
     ) -> None:
         """Internal: use `PipelineManager.add`."""
-        self._residency = residency
-        self._runner = runner
+        super().__init__(residency, placement.name)
+        self.placement = placement
+        """Internal: the device, rank and settings that a trainer must agree with."""
+        self.batch_layout = batch_layout
+        """Internal: which lists in a batch have an entry for each sample."""
+        self.last_valid: list[bool] = []
+        """Internal: for each sample of the batch that was delivered last, whether it counts."""
+        self._source = source
+        self._size: EpochSize | None = None
         self._placed = False
         self._collate = collate
         self._collates_valid_only = False
-        self._last_valid: list[bool] = []
         self._transform = transform
-        self._batch_layout = batch_layout
         self._stand_ins: StandInWatch | None = None
         self._cursor = Cursor()
         self._pass = 0
@@ -65,12 +101,7 @@ class Loader:
         """The cursor for which `on_epoch_start` was last called."""
         self._resets = (0, 0), 0
         """The epoch and position of the last `reset`, and how often in a row it was from there."""
-        self._warned_of_resets = False
-
-    @property
-    def name(self) -> str:
-        """Its name in the manager."""
-        return self._runner.name
+        self._once = Once()
 
     @property
     def epoch(self) -> int:
@@ -103,26 +134,6 @@ class Loader:
         return Sampler(self._set_epoch_as_sampler)
 
     @property
-    def placement(self) -> Placement:
-        """Internal: the device, rank and settings that the trainer glue must agree with."""
-        return self._runner.placement
-
-    @property
-    def batch_layout(self) -> BatchLayout:
-        """Internal: which lists in a batch have an entry for each sample."""
-        return self._batch_layout
-
-    @property
-    def last_valid(self) -> list[bool]:
-        """Internal: for each sample of the batch that was delivered last, whether it counts."""
-        return self._last_valid
-
-    @property
-    def removed(self) -> bool:
-        """Internal: whether its manager has forgotten it."""
-        return self._runner.removed
-
-    @property
     def data_group(self) -> Any:
         """The manager's `data_group`. Setting it here sets it for all of the manager's loaders."""
         return self._residency.data_group.given
@@ -136,18 +147,9 @@ class Loader:
         """Internal: this process's rank in the data group, and the size of that group."""
         return self._residency.data_group.place() or (self.placement.rank, self.placement.ranks)
 
-    @property
-    def live_since(self) -> float | None:
-        """Internal: the `time.perf_counter()` at which the loader went live, if it is live."""
-        return self._residency.live_since(self.name)
-
     def __len__(self) -> int:
         """Batches that this rank delivers in an epoch."""
         return self._measure().batches
-
-    def __bool__(self) -> bool:
-        # Without this, `if loader:` would build a pipeline to learn the length.
-        return True
 
     def __getitem__(self, index: object) -> NoReturn:
         """Raise a `UsageError`: code that indexes a loader takes it for a `Dataset`."""
@@ -179,7 +181,7 @@ class Loader:
             self._cursor = Cursor(self.epoch, min(position, len(self)), lead=self._cursor.lead)
         if self._collate and valid_only != self._collates_valid_only:
             self._collates_valid_only = valid_only
-            if session := self._runner.session:
+            if session := self._session:
                 session.peeked = None
         self._pass += 1
         return EpochIterator(partial(self._next_of_pass, self._pass))
@@ -210,7 +212,7 @@ class Loader:
         Raises:
             UsageError: This rank's epoch is empty.
         """
-        with self._residency.visit(self.name, report=True):
+        with self._residency.temporarily_live(self.name, report=True):
             self.build()
             size = self._measure()
             if size.batches == 0:
@@ -221,21 +223,15 @@ class Loader:
             cursor = self._cursor.upcoming(size.batches)
             session, fetched = self._fetch(cursor)
             session.peeked = cursor, fetched
-            sample = first_sample(fetched.batch, len(fetched.valid), self._batch_layout)
+            sample = first_sample(fetched.batch, len(fetched.valid), self.batch_layout)
             del fetched  # The teardown that may follow can then return its memory.
             return sample
 
     @one_at_a_time
     def reset(self) -> None:
         """Go back to this epoch's first batch, to repeat it. A new loop needs no reset."""
-        if self.position and self._resets_every_epoch():
-            warnings.warn(
-                f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
-                f"{self.epoch} with the same order and draws. Remove the reset(): "
-                "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
-                LifecycleWarning,
-                stacklevel=6,
-            )
+        if self.position:
+            self._warn_if_reset_every_epoch()
         self._cursor = self._cursor.top_of(self.epoch)
 
     @one_at_a_time
@@ -258,15 +254,7 @@ class Loader:
             PipelineError: The pipeline could not be built.
         """
         self._place()
-        self._runner.go_live(self, self._cursor)
-
-    def teardown(self) -> None:
-        """Give everything back and keep the cursor.
-
-        In a signal handler, this is done when the call that the signal interrupted ends.
-        """
-        if not self._runner.removed:
-            self._residency.release([self.name])
+        self._go_live()
 
     @one_at_a_time
     def estimate(self) -> Estimate:
@@ -276,11 +264,11 @@ class Loader:
             The bytes, part by part.
         """
         self._place()
-        if self._runner.estimate is None:
-            with self._residency.visit(self.name, report=False):
-                self._runner.run_trial(self, self.epoch)
-        assert self._runner.estimate is not None
-        return self._runner.estimate
+        if self._footprint.estimate is None:
+            with self._residency.temporarily_live(self.name, report=False):
+                self._run_trial()
+        assert self._footprint.estimate is not None
+        return self._footprint.estimate
 
     def state_dict(self) -> dict[str, Any]:
         """Save the cursor. This builds nothing, and works in signal handlers and after `close()`.
@@ -321,38 +309,38 @@ class Loader:
 
     def expect_valid(self) -> None:
         """Internal: the trainer relies on `valid`, so warn if the transform drops that key."""
-        self._stand_ins = self._stand_ins or StandInWatch(self._runner)
+        self._stand_ins = self._stand_ins or StandInWatch(self._source)
 
     def _set_epoch_as_sampler(self, epoch: int) -> None:
         """Lightning would end a resumed epoch by its old count of batches, unless that is reset."""
         self.set_epoch(epoch)
-        if self._cursor.resharded and (state := self._state()).begun and not state.finished:
-            callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-            if any(str(module).endswith(".loops.fit_loop") for module in callers):
-                raise StateError(
-                    f'Loader "{self.name}" resumes in mid-epoch under another batch size or number '
-                    "of ranks, so Lightning would miscount its batches. Add "
-                    "LifecycleCallback(manager) to the trainer that saves and the one that resumes."
-                )
+        state = self._state() if self._cursor.resharded else None
+        if state and state.begun and not state.finished and _called_by_lightning_fit():
+            raise StateError(
+                f'Loader "{self.name}" resumes in mid-epoch under another batch size or number '
+                "of ranks, so Lightning would miscount its batches. Add "
+                "LifecycleCallback(manager) to the trainer that saves and the one that resumes."
+            )
 
-    def _resets_every_epoch(self) -> bool:
-        """Count a reset, and tell the first time that the user seems to reset after each epoch."""
-        place, size = (self.epoch, self.position), self._runner.size
+    def _warn_if_reset_every_epoch(self) -> None:
+        place = self.epoch, self.position
         count = self._resets[1] + 1 if self._resets[0] == place else 1
         self._resets = place, count
-        finished = size is not None and self.position >= size.batches
+        finished = self._size is not None and self.position >= self._size.batches
         # A loop may also end after a fixed number of steps. A reset after one batch is harmless.
-        habit = count >= 2 if finished else count >= 3 and self.position > 1
-        if not habit or self._warned_of_resets:
-            return False
-        self._warned_of_resets = True
-        return True
+        if count >= 2 if finished else count >= 3 and self.position > 1:
+            self._once.warn(
+                "reset",
+                f'Loader "{self.name}" is reset() after every epoch, so it repeats epoch '
+                f"{self.epoch} with the same order and draws. Remove the reset(): "
+                "a new loop is a new epoch. To repeat one on purpose, call set_epoch().",
+            )
 
     def _state(self) -> LoaderState:
-        cursor, size = self._cursor, self._runner.size
+        cursor, size = self._cursor, self._size
         lead = {"lead": list(cursor.lead)} if cursor.lead else {}
         return LoaderState(
-            kind=self._runner.source.kind,
+            kind=self._source.kind,
             seed=self.placement.seed,
             data_size=size.data_size if size else None,
             batch_size=size.batch_size if size else None,
@@ -362,11 +350,11 @@ class Loader:
             position=cursor.position,
             ended=cursor.ended,
             bookmark=(cursor.bookmark or {}) | lead or None,
-            identity=dict(self._runner.source.identity),
+            identity=dict(self._source.identity),
         )
 
     def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
-        saved, source = LoaderState.parse(self.name, state), self._runner.source
+        saved, source = LoaderState.parse(self.name, state), self._source
         saved.require(self.name, kind=source.kind, seed=self.placement.seed)
         if saved.ranks is None:
             return saved.cursor
@@ -388,7 +376,7 @@ class Loader:
 
     def _reshard(self, saved: LoaderState) -> Cursor | None:
         """Translate a state of another batch size or number of ranks, if that can be done."""
-        if isinstance(source := self._runner.source, Reshards):
+        if isinstance(source := self._source, Reshards):
             return source.reshard(self.placement, saved)
         if saved.finished:
             return replace(saved.cursor, position=len(self), bookmark=None)
@@ -396,8 +384,8 @@ class Loader:
 
     def _place(self) -> None:
         """Read device and rank at the first use, and again if a process group starts later."""
-        runner, old = self._runner, self.placement
-        runner.require_present()
+        self._require_present()
+        old = self.placement
         rank, ranks = self.data_rank
         regrouped = (rank, ranks) != (old.rank, old.ranks)
         if self._placed and not regrouped:
@@ -405,24 +393,51 @@ class Loader:
         self._residency.clear([self.name])
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
-        size, estimate = runner.source.size(placement), runner.source.estimate(placement)
+        size, estimate = self._source.size(placement), self._source.estimate(placement)
         before, loaded = self._state(), self._cursor.loaded
         if regrouped or size is not None:
-            runner.size = size
-        runner.placement, runner.estimate, self._placed = placement, estimate, True
+            self._size = size
+        self.placement, self._footprint.estimate, self._placed = placement, estimate, True
         if regrouped and before.ranks and (self.position or loaded):
             moved = self._reshard(before) or self._cursor.top_of(self.epoch)
             self._cursor = replace(moved, loaded=loaded)
 
     def _measure(self) -> EpochSize:
-        if self._runner.size is not None and self._residency.gate.closed:
-            return self._runner.size
+        if self._size is not None and self._residency.gate.closed:
+            return self._size
         return self._measure_now()
 
     @one_at_a_time
     def _measure_now(self) -> EpochSize:
         self._place()
-        return self._runner.measure(self, self.epoch)
+        if self._size is None:
+            shared = self._residency
+            with (
+                shared.temporarily_live(self.name, report=False),
+                shared.switching(),
+                shared.teardown_on_error(self.name),
+            ):
+                shared.make_room(None, keep_spares=self._takes_spares)
+                self._size = self._admit().seek(Cursor(self.epoch), prefetch=False)
+        return self._size
+
+    @property
+    def _takes_spares(self) -> bool:
+        return self._source.takes_spares
+
+    def _new_session(self) -> StreamSession:
+        shared = self._residency
+        return StreamSession(self._source, self.placement, shared.spares, shared.empty_torch_cache)
+
+    def _start(self, session: StreamSession) -> None:
+        known = self._size.batches if self._size else 0
+        self._size = session.seek(self._cursor.upcoming(known) if known else self._cursor)
+
+    def _read_trial(self, session: StreamSession) -> Any:
+        self._size, batch = session.seek(Cursor(self.epoch)), None
+        for position in range(min(TRIAL_BATCHES, self._size.batches)):
+            batch = session.read(Cursor(self.epoch, position)).batch
+        return batch
 
     @one_at_a_time
     def _next_of_pass(self, number: int) -> Any:
@@ -435,9 +450,9 @@ class Loader:
 
     def _next(self) -> Any:
         self._place()
-        size = self._runner.size
+        size = self._size
         if size is None or self.position < size.batches:
-            self._runner.go_live(self, self._cursor)
+            self._go_live()
             if self.position == 0 < len(self) and self._announced is not self._cursor:
                 self._announced = self._cursor
                 self._residency.notify("on_epoch_start", self)
@@ -445,7 +460,7 @@ class Loader:
         if cursor.position >= batches:
             self._cursor = cursor.after_stop()
             raise StopIteration
-        session, (batch, bookmark, self._last_valid) = self._fetch(cursor)
+        session, (batch, bookmark, self.last_valid) = self._fetch(cursor)
         try:
             session.batches += 1
             # Run deferred teardowns before the cursor moves, so that a failure loses no batch.
@@ -460,18 +475,18 @@ class Loader:
             raise
         return batch
 
-    def _fetch(self, cursor: Cursor) -> tuple[Session, Fetched]:
+    def _fetch(self, cursor: Cursor) -> tuple[StreamSession, Fetched]:
         """The transformed batch at `cursor`."""
         # A hook may have torn the loader down since it went live.
-        session = self._runner.session or self._runner.open(self, self._cursor)
+        session = self._session or self._open()
         peeked, session.peeked = session.peeked, None
         if peeked and peeked[0].place == cursor.place:
             return session, peeked[1]
         del peeked
-        with self._runner.cleaning_up():
+        with self._residency.teardown_on_error(self.name):
             return session, self._read(session, cursor)
 
-    def _read(self, session: Session, cursor: Cursor) -> Fetched:
+    def _read(self, session: StreamSession, cursor: Cursor) -> Fetched:
         batch, bookmark, valid = session.read(cursor)
         at = self.placement
         place = at.seed, at.rank, cursor.epoch, cursor.position
@@ -486,12 +501,19 @@ class Loader:
             with session.waiting("transform"):
                 batch = self._transform(batch, derive("transform", *place), at.device)
             if self._stand_ins is not None and marks is not None:
-                self._stand_ins.check(marks, batch, cursor)
+                self._stand_ins.check(marks, batch, at, cursor)
         return Fetched(batch, bookmark, valid)
 
     def __getstate__(self) -> dict[str, Any]:
         # The process that unpickles has a device and a rank of its own.
         return {**self.__dict__, "_placed": False}
+
+
+def _called_by_lightning_fit() -> bool:
+    packages = filter(None, map(sys.modules.get, ("lightning.pytorch", "pytorch_lightning")))
+    trainers = tuple(package.Trainer for package in packages)
+    callers: Any = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return any(isinstance(caller, trainers) and caller.training for caller in callers)
 
 
 def _moved_to(device: torch.device, value: Any) -> Any:

@@ -16,7 +16,6 @@ from ._core.source import Placement, Source, SourceRecipe
 from ._core.state import VERSION, check_version
 from ._runtime.gate import one_at_a_time
 from ._runtime.residency import Residency
-from ._runtime.runner import SourceRunner
 from ._runtime.samples import BatchLayout
 from ._runtime.transform import Transform
 from .callbacks import Callback
@@ -74,7 +73,6 @@ class PipelineManager:
             DataGroup(data_group),
         )
         self._loaders: dict[str, Loader] = {}
-        self._runners: dict[str, SourceRunner] = {}
         self._numberings: dict[str, Sequence[Numbering]] = {}
 
     @one_at_a_time
@@ -150,8 +148,7 @@ class PipelineManager:
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
-        self._runners[name] = SourceRunner(residency, feed, placement)
-        self._loaders[name] = Loader(residency, self._runners[name], collate, mapping, layout)
+        self._loaders[name] = Loader(residency, feed, placement, collate, mapping, layout)
         self._numberings[name] = numberings
         return self._loaders[name]
 
@@ -172,7 +169,7 @@ class PipelineManager:
                     self._residency.clear([name])
                 finally:
                     del self._loaders[name], self._numberings[name]
-                    self._runners.pop(name).removed = True
+                    loader.removed = True
 
         if self._residency.gate.closed:
             forget()

@@ -47,7 +47,7 @@ class Clips:
 
 
 class ClipStream:
-    size, spans_epochs, hands_over = Clips.size_of_epoch, False, True
+    size, spans_epochs = Clips.size_of_epoch, False
 
     def __init__(self, decoder):
         self.decoder = decoder
@@ -58,6 +58,9 @@ class ClipStream:
     def read(self):
         assert not self.decoder.closed
         return {"video": torch.zeros(2)}, None
+
+    def busy_seconds(self):
+        return {}
 
     def close(self, keep=None):
         if keep is None:

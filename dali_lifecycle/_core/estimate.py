@@ -1,12 +1,13 @@
 """A loader's footprint, part by part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from .sizes import format_size
+from .warn import Once
 
-_MEASURED = "pipeline"
+_MEASURED = "measured in a trial build"
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,42 @@ class Estimate:
     @property
     def measured(self) -> bool:
         """Whether the figures come from a trial build, and not from the settings."""
-        return _MEASURED in self.parts
-
-    def at_least(self, measured: int) -> "Estimate":
-        """Internal: this estimate, raised to a measurement."""
-        held = max(self.held, measured)
-        return replace(self, parts={_MEASURED: held}, ceiling=held)
+        return self.basis == _MEASURED
 
     def __str__(self) -> str:
         rows = [*self.parts.items(), ("batch", self.batch), ("total", self.total)]
         return "\n".join([self.basis, *(f"  {k:<18}{format_size(v):>10}" for k, v in rows)])
 
 
-def from_trial(batch: Any) -> Estimate:
-    """An estimate with the size of a trial's batch. `at_least` adds the pipeline's memory."""
-    return Estimate({_MEASURED: 0}, _gpu_bytes(batch), 0, "measured in a trial build")
+class Footprint:
+    """A loader's estimate. One from a trial build grows whenever a teardown frees more."""
+
+    def __init__(self, name: str, budget: int | None) -> None:
+        self.estimate: Estimate | None = None
+        self._name = name
+        self._budget = budget
+        self._once = Once()
+
+    @property
+    def ceiling(self) -> int | None:
+        return self.estimate.ceiling if self.estimate else None
+
+    def record_trial(self, batch: Any, freed: int) -> None:
+        self.estimate = Estimate({}, _gpu_bytes(batch), 0, _MEASURED)
+        self.record_teardown(freed)
+
+    def record_teardown(self, freed: int) -> None:
+        if self.estimate is None or not self.estimate.measured:
+            return
+        held = max(self.estimate.held, freed)
+        self.estimate = Estimate({"pipeline": held}, self.estimate.batch, held, _MEASURED)
+        if self._budget is not None and freed > self._budget:
+            self._once.warn(
+                "budget",
+                f'Loader "{self._name}" holds {format_size(freed)}, more than the memory_budget '
+                f"of {format_size(self._budget)}. It will run alone. Lower its batch_size or "
+                "prefetch_queue_depth, or use a VideoSource, which fits itself to a budget.",
+            )
 
 
 def _gpu_bytes(batch: Any) -> int:

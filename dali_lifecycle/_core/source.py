@@ -1,4 +1,4 @@
-"""What a loader asks of a source. Pipelines, video sources and the plugin all meet it."""
+"""What a loader asks of a source. Users' pipelines and video sources both meet it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -30,13 +30,15 @@ class Placement:
 
 
 class Stream(Protocol):
-    """Built pipelines that deliver batches from one position on."""
+    """Built pipelines that deliver batches from one position on.
+
+    A stream may also have `torch_bytes`, its memory in torch's pool, and `last_valid`, which says
+    for each sample of the last batch whether it counts. Asking the batch would wait for the GPU.
+    """
 
     size: EpochSize
     spans_epochs: bool
     """After an epoch's last batch comes the next epoch's first."""
-    hands_over: bool
-    """It has parts that the next stream may reuse."""
 
     def start(self) -> None:
         """Begin to prefetch. Called once, before any `read`."""
@@ -44,27 +46,14 @@ class Stream(Protocol):
     def read(self) -> tuple[Any, Bookmark | None]:
         """The next batch, and the bookmark of the position after it."""
 
-    def close(self, keep: SpareParts | None = None) -> None:
-        """Free everything, whatever still refers to the stream. Repeatable.
-
-        In a switch, a stream that `hands_over` is given `keep`, and puts its spare parts there.
-        """
-
-
-@runtime_checkable
-class HasStages(Protocol):
-    """A stream that can tell where its time goes."""
-
     def busy_seconds(self) -> dict[str, float]:
         """By stage, how long one of its threads has worked, on average."""
 
+    def close(self, keep: SpareParts | None = None) -> None:
+        """Free everything, whatever still refers to the stream. Repeatable.
 
-@runtime_checkable
-class MarksValid(Protocol):
-    """A stream that knows which of its samples count."""
-
-    last_valid: list[bool]
-    """For each sample of the batch that was read last. Asking the batch would wait for the GPU."""
+        In a switch it is given `keep`, and puts the parts there that the next stream may reuse.
+        """
 
 
 class Source(Protocol):
@@ -72,7 +61,7 @@ class Source(Protocol):
 
     kind: str
     takes_spares: bool
-    """Its streams can reuse parts that another stream hands over."""
+    """Its streams can reuse spare parts. If not, those are closed before it is opened."""
 
     @property
     def identity(self) -> Identity:
@@ -84,13 +73,8 @@ class Source(Protocol):
     def estimate(self, placement: Placement) -> Estimate | None:
         """The GPU memory that a stream takes, or None if only a build can tell."""
 
-    def open(
-        self, placement: Placement, cursor: Cursor, spares: SpareParts | None = None
-    ) -> Stream:
-        """Build a stream whose first batch is the one at `cursor`.
-
-        A source that `takes_spares` is given `spares`, and pops the parts that it uses.
-        """
+    def open(self, placement: Placement, cursor: Cursor, spares: SpareParts) -> Stream:
+        """Build a stream whose first batch is the one at `cursor`. Pop the spares that it uses."""
 
 
 @runtime_checkable

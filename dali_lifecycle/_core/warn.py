@@ -1,9 +1,9 @@
 """The package's logger, its warnings, and the one way to say something only once."""
 
 import contextlib
+import inspect
 import logging
 import os
-import sys
 import warnings
 from collections.abc import Hashable
 
@@ -16,8 +16,8 @@ _NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextli
 
 def warn(message: str) -> None:
     """Issue a `LifecycleWarning` at the line that called into the package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LifecycleWarning, stacklevel=level)
 

@@ -6,19 +6,20 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
-from .._core.interrupts import uninterrupted, warn_if_stuck
+from .._core.estimate import Footprint
+from .._core.interrupts import uninterrupted, unpin, warn_if_stuck
 from .._core.ranks import DataGroup
 from .._core.report import Reports
+from .._core.source import SpareParts
 from ..errors import UsageError
+from ..memory.usage import explain_out_of_memory
 from .gate import Gate
-from .session import Session
-from .spares import Spares
+from .session import Session, close_spares
 from .switches import SwitchLog
 
 REPORTS_KEPT = 1000
@@ -31,13 +32,11 @@ class LiveLoader(Protocol):
     def build(self) -> None: ...
 
 
-@dataclass
-class _Entry:
+class _Live(NamedTuple):
     loader: "weakref.ref[LiveLoader]"
     """It is weak, so that dropping a manager frees its memory without the garbage collector."""
     session: Session
-    footprint: int | None
-    record_footprint: "weakref.WeakMethod[Callable[[int], None]]"
+    footprint: Footprint
 
 
 def loaders_to_evict(
@@ -76,23 +75,23 @@ class Residency:
         """`Callback` instances. Their hooks are called by name, since they take a `Loader`."""
         self.empty_torch_cache = empty_torch_cache
         self.data_group = data_group
-        self.spares = Spares()
+        self.spares: SpareParts = {}
         self.switches = SwitchLog()
         self.gate = Gate()
         self.reports = Reports()
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._live: OrderedDict[str, _Live] = OrderedDict()
         self._running_hooks: set[tuple[str, int]] = set()
 
     @property
     def live(self) -> list[str]:
-        return list(self._entries)
+        return list(self._live)
 
     def session(self, name: str) -> Session | None:
         """A loader's session, if it is live. The loader becomes the most recently used."""
-        if name not in self._entries:
+        if name not in self._live:
             return None
-        self._entries.move_to_end(name)
-        return self._entries[name].session
+        self._live.move_to_end(name)
+        return self._live[name].session
 
     @contextmanager
     def switching(self) -> Iterator[None]:
@@ -100,32 +99,23 @@ class Residency:
         try:
             yield
         finally:
-            self.spares.close()
+            close_spares(self.spares)
 
     def live_since(self, name: str) -> float | None:
         """The `time.perf_counter()` at which a loader went live, if it is live."""
-        entry = self._entries.get(name)
+        entry = self._live.get(name)
         return entry.session.began if entry else None
 
-    def make_room(self, footprint: int | None, *, hand_over: bool = False) -> None:
+    def make_room(self, footprint: int | None, *, keep_spares: bool = False) -> None:
         """Tear down the loaders beside which `footprint` bytes do not fit."""
         # A hook may build a loader again, so a second round runs without hooks.
         for hooks in (True, False):
-            live = {name: entry.footprint for name, entry in self._entries.items()}
+            live = {name: entry.footprint.ceiling for name, entry in self._live.items()}
             for name in loaders_to_evict(live, footprint, self.budget):
-                self.teardown(name, hooks=hooks, hand_over=hand_over, evicted=True)
+                self.teardown(name, hooks=hooks, keep_spares=keep_spares, evicted=True)
 
-    def admit(
-        self,
-        name: str,
-        loader: LiveLoader,
-        session: Session,
-        footprint: int | None,
-        record_footprint: Callable[[int], None],
-    ) -> None:
-        """Register a live loader. `record_footprint` is called with what its teardown frees."""
-        record = weakref.WeakMethod(record_footprint)
-        self._entries[name] = _Entry(weakref.ref(loader), session, footprint, record)
+    def admit(self, loader: LiveLoader, session: Session, footprint: Footprint) -> None:
+        self._live[session.name] = _Live(weakref.ref(loader), session, footprint)
         _watch_for_exit(self)
 
     def teardown(
@@ -134,18 +124,18 @@ class Residency:
         *,
         hooks: bool = True,
         report: bool = True,
-        hand_over: bool = False,
+        keep_spares: bool = False,
         evicted: bool = False,
     ) -> None:
         """End a loader's session, if it has one. `evicted` says that another needs the room."""
-        if name not in self._entries:
+        if name not in self._live:
             return
         with (
             uninterrupted(),
             warn_if_stuck(lambda: f'The teardown of "{name}" waits for its pipeline'),
         ):
-            entry = self._entries.pop(name)
-            result = entry.session.end(hand_over=hand_over)
+            entry = self._live.pop(name)
+            result = entry.session.end(keep_spares=keep_spares)
             if report:
                 self.reports.append(result)
                 del self.reports[:-REPORTS_KEPT]
@@ -153,14 +143,24 @@ class Residency:
             return
         freed = entry.session.meter.freed_outside_torch
         if evicted and entry.session.epoch_batches > 1:
-            self.switches.add(result, entry.session.began, max(entry.footprint or 0, freed))
+            self.switches.add(result, entry.session.began, max(entry.footprint.ceiling or 0, freed))
         else:
             self.switches.clear()
-        if (record := entry.record_footprint()) is not None:
-            record(freed)
+        entry.footprint.record_teardown(freed)
         if hooks and self.callbacks and (loader := entry.loader()) is not None:
             with warn_if_stuck(lambda: f'The teardown of "{name}" waits for an on_teardown hook'):
                 self.notify("on_teardown", loader, result)
+
+    @contextmanager
+    def teardown_on_error(self, name: str) -> Iterator[None]:
+        """Tear down if the block fails, since DALI cannot go on. The position is not lost."""
+        try:
+            yield
+        except BaseException as error:
+            explain_out_of_memory(error)
+            unpin(error)
+            self.teardown(name)
+            raise
 
     def clear(self, names: Iterable[str] | None = None) -> None:
         """Leave these loaders, or all, torn down, even if a hook raises or builds them again."""
@@ -174,9 +174,9 @@ class Residency:
             self.teardown(name, hooks=False)
 
     @contextmanager
-    def visit(self, name: str, *, report: bool) -> Iterator[None]:
+    def temporarily_live(self, name: str, *, report: bool) -> Iterator[None]:
         """Let a block make `name` live, and afterwards restore the set of live loaders."""
-        before = {other: entry.loader() for other, entry in self._entries.items()}
+        before = {other: entry.loader() for other, entry in self._live.items()}
         try:
             yield
         except BaseException:
@@ -185,10 +185,10 @@ class Residency:
             raise
         with self.switching():
             if name not in before:
-                returning = any(other not in self._entries for other in before)
-                self.teardown(name, report=report, hand_over=returning)
+                returning = any(other not in self._live for other in before)
+                self.teardown(name, report=report, keep_spares=returning)
             for other, loader in before.items():
-                if other not in self._entries and loader is not None:
+                if other not in self._live and loader is not None:
                     loader.build()
 
     def notify(self, hook: str, loader: LiveLoader, *arguments: Any) -> None:
@@ -223,16 +223,16 @@ class Residency:
             self.gate.run_when_safe(partial(self._close, self._clear_without_hooks))
 
     def __del__(self) -> None:
-        if self._entries:
+        if self._live:
             self.gate.run_unattended(self._clear_without_hooks)
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._entries:
+        if self._live:
             raise UsageError(
                 f"A PipelineManager cannot be pickled while {self.live} is live. "
                 "Call manager.teardown() first; positions are kept."
             )
-        return {**self.__dict__, "_entries": OrderedDict(), "_running_hooks": set()}
+        return {**self.__dict__, "_running_hooks": set()}
 
 
 _watched: "weakref.WeakSet[Residency]" = weakref.WeakSet()

@@ -1,9 +1,9 @@
-"""One stretch during which a loader is live: its stream, and the figures for its report."""
+"""One stretch during which something is live: its pipelines, and the figures for its report."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -13,79 +13,63 @@ from .._core.devices import on_device
 from .._core.interrupts import uninterrupted
 from .._core.report import SessionReport
 from .._core.shards import EpochSize
-from .._core.source import HasStages, MarksValid, Placement, Source, Stream
+from .._core.source import Placement, Source, SpareParts, Stream
 from ..memory.meter import Meter
 from ..memory.pools import release_dali
-from .spares import Spares
 
 
-class Fetched(NamedTuple):
-    batch: Any
-    bookmark: Bookmark | None
-    """Of the position after the batch."""
-    valid: list[bool]
-    """For each sample, whether it counts: padding and stand-ins do not."""
+def close_spares(spares: SpareParts) -> None:
+    """Close and forget each part, even if one of them fails."""
+    parts = list(spares.values())
+    spares.clear()
+    with ExitStack() as steps:
+        for part in parts:
+            steps.callback(part.close)
 
 
 class Session:
-    """Keeps a stream at whatever position is asked for, rebuilding it when that jumps."""
+    """Measures a session, and gives its memory back. A subclass holds the pipelines.
+
+    Attributes:
+        spares: The manager's spare parts. Between its calls there are none.
+        batches: How many were delivered.
+        epoch_batches: How many an epoch has.
+    """
 
     def __init__(
-        self, source: Source, placement: Placement, spares: Spares, empty_torch_cache: bool
+        self, name: str, device: torch.device, spares: SpareParts, empty_torch_cache: bool
     ) -> None:
-        self._spares = spares
-        self._source = source
-        self._placement = placement
+        self.name = name
+        self.spares = spares
+        self.began = time.perf_counter()
+        self.batches = self.epoch_batches = 0
+        self._device = device
         self._empty_torch_cache = empty_torch_cache
-        self._stream: Stream | None = None
-        self._at: tuple[Any, ...] | None = None
         self._build_seconds = self._wait_seconds = 0.0
         self._busy_seconds: dict[str, float] = defaultdict(float)
-        self.began = time.perf_counter()
-        self.batches = 0
-        self.epoch_batches = 0
-        self.peeked: tuple[Cursor, Fetched] | None = None
-        """A batch that was read for a peek and is still to be delivered."""
-        if not source.takes_spares:
-            spares.close()
-        if placement.device.type == "cuda":
+        if device.type == "cuda":
             # The context stays for good, so it must not count as this session's memory.
-            torch.cuda.synchronize(placement.device)
+            torch.cuda.synchronize(device)
             if empty_torch_cache:
                 torch.cuda.empty_cache()
-        self.meter = Meter(placement.device)
+        self.meter = Meter(device)
 
-    def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
-        """Have a stream whose next batch is the one at `cursor`."""
-        if self._stream is None or self._at != cursor.place:
-            started = time.perf_counter()
-            with on_device(self._placement.device):
-                try:
-                    with uninterrupted():
-                        self._close_stream(hand_over=True)
-                    self._stream = self._spares.open(self._source, self._placement, cursor)
-                finally:
-                    self._spares.close()
-                if prefetch:
-                    self._stream.start()
-                    self._at = cursor.place
-            self._build_seconds += time.perf_counter() - started
-        self.epoch_batches = self._stream.size.batches
-        return self._stream.size
+    @property
+    def torch_bytes(self) -> int:
+        """What the pipelines hold in torch's pool and not in DALI's, as our video reader does."""
+        raise NotImplementedError
 
-    def read(self, cursor: Cursor) -> Fetched:
-        """The batch at `cursor`."""
-        size = self.seek(cursor)
-        assert self._stream is not None
-        self._at = None  # If the read is cut short, nobody knows where the stream stands.
-        with self.waiting():
-            batch, bookmark = self._stream.read()
-        self._at = cursor.after_batch(bookmark).place
-        if self._stream.spans_epochs and cursor.position + 1 == size.batches:
-            self._at = cursor.next_epoch().place
-        if isinstance(self._stream, MarksValid):
-            return Fetched(batch, bookmark, self._stream.last_valid)
-        return Fetched(batch, bookmark, size.valid_in_batch(cursor.position))
+    def close_pipelines(self, keep: SpareParts | None) -> None:
+        """Free them, if there are any. Parts that others can reuse go into `keep`, if given."""
+        raise NotImplementedError
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Count the block as a build, and run it on the session's device."""
+        started = time.perf_counter()
+        with on_device(self._device):
+            yield
+        self._build_seconds += time.perf_counter() - started
 
     @contextmanager
     def waiting(self, stage: str | None = None) -> Iterator[None]:
@@ -98,21 +82,21 @@ class Session:
             self._busy_seconds[stage] += seconds
         self.meter.sample_if_due()
 
-    def end(self, *, hand_over: bool) -> SessionReport:
-        """Give everything back. With `hand_over`, parts that the next stream can use are kept."""
-        started = time.perf_counter()
-        device = self._placement.device
-        # A pipeline's own memory is in DALI's pool, but our video reader keeps batches in torch's.
-        in_torch = getattr(self._stream, "torch_bytes", 0)
+    def end(self, *, keep_spares: bool) -> SessionReport:
+        """Give everything back, or all but the parts that the next session can use."""
+        started, in_torch = time.perf_counter(), self.torch_bytes
         self.meter.begin_teardown()
         try:
-            self._close_stream(hand_over=hand_over)
+            if keep_spares:
+                self._close_for_spares()
+            else:
+                self.close_pipelines(None)
         finally:
-            if not hand_over:
-                self._spares.close()
-            if device.type == "cuda":
+            if not keep_spares:
+                close_spares(self.spares)
+            if self._device.type == "cuda":
                 # Memory is freed in stream order, so it is free only once the GPU has caught up.
-                torch.cuda.synchronize(device)
+                torch.cuda.synchronize(self._device)
                 # DALI's pool returns only blocks of which no part is in use.
                 release_dali()
                 if self._empty_torch_cache:
@@ -120,7 +104,7 @@ class Session:
         self.meter.end_teardown()
         self.meter.freed_outside_torch += in_torch
         return SessionReport(
-            self._placement.name,
+            self.name,
             self.batches,
             self._build_seconds,
             self._wait_seconds,
@@ -131,16 +115,76 @@ class Session:
             dict(self._busy_seconds),
         )
 
-    def _close_stream(self, *, hand_over: bool) -> None:
+    def _close_for_spares(self) -> None:
+        kept: SpareParts = {}
+        try:
+            self.close_pipelines(kept)
+        finally:
+            displaced = {key: self.spares[key] for key in kept if key in self.spares}
+            self.spares |= kept
+            close_spares(displaced)
+
+
+class Fetched(NamedTuple):
+    batch: Any
+    bookmark: Bookmark | None
+    """Of the position after the batch."""
+    valid: list[bool]
+    """For each sample, whether it counts: padding and stand-ins do not."""
+
+
+class StreamSession(Session):
+    """A loader's session. It keeps a stream at the cursor, and opens a new one when that jumps."""
+
+    def __init__(
+        self, source: Source, placement: Placement, spares: SpareParts, empty_torch_cache: bool
+    ) -> None:
+        super().__init__(placement.name, placement.device, spares, empty_torch_cache)
+        self._source = source
+        self._placement = placement
+        self._stream: Stream | None = None
+        self._at: tuple[Any, ...] | None = None
+        self.peeked: tuple[Cursor, Fetched] | None = None
+        """A batch that was read for a peek and is still to be delivered."""
+
+    @property
+    def torch_bytes(self) -> int:
+        return getattr(self._stream, "torch_bytes", 0)
+
+    def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
+        """Have a stream whose next batch is the one at `cursor`."""
+        if self._stream is None or self._at != cursor.place:
+            with self.building():
+                try:
+                    with uninterrupted():
+                        self._close_for_spares()
+                    self._stream = self._source.open(self._placement, cursor, self.spares)
+                finally:
+                    close_spares(self.spares)
+                if prefetch:
+                    self._stream.start()
+                    self._at = cursor.place
+            self.epoch_batches = self._stream.size.batches
+        return self._stream.size
+
+    def read(self, cursor: Cursor) -> Fetched:
+        """The batch at `cursor`."""
+        size = self.seek(cursor)
+        assert self._stream is not None
+        self._at = None  # If the read is cut short, nobody knows where the stream stands.
+        with self.waiting():
+            batch, bookmark = self._stream.read()
+        self._at = cursor.after_batch(bookmark).place
+        if self._stream.spans_epochs and cursor.position + 1 == size.batches:
+            self._at = cursor.next_epoch().place
+        valid = getattr(self._stream, "last_valid", None)
+        return Fetched(batch, bookmark, valid or size.valid_in_batch(cursor.position))
+
+    def close_pipelines(self, keep: SpareParts | None) -> None:
         self._at = self.peeked = None
-        if self._stream is None:
-            return
-        if isinstance(self._stream, HasStages):
+        if self._stream is not None:
             for stage, seconds in self._stream.busy_seconds().items():
                 if seconds:
                     self._busy_seconds[stage] += seconds
-        if hand_over:
-            self._spares.take_from(self._stream)
-        else:
-            self._stream.close()
-        self._stream = None
+            self._stream.close(keep)
+            self._stream = None

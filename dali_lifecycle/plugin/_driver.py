@@ -61,7 +61,7 @@ class Driver:
         counters = self._counters
         counters.check_compatible()
         for handle in self.handles:
-            handle.source.batches = self._base.__len__(self._iterator()) if counters.size > 0 else 0
+            handle.batches = self._base.__len__(self._iterator()) if counters.size > 0 else 0
         # A checkpoint from an epoch's end moves on to the next epoch while it is prepared.
         if self._restored and (counters.size < 0 or counters.epoch_is_over):
             self._in_turn(self._prepare_unseen)
@@ -143,7 +143,9 @@ class Driver:
         return batch
 
     def _timed_fetch(self) -> Any:
-        sessions = [session for handle in self.handles if (session := handle.runner.session)]
+        sessions = [
+            s for handle in self.handles if (s := handle.manager.residency.session(self.name))
+        ]
         with ExitStack() as timers:
             for session in sessions:
                 timers.enter_context(session.waiting())
@@ -253,7 +255,7 @@ class Driver:
         try:
             with ExitStack() as cleanups:
                 for handle in self.handles:
-                    cleanups.enter_context(handle.runner.cleaning_up())
+                    cleanups.enter_context(handle.manager.residency.teardown_on_error(self.name))
                 yield
         except BaseException:
             if not any(pipeline.stays for pipeline in self.pipelines):
@@ -264,7 +266,9 @@ class Driver:
     def _visit(self, *, report: bool) -> Iterator[None]:
         with ExitStack() as visits:
             for handle in self.handles:
-                visits.enter_context(handle.manager.residency.visit(self.name, report=report))
+                visits.enter_context(
+                    handle.manager.residency.temporarily_live(self.name, report=report)
+                )
             yield
 
     def _follow_epochs(self) -> None:

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle._runtime import residency, spares
+from dali_lifecycle._runtime import residency, session
 from dali_lifecycle.plugin.pytorch import DALIGenericIterator
 from dali_lifecycle.video.decoding import native
 
@@ -82,7 +82,7 @@ def test_no_decoder_is_lost_in_the_managers_own_lists(videos, nvdec, ctrl_c):
     """It lands where Python looks for signals: as a function starts, and as one in C returns."""
 
     def press_in_its_turn(frame, event, _):
-        is_ours = frame.f_code.co_filename in (residency.__file__, spares.__file__)
+        is_ours = frame.f_code.co_filename in (residency.__file__, session.__file__)
         if is_ours and event in ("call", "c_return") and next(places) == turn:
             signal.raise_signal(signal.SIGINT)
 
