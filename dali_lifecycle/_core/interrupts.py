@@ -76,7 +76,7 @@ def _after(seconds: float, call: Callable[[], None]) -> threading.Timer:
     return timer
 
 
-def unpin(error: BaseException) -> None:
+def clear_frames(error: BaseException) -> None:
     """Drop the locals of our frames and DALI's from a traceback, which the user may keep.
 
     They hold DALI's outputs and worker pools. The user's own frames stay whole for a debugger.
@@ -96,3 +96,6 @@ def unpin(error: BaseException) -> None:
                 with suppress(RuntimeError):  # The frame is still running.
                     entry.tb_frame.clear()
             entry = entry.tb_next
+
+
+unpin = clear_frames

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from .._core.estimate import Footprint
-from .._core.interrupts import uninterrupted, unpin, warn_if_stuck
+from .._core.interrupts import clear_frames, uninterrupted, warn_if_stuck
 from .._core.ranks import DataGroup
 from .._core.report import Reports
 from .._core.source import SpareParts
@@ -158,7 +158,7 @@ class Residency:
             yield
         except BaseException as error:
             explain_out_of_memory(error)
-            unpin(error)
+            clear_frames(error)
             self.teardown(name)
             raise
 
