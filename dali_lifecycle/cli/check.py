@@ -8,10 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from ..video.decoding.inspection import cpu_only_reason, find_damage
-from ..video.index.access import Access
 from ..video.index.build import usable_cores
-from ..video.index.catalog import Skipped, describe_skipped, open_videos
-from ..video.index.collection import read_collection
+from ..video.index.catalog import Skipped, describe_skipped, open_videos, read_collection
+from ..video.index.index import Index
 from ..video.index.video import Schema, Video
 from ..video.manifest.labels import NO_LABEL, assign_labels
 from ..video.manifest.messages import printable
@@ -21,12 +20,12 @@ VALUES_SHOWN = 6
 
 def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
     """`arguments` are `VideoSet`'s arguments for reading a list."""
-    access = Access.of(arguments.pop("storage_options"), arguments.pop("index"))
-    manifest, options = read_collection(collection, access, **arguments)
+    index = Index(arguments.pop("storage_options"), arguments.pop("index"))
+    manifest, options = read_collection(collection, index.storage, **arguments)
     rows = manifest.rows
     labels, classes = assign_labels(rows, None, None, options)
     schema = Schema(classes, bool(options.multi_label), manifest.column_types)
-    readable, skipped = open_videos(manifest, labels, schema, options.segments, access)
+    readable, skipped = open_videos(manifest, labels, schema, options.segments, index)
     videos = list(readable)
     if decode:
         skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
@@ -53,8 +52,8 @@ def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
         print(f"  {describe_skipped(rows, entry)}")
-    if decode and access.index is not None and len(videos) < len(readable):
-        print("Run `dali-lifecycle index` again, so that the index file records this damage too.")
+    if len(videos) < len(readable) and (advice := index.advice_on_damage()):
+        print(advice)
     return not skipped
 
 

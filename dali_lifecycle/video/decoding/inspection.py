@@ -3,11 +3,9 @@
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from ..index.cache import IndexCache
 from ..index.video import Video
 from ..reading.files import VideoFiles
 from ..scanning.info import VideoInfo
-from ..scanning.scan import scan, with_damage
 from ..storage import Unreadable
 from .pyav import PyavDecoder
 
@@ -28,9 +26,7 @@ def find_damage(video: Video) -> str:
                 video, lambda reader: PyavDecoder().decode(reader, video.segment, lambda *_: None)
             )
         if faults and not video.info.cpu_reason:
-            found = with_damage(scan(video.access.storage.locate_anew(video.path)))
-            with closing(IndexCache()) as cache:
-                cache.store([(video.path, found)])
+            video.index.mark_damaged(video.path)
     except Unreadable as error:
         return str(error)
     return faults[min(faults)] if faults else ""

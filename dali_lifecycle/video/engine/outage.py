@@ -60,5 +60,5 @@ def outage_error(count: int, last: Video, fault: str) -> VideoError:
 
 def _version(video: Video) -> Version | None:
     with suppress(Unreadable):
-        return video.access.storage.locate_anew(video.path).version()
+        return video.index.storage.locate_anew(video.path).version()
     return None

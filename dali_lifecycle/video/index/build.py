@@ -1,25 +1,24 @@
 """The facts of many videos: from the cache where possible, and else scanned in parallel."""
 
+import errno
+import fcntl
+import hashlib
 import os
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
-from dataclasses import dataclass, field
+from contextlib import closing, suppress
+from pathlib import Path
 
 from tqdm import TqdmWarning
 
-from ..scanning.info import DAMAGE, Stamp, VideoInfo
+from ..scanning.info import Stamp, VideoInfo
 from ..scanning.scan import Scan
-from ..storage import Version, is_url
-from .access import LOCAL, Access
-from .cache import IndexCache, cache_file
-from .locks import Claims
-from .released import load_released
+from ..storage import Storage, Version, is_url
+from .cache import IndexCache
 from .scanners import Scanners
-from .times import StoredTimes
 
 FILES_WORTH_PROCESSES = 64
 MOST_WORKERS = 32
@@ -30,45 +29,8 @@ PATIENCE_SECONDS = 20
 """After so long without progress, a process scans even the files that others have claimed."""
 
 
-@dataclass
-class Index:
-    """Each path is in `infos` and `stamps`, or in `causes`."""
-
-    access: Access = field(compare=False)
-    infos: dict[str, VideoInfo] = field(default_factory=dict)
-    stamps: dict[str, Stamp] = field(default_factory=dict)
-    causes: dict[str, str] = field(default_factory=dict)
-
-    def missing(self, paths: Iterable[str]) -> dict[str, Stamp]:
-        return {path: self.stamps[path] for path in paths if path not in self.infos}
-
-    def add(self, path: str, info: VideoInfo, packed_times: bytes = b"") -> None:
-        if info.variable_rate:
-            times = StoredTimes(path, self.stamps[path], info.timing, self.access, packed_times)
-            info = info._replace(load_times=times.load)
-        self.infos[path] = info
-
-
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
-
-
-def build_index(paths: Iterable[str], access: Access = LOCAL) -> Index:
-    index = stamp_all(paths, access)
-    with closing(IndexCache()) as cache:
-        complete(index, cache)
-    return index
-
-
-def stamp_all(paths: Iterable[str], access: Access) -> Index:
-    """An index that knows which files there are, and nothing of their content."""
-    index = Index(access)
-    for path, version in access.storage.versions(dict.fromkeys(paths)):
-        if isinstance(version, str):
-            index.causes[path] = version
-        else:
-            index.stamps[path] = Stamp(version.size, version.changed_ns)
-    return index
 
 
 def local_scanners(paths: list[str]) -> Scanners:
@@ -77,94 +39,125 @@ def local_scanners(paths: list[str]) -> Scanners:
     return Scanners(count, len(paths) > FILES_WORTH_PROCESSES)
 
 
-def complete(
-    index: Index, cache: IndexCache, scanners: Callable[[list[str]], Scanners] = local_scanners
-) -> int:
-    """Add the facts that are missing. Returns how many of them the cache did not have."""
-    _load(index, cache, index.stamps)
-    if missing := list(index.missing(index.stamps)):
-        _scan_all(index, cache, deque(missing), scanners(missing))
-    return len(missing)
+class Build:
+    """At first it knows only which files exist. After `complete`, each has facts or a cause."""
+
+    def __init__(self, paths: Iterable[str], storage: Storage, cache: IndexCache) -> None:
+        self.storage, self.cache = storage, cache
+        self.stamps: dict[str, Stamp] = {}
+        self.infos: dict[str, VideoInfo] = {}
+        self.causes: dict[str, str] = {}
+        """Why each of the other files cannot be read."""
+        self.unsaved_times: dict[str, bytes] = {}
+        """The packed times that the cache could not take."""
+        for path, version in storage.versions(dict.fromkeys(paths)):
+            if isinstance(version, str):
+                self.causes[path] = version
+            else:
+                self.stamps[path] = Stamp(version.size, version.changed_ns)
+
+    def complete(self, scanners: Callable[[list[str]], Scanners] = local_scanners) -> int:
+        """Add the facts that are missing. Returns how many of them the cache did not have."""
+        if missing := self._load(self.stamps):
+            self._scan_all(deque(missing), scanners(missing))
+        return len(missing)
+
+    def keep(self, results: Iterable[tuple[str, Scan | str]]) -> None:
+        scans = []
+        for path, result in results:
+            if isinstance(result, str):
+                self.causes[path] = result
+            else:
+                scans.append((path, result))
+        self.cache.store(scans)
+        self.infos.update((path, scan.info) for path, scan in scans)
+        if not self.cache.writable:
+            self.unsaved_times.update((path, scan.packed_times) for path, scan in scans)
+
+    def _load(self, paths: Iterable[str]) -> list[str]:
+        """Take these files' facts from the cache. Returns the files that are still missing."""
+        wanted = {path: self.stamps[path] for path in paths if path not in self.infos}
+        self.infos.update(self.cache.load(wanted))
+        return [path for path in wanted if path not in self.infos]
+
+    def _scan_all(self, todo: deque[str], scanners: Scanners) -> None:
+        """Processes that share the cache claim files in turn, and take each other's results."""
+        with warnings.catch_warnings():
+            # In a notebook without widgets it says so, and falls back to text.
+            warnings.simplefilter("ignore", TqdmWarning)
+            from tqdm.auto import tqdm
+
+        workers, total = scanners.count, len(todo)
+        progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
+        running: dict[Future[Scan | str], str] = {}
+        claims, progressed = Claims(self.cache.file.with_suffix(".claims")), time.monotonic()
+        try:
+            while todo or running:
+                room = min(len(todo), workers * FILES_A_WORKER - len(running))
+                offered = [todo.popleft() for _ in range(room)]
+                stalled = time.monotonic() - progressed > PATIENCE_SECONDS
+                claimed = {path for path in offered if claims.take(path) or stalled}
+                # Others store a result before they release its claim, so this finds all of theirs.
+                missing = self._load(offered)
+                claims.release(claimed.difference(missing))
+                for path in filter(claimed.__contains__, missing):
+                    # Only a URL takes the version, whose two times are the same.
+                    size, changed_ns = self.stamps[path]
+                    file = self.storage.locate(path, Version(size, changed_ns, changed_ns))
+                    running[scanners.submit(file, self.cache.file.parent)] = path
+                scanners.flush()
+                held_by_others = [path for path in missing if path not in claimed]
+                todo += held_by_others
+
+                # Wait until the workers have little left to do, or it is time to look for results.
+                busy, deadline = set(running), time.monotonic() + ROUND_SECONDS
+                while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
+                    busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done
+                if held_by_others == offered:
+                    time.sleep(ROUND_SECONDS / 10)
+                done = [future for future in running if future.done()]
+                self.keep((running[future], future.result()) for future in done)
+                claims.release([running.pop(future) for future in done])
+                if running or held_by_others != offered:
+                    progressed = time.monotonic()
+                progress.update(total - len(todo) - len(running) - progress.n)
+        finally:
+            with closing(claims):
+                scanners.close()
+                progress.close()
+                # An interrupted run keeps its work.
+                done = [f for f in running if not f.cancelled() and not f.exception()]
+                self.keep((running[future], future.result()) for future in done)
 
 
-def take_known_damage(index: Index, journal: IndexCache) -> set[str]:
-    """Add the videos that this user's cache has as damaged, since `check --decode` tells it."""
-    if not cache_file().exists():
-        return set()
-    with closing(IndexCache()) as cache:
-        infos = {
-            p: info for p, info in cache.load(index.stamps).items() if info.cpu_reason == DAMAGE
-        }
-        details = cache.load_details(list(infos))
-    scans = {p: Scan(index.stamps[p], infos[p], *cells) for p, cells in details.items() if cells[1]}
-    _keep(index, journal, scans.items())
-    return set(scans)
+class Claims:
+    """The videos that this process is scanning. Each is a lock on one byte of an empty file.
 
+    The system frees a dead process's locks. Where locks do not work, each process scans alone.
+    """
 
-def _load(index: Index, cache: IndexCache, paths: Iterable[str]) -> None:
-    for path, info in cache.load(index.missing(paths)).items():
-        index.add(path, info)
+    def __init__(self, file: Path) -> None:
+        self._descriptor = -1
+        with suppress(OSError):
+            self._descriptor = os.open(file, os.O_RDWR | os.O_CREAT, 0o666)
 
+    def take(self, path: str) -> bool:
+        """False if another process has it."""
+        return self._lock(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
-def _keep(index: Index, cache: IndexCache, results: Iterable[tuple[str, Scan | str]]) -> None:
-    scans = []
-    for path, result in results:
-        if isinstance(result, str):
-            index.causes[path] = result
-        else:
-            scans.append((path, result))
-    cache.store(scans)
-    for path, scan in scans:
-        index.stamps[path] = scan.stamp
-        index.add(path, scan.info, b"" if cache.writable else scan.packed_times)
+    def release(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self._lock(path, fcntl.LOCK_UN)
 
+    def close(self) -> None:
+        """Release them all."""
+        with suppress(OSError):
+            os.close(self._descriptor)
 
-def _scan_all(index: Index, cache: IndexCache, todo: deque[str], scanners: Scanners) -> None:
-    """Processes that share the cache claim files in turn, and take over each other's results."""
-    with warnings.catch_warnings():
-        # In a notebook without widgets it says so, and falls back to text.
-        warnings.simplefilter("ignore", TqdmWarning)
-        from tqdm.auto import tqdm
-
-    workers, total = scanners.count, len(todo)
-    progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
-    running: dict[Future[Scan | str], str] = {}
-    claims, progressed = Claims(cache.file.with_suffix(".claims")), time.monotonic()
-    try:
-        while todo or running:
-            room = min(len(todo), workers * FILES_A_WORKER - len(running))
-            offered = [todo.popleft() for _ in range(room)]
-            stalled = time.monotonic() - progressed > PATIENCE_SECONDS
-            claimed = [path for path in offered if claims.take(path) or stalled]
-            # Others store a result before they release its claim, so this finds all of theirs.
-            _load(index, cache, offered)
-            claims.release(path for path in claimed if path in index.infos)
-            mine = index.missing(claimed)
-            released = load_released(mine)
-            for path, (size, changed_ns) in mine.items():
-                # Only a URL takes the version, whose two times are the same.
-                file = index.access.storage.locate(path, Version(size, changed_ns, changed_ns))
-                running[scanners.submit(file, released.get(path))] = path
-            scanners.flush()
-            held_by_others = [path for path in index.missing(offered) if path not in mine]
-            todo += held_by_others
-
-            # Wait until the workers have little left to do, or it is time to look for results.
-            busy, deadline = set(running), time.monotonic() + ROUND_SECONDS
-            while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
-                busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done
-            if held_by_others == offered:
-                time.sleep(ROUND_SECONDS / 10)
-            done = [future for future in running if future.done()]
-            _keep(index, cache, [(running[future], future.result()) for future in done])
-            claims.release([running.pop(future) for future in done])
-            if running or held_by_others != offered:
-                progressed = time.monotonic()
-            progress.update(total - len(todo) - len(running) - progress.n)
-    finally:
-        with closing(claims):
-            scanners.close()
-            progress.close()
-            # An interrupted run keeps its work.
-            done = [f for f in running if not f.cancelled() and not f.exception()]
-            _keep(index, cache, ((running[future], future.result()) for future in done))
+    def _lock(self, path: str, operation: int) -> bool:
+        byte = int.from_bytes(hashlib.blake2b(os.fsencode(path), digest_size=7).digest(), "big")
+        try:
+            fcntl.lockf(self._descriptor, operation, 1, byte)
+        except (OSError, ValueError) as error:
+            return getattr(error, "errno", None) not in (errno.EACCES, errno.EAGAIN)
+        return True

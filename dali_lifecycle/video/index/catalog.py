@@ -1,8 +1,9 @@
 """A collection's readable videos, with their labels and segments."""
 
 import math
+import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, overload
 
@@ -11,23 +12,18 @@ import numpy as np
 from ...errors import VideoError, shortened
 from ..manifest.labels import Label
 from ..manifest.messages import printable
-from ..manifest.read import Manifest
+from ..manifest.options import ReadOptions
+from ..manifest.paths import looks_like_archive
+from ..manifest.patterns import parts_of, public_name
+from ..manifest.read import Manifest, read_manifest
 from ..manifest.row import Row
-from ..scanning.info import NO_RATE, TIME_TOLERANCE, Stamp, VideoInfo
-from ..storage.kinds import NOT_ALLOWED
-from .access import Access
-from .build import build_index
-from .portable import MISSING, IndexFile
-from .times import StoredTimes
+from ..scanning.info import NO_RATE, TIME_TOLERANCE, VideoInfo
+from ..storage import Storage
+from .index import Index
 from .video import Schema, Video
 
 CAUSES_SHOWN = 5
 FOLDER_FPS = 30
-_NO_STAMP = Stamp(0, 0)
-"""Of a video that is known from an index alone."""
-
-Facts = tuple[list[VideoInfo | str], list[Stamp]]
-"""For each row: its video's facts or why it has none, and its stamp."""
 
 
 class Skipped(NamedTuple):
@@ -49,14 +45,13 @@ class Videos(Sequence[Video]):
     paths: Sequence[str]
     labels: Sequence[Label]
     infos: Sequence[Any]
-    stamps: Sequence[Stamp]
     bounds: Sequence[int]
     """Each row's first frame and end, in turn. Empty if no row has a segment."""
     carried: Sequence[Sequence[Any]]
     schema: Schema
-    access: Access
+    source: Index
     _made: dict[int, Video] = field(default_factory=dict)
-    """So that `is` and `id` tell videos apart. Those of an index file are too many to keep."""
+    """So that `is` and `id` tell videos apart."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -74,18 +69,25 @@ class Videos(Sequence[Video]):
         return map(self._video, self.rows)
 
     def _video(self, row: int) -> Video:
-        if self.access.index is not None:
-            return self._make(row)
-        return self._made.get(row) or self._made.setdefault(row, self._make(row))
-
-    def _make(self, row: int) -> Video:
+        if video := self._made.get(row):
+            return video
         info = self.infos[row]
         first, end = self.bounds[2 * row : 2 * row + 2] or (0, info.frames)
         cells = tuple([column[row] for column in self.carried])
-        return Video(
-            row, self.paths[row], self.labels[row], info, self.stamps[row], first, end, cells,
-            self.schema, self.access,
-        )  # fmt: skip
+        path, label = self.paths[row], self.labels[row]
+        video = Video(row, path, label, info, first, end, cells, self.schema, self.source)
+        return self._made.setdefault(row, video) if self.source.keeps_videos else video
+
+
+def read_collection(
+    videos: Any, storage: Storage, *, columns: Any, **arguments: Any
+) -> tuple[Manifest, ReadOptions]:
+    """From the arguments that name a collection to its rows. See `ReadOptions.of` for the rest."""
+    first = public_name((parts_of(videos) or [""])[0])
+    if isinstance(columns, Mapping) and looks_like_archive(first) and not os.path.isdir(first):
+        columns = {"path": "path", **columns}  # A shard's row has only one video, as a rule.
+    options = ReadOptions.of(columns=columns, storage=storage, **arguments)
+    return read_manifest(videos, options), options
 
 
 def open_videos(
@@ -93,14 +95,11 @@ def open_videos(
     labels: Sequence[Label],
     schema: Schema,
     segments: str | None,
-    access: Access,
+    index: Index,
     folder_fps: float = FOLDER_FPS,
 ) -> tuple[Videos, list[Skipped]]:
     paths, bounds = manifest.rows.paths, array("q")
-    if access.index is None:
-        infos, stamps = _from_files(paths, access)
-    else:
-        infos, stamps = _from_index(paths, access, access.index)
+    infos = index.facts(paths)
     for row, info in enumerate(infos):
         if not isinstance(info, str) and info.rate == NO_RATE:
             infos[row] = info._replace(rate=folder_fps)
@@ -115,46 +114,7 @@ def open_videos(
     rows: Sequence[int] = range(len(paths))
     if skipped:
         rows = array("q", (row for row in rows if not isinstance(infos[row], str)))
-    videos = Videos(rows, paths, labels, infos, stamps, bounds, manifest.carried, schema, access)
-    return videos, skipped
-
-
-def _from_files(paths: list[str], access: Access) -> Facts:
-    index = build_index(paths, access)
-    infos: list[VideoInfo | str] = [index.causes.get(path) or index.infos[path] for path in paths]
-    return infos, [index.stamps.get(path, _NO_STAMP) for path in paths]
-
-
-def _from_index(paths: list[str], access: Access, index: IndexFile) -> Facts:
-    """No video is touched, unless an earlier release has misread it."""
-    index.place(paths)
-    numbers = index.info_numbers(paths)
-    shared: list[VideoInfo | str] = [*index.infos, ""]
-    infos = list(map(shared.__getitem__, numbers.data))
-    variable = np.array([*(info.variable_rate for info in index.infos), False])
-    for row in variable[numbers].nonzero()[0].tolist():
-        info = index.infos[numbers[row]]
-        times = StoredTimes(paths[row], _NO_STAMP, info.timing, access)
-        infos[row] = info._replace(load_times=times.load)
-    if outdated := np.array([*index.outdated, False])[numbers].nonzero()[0].tolist():
-        found, _ = _from_files([paths[row] for row in outdated], access)
-        for row, anew in zip(outdated, found, strict=True):
-            infos[row] = anew
-    unknown = []
-    for row in (numbers == MISSING).nonzero()[0].tolist():
-        if cause := index.cause(paths[row]):
-            infos[row] = f"{cause}, according to the index"
-        else:
-            unknown.append(paths[row])
-    if unknown:
-        raise VideoError(
-            f'The index "{printable(index.name)}" lacks {len(unknown):,} of the {len(paths):,} '
-            f'videos, such as "{printable(unknown[0])}". If it belongs to this collection, update '
-            "it with `dali-lifecycle index VIDEOS --output FILE`."
-        )
-    for row in access.storage.forbidden(paths):
-        infos[row] = NOT_ALLOWED
-    return infos, [_NO_STAMP] * len(paths)
+    return Videos(rows, paths, labels, infos, bounds, manifest.carried, schema, index), skipped
 
 
 def _frame_range(

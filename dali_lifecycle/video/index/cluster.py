@@ -2,7 +2,9 @@
 
 import functools
 import logging
+import os
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from ...errors import ConfigurationError, LifecycleError, StorageError
@@ -30,7 +32,7 @@ class RayScanners(Scanners):
         self._unsent: dict[Future[Scan | str], StoredFile] = {}
         self._sent: dict[Any, list[Future[Scan | str]]] = {}
 
-    def submit(self, file: StoredFile, released: Scan | None) -> "Future[Scan | str]":
+    def submit(self, file: StoredFile, folder: Path) -> "Future[Scan | str]":
         future: Future[Scan | str] = Future()
         self._unsent[future] = file
         if len(self._unsent) == FILES_A_TASK:
@@ -70,7 +72,7 @@ def _scanner() -> Scanners:
 
 def _scan_some(files: list[StoredFile]) -> list[Scan | str] | LifecycleError:
     try:
-        results = [_scanner().submit(file, None).result() for file in files]
+        results = [_scanner().submit(file, Path(os.devnull)).result() for file in files]
     except LifecycleError as error:
         return error
     if "does not exist" in results:

@@ -6,12 +6,13 @@ Run as a module, it is a process that scans for one thread.
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from pathlib import Path
 
 from ...errors import LifecycleError
 from ..scanning.scan import Scan, scan
 from ..storage import StoredFile, SystemLimitError, Unreadable, interruptible
 from .child import ChildProcess, serve
-from .released import taken_over
+from .migration import migrated
 
 
 class Scanners:
@@ -24,9 +25,9 @@ class Scanners:
         self._processes: dict[int, ChildProcess] = {}
         self._stopped = False
 
-    def submit(self, file: StoredFile, released: Scan | None) -> "Future[Scan | str]":
+    def submit(self, file: StoredFile, folder: Path) -> "Future[Scan | str]":
         """The result is a scan, an older version's entry that holds, or why there is neither."""
-        return self._threads.submit(self._scan, file, released)
+        return self._threads.submit(self._scan, file, folder)
 
     def flush(self) -> None:
         """Start all that was submitted. Here it has started already."""
@@ -43,11 +44,11 @@ class Scanners:
         if self._stopped:
             raise CancelledError
 
-    def _scan(self, file: StoredFile, released: Scan | None) -> Scan | str:
+    def _scan(self, file: StoredFile, folder: Path) -> Scan | str:
         if self._in_processes:
             thread = threading.get_ident()
             try:
-                result = self._ask_process(thread, file, released)
+                result = self._ask_process(thread, file, folder)
             except (OSError, EOFError):
                 if self._end_process(thread):
                     return "crashes the decoder"
@@ -57,15 +58,15 @@ class Scanners:
                     raise result
                 return result
         self._check_stop()
-        return _examine(file, released, self._check_stop)
+        return _examine(file, folder, self._check_stop)
 
     def _ask_process(
-        self, thread: int, file: StoredFile, released: Scan | None
+        self, thread: int, file: StoredFile, folder: Path
     ) -> Scan | str | LifecycleError:
         if thread not in self._processes:
             self._processes[thread] = ChildProcess(__name__)
         self._check_stop()
-        return self._processes[thread].ask(file, released)  # type: ignore[no-any-return]
+        return self._processes[thread].ask(file, folder)  # type: ignore[no-any-return]
 
     def _end_process(self, thread: int) -> bool:
         """Returns whether it had crashed."""
@@ -73,18 +74,18 @@ class Scanners:
         return process is not None and process.close()
 
 
-def _examine(file: StoredFile, released: Scan | None, check_stop: Callable[[], None]) -> Scan | str:
+def _examine(file: StoredFile, folder: Path, check_stop: Callable[[], None]) -> Scan | str:
     try:
         with interruptible(check_stop):
-            kept = released and taken_over(file, released)
+            kept = migrated(file, folder)
         return kept or scan(file, check_stop)
     except Unreadable as error:
         return str(error)
 
 
-def _answer(file: StoredFile, released: Scan | None) -> Scan | str | LifecycleError:
+def _answer(file: StoredFile, folder: Path) -> Scan | str | LifecycleError:
     try:
-        return _examine(file, released, lambda: None)
+        return _examine(file, folder, lambda: None)
     except SystemLimitError:
         raise  # This process ends, and the thread then meets the limit and reports it.
     except LifecycleError as error:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ..._core.arguments import whole_number
 from ...errors import ConfigurationError
-from ..scanning.info import Stamp, VideoInfo
-from .access import LOCAL, Access
-from .released import with_sound
+from ..scanning.info import VideoInfo
+from .index import Index
+from .migration import with_sound
 
 
 class Schema(NamedTuple):
@@ -18,9 +18,6 @@ class Schema(NamedTuple):
     multi_label: bool
     column_types: dict[str, type]
     classes_given: bool = False
-
-
-_PLAIN = Schema([], False, {})
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -37,15 +34,14 @@ class Video:
     path: str
     label: int | tuple[int, ...]
     # The rest is for the package's own use.
-    info: VideoInfo = field(compare=False)
-    stamp: Stamp
+    info: VideoInfo = field(hash=False)
     first: int
     end: int
     """Clips come from the frames `first` to `end`, the latter excluded."""
-    cells: tuple[Any, ...] = field(default=(), hash=False)
+    cells: tuple[Any, ...] = field(hash=False)
     """The carried values, in the order of the schema's `column_types`."""
-    schema: Schema = field(default=_PLAIN, compare=False)
-    access: Access = field(default=LOCAL, compare=False)
+    schema: Schema = field(compare=False)
+    index: Index = field(compare=False)
 
     @property
     def frames(self) -> int:
@@ -68,7 +64,7 @@ class Video:
     def has_audio(self) -> bool:
         """Whether the file has a sound track. Without one, an `Audio` of it is silence."""
         if self.info.has_audio is None:
-            return bool(with_sound(self.access.storage.locate(self.path), self.info).has_audio)
+            return bool(with_sound(self.index.storage.locate(self.path), self.info).has_audio)
         return self.info.has_audio
 
     def time_of(self, frame: int) -> float:

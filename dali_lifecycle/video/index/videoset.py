@@ -14,9 +14,8 @@ from ..manifest.cells import plain_name
 from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import assign_labels, check_labels_argument
 from ..scanning.info import VideoInfo
-from .access import Access
-from .catalog import FOLDER_FPS, Skipped, Videos, open_videos, skipped_error
-from .collection import read_collection
+from .catalog import FOLDER_FPS, Skipped, Videos, open_videos, read_collection, skipped_error
+from .index import Index
 from .video import Schema, Video
 
 log = logging.getLogger("dali_lifecycle")
@@ -115,15 +114,15 @@ class VideoSet(Sequence[Video]):
             schema, files, skipped = self[0].schema, [video.path for video in self], []
         else:
             check_labels_argument(labels)
-            access = Access.of(storage_options, index)
+            opened = Index(storage_options, index)
             manifest, options = read_collection(
-                videos, access, root=root, segments=segments, columns=columns,
+                videos, opened.storage, root=root, segments=segments, columns=columns,
                 multi_label=multi_label, encoding=encoding,
             )  # fmt: skip
             numbers, names = assign_labels(manifest.rows, classes, labels, options)
             schema = Schema(names, bool(multi_label), manifest.column_types, classes is not None)
             self._videos, skipped = open_videos(
-                manifest, numbers, schema, segments, access, folder_fps
+                manifest, numbers, schema, segments, opened, folder_fps
             )
             files = list(manifest.rows.paths)
             if skipped and not (skip_bad and self._videos):

@@ -1,5 +1,6 @@
 """Writing and updating the index that belongs to a collection."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -11,21 +12,19 @@ from typing import Any, BinaryIO, NamedTuple
 from ...errors import ConfigurationError, StorageError
 from ..manifest.paths import shared_folder
 from ..manifest.row import Rows
-from ..scanning.info import Stamp
+from ..scanning.info import DAMAGE, Stamp
 from ..scanning.packets import PacketTable
+from ..scanning.scan import Scan
 from ..storage import BufferedFile, Storage, Unreadable, is_url
 from ..storage.urls import is_web
-from .access import Access, CachedListings, name_given
-from .build import Index, complete, local_scanners, stamp_all, take_known_damage
-from .cache import IndexCache, cache_file
-from .catalog import Skipped
-from .collection import read_collection
-from .locks import one_at_a_time
-from .portable import IndexFile, IndexWriter, is_index
-from .released import may_be_misread
+from .build import Build, local_scanners
+from .cache import CachedListings, IndexCache, cache_file, in_queries
+from .catalog import Skipped, read_collection
+from .file import IndexFile, IndexWriter, is_index
+from .index import name_given
+from .migration import may_be_misread
 from .scanners import Scanners
 
-_VIDEOS_A_QUERY = 500
 _JOURNAL = "journal.sqlite"
 
 
@@ -61,24 +60,24 @@ def write_index(
     with _work_folder(output) as work, closing(IndexCache(work / _JOURNAL)) as journal:
         old = _old_index(storage, output)  # Only now, since another run may have just written it.
         storage.caches = [CachedListings(journal.file), *([old] if old else [])]
-        rows = read_collection(videos, Access(storage), **arguments)[0].rows
-        index = stamp_all(rows.paths, Access(storage))
-        kept = _take_unchanged(index, old, rows.paths) if old else set()
-        kept -= take_known_damage(index, journal)
-        scanned = complete(index, journal, scanners)
-        if index.infos:
+        rows = read_collection(videos, storage, **arguments)[0].rows
+        build = Build(rows.paths, storage, journal)
+        kept = _take_unchanged(build, old, rows.paths) if old else set()
+        kept -= _take_known_damage(build)
+        scanned = build.complete(scanners)
+        if build.infos:
             with open(work / "index", "wb") as file:
-                _write(file, index, journal, old, kept)
+                _write(file, build, old, kept)
             if is_url(output):
                 storage.upload(str(work / "index"), output)
             else:
                 os.replace(work / "index", output)
         journal.file.unlink(missing_ok=True)
-    causes = index.causes
+    causes = build.causes
     skipped = [
         Skipped(path, causes[path], n) for n, path in enumerate(rows.paths) if path in causes
     ]
-    return Written(rows, skipped, len(index.infos), scanned)
+    return Written(rows, skipped, len(build.infos), scanned)
 
 
 @contextmanager
@@ -90,7 +89,8 @@ def _work_folder(output: str) -> Iterator[Path]:
     else:
         folder = Path(output).with_name(f".{Path(output).name}.unfinished")
     folder.mkdir(parents=True, exist_ok=True)
-    with one_at_a_time(folder / "lock"):
+    with open(folder / "lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Runs for one output take turns.
         folder.mkdir(exist_ok=True)  # A run that held the lock has removed it.
         try:
             yield folder
@@ -116,30 +116,46 @@ def _old_index(storage: Storage, output: str) -> IndexFile | None:
     return None
 
 
-def _take_unchanged(index: Index, old: IndexFile, paths: list[str]) -> set[str]:
+def _take_unchanged(build: Build, old: IndexFile, paths: list[str]) -> set[str]:
     """Returns the videos whose records still hold."""
     old.place(paths)
-    for path, stamp in sorted(index.stamps.items()):
+    for path, stamp in sorted(build.stamps.items()):
         with suppress(ValueError):
             table = PacketTable.unpack(old.load(path)[1])
             version = table.facts.version
-            in_doubt = not version.is_sure or (old.version == 1 and may_be_misread(table))
+            in_doubt = not version.is_sure or may_be_misread(old.version, table)
             if Stamp(version.size, version.changed_ns) == stamp and not in_doubt:
-                index.add(path, table.info)
-    return set(index.infos)
+                build.infos[path] = table.info
+    return set(build.infos)
+
+
+def _take_known_damage(build: Build) -> set[str]:
+    """Returns the videos that `check --decode` has marked as damaged in this user's cache."""
+    if not cache_file().exists():
+        return set()
+    with closing(IndexCache()) as cache:
+        known = cache.load(build.stamps)
+        details = _details(cache, [path for path in known if known[path].cpu_reason == DAMAGE])
+    build.keep((path, Scan(build.stamps[path], known[path], *details[path])) for path in details)
+    return set(details)
+
+
+def _details(cache: IndexCache, paths: list[str]) -> dict[str, tuple[bytes, bytes]]:
+    """The packed times and table of each video that has a table."""
+    times, tables = cache.load_times(paths), cache.load_tables(paths)
+    return {path: (times.get(path, b""), table) for path, table in tables.items() if table}
 
 
 def _write(
-    file: BinaryIO, index: Index, journal: IndexCache, old: IndexFile | None, kept: set[str]
+    file: BinaryIO, build: Build, old: IndexFile | None, kept: set[str]
 ) -> None:
-    storage, paths = index.access.storage, sorted(index.infos)
+    storage, journal, paths = build.storage, build.cache, sorted(build.infos)
     # A URL that this run was not allowed to fetch may well be a good video.
-    causes = {path: cause for path, cause in index.causes.items() if storage.allows(path)}
+    causes = {path: cause for path, cause in build.causes.items() if storage.allows(path)}
     files = {storage.split(path)[0] for path in (*paths, *causes)}
     writer = IndexWriter(file, shared_folder(files))
-    for at in range(0, len(paths), _VIDEOS_A_QUERY):
-        some = paths[at : at + _VIDEOS_A_QUERY]
-        details = journal.load_details([path for path in some if path not in kept])
+    for some in in_queries(paths):
+        details = _details(journal, [path for path in some if path not in kept])
         for path in some:
             times, table = old.load(path) if old and path in kept else details.get(path, (b"", b""))
             if not table:
@@ -147,7 +163,7 @@ def _write(
                     f'The results cannot be kept in "{journal.file.parent}". Check that its disk '
                     "has room, and run the command again."
                 )
-            writer.add_video(path, index.infos[path], times, table)
+            writer.add_video(path, build.infos[path], times, table)
     for path, cause in causes.items():
         writer.add_cause(path, cause)
     for archive in sorted(files.intersection(storage.archives())):

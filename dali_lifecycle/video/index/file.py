@@ -20,9 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import ConfigurationError
-from ..scanning.images import was_misread
 from ..scanning.info import VideoInfo
 from ..storage import StoredFile, Unreadable
+from .migration import is_outdated
 
 VERSION = 2
 """Version 1 differs only within its records, which still unpack."""
@@ -58,7 +58,7 @@ class IndexFile:
         infos, self._causes, self._archives, count = json.loads(directory[:text_length])
         self.infos = [VideoInfo(*info) for info in infos]
         """Each only once, since many videos are alike."""
-        self.outdated = [self.version == 1 and was_misread(info) for info in self.infos]
+        self.outdated = [is_outdated(self.version, info) for info in self.infos]
         """For each of `infos`, whether its videos must be scanned again."""
         columns, at = [], text_length
         for kind in _COLUMNS:

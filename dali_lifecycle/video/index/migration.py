@@ -1,15 +1,15 @@
-"""What is kept of an index of version 1, 2 or 3.
+"""Migration: what is kept of the caches and index files that earlier releases wrote.
 
-Those versions got some files wrong, and an entry does not tell whether it is one of them. So an
-entry is kept only if the file's header gives no reason to doubt it.
+Those releases got some files wrong, and an entry does not tell whether it is one of them. So an
+entry is kept only if neither it nor the file's header gives a reason to doubt it.
 """
 
 import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Mapping
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,41 +17,56 @@ import numpy as np
 from ..scanning.bitstream import INSPECTORS
 from ..scanning.container import NO_PROBING, blaming_the_file, open_container
 from ..scanning.holes import mp4_is_cut_off
-from ..scanning.images import was_misread
 from ..scanning.info import Stamp, VideoInfo, timing_of
 from ..scanning.packets import PacketTable
 from ..scanning.rates import even_rate
 from ..scanning.scan import GPU_CODECS, Scan
 from ..scanning.tags import colours_of
 from ..storage import StoredFile, Unreadable
-from .cache import cache_file, is_whole, select_rows
+from .cache import cache_file, is_whole
 
-_QUERIES = {
-    1: ("videos", "checksum, facts, keys, times"),
-    2: ("videos LEFT JOIN details USING (path, size, changed_ns)", "checksum, facts, times"),
-    3: ("videos JOIN details USING (path, size, changed_ns)", "checksum, facts, packets, times"),
+_COLUMNS = {
+    3: "checksum, facts, packets, times FROM videos JOIN details USING (path, size, changed_ns)",
+    2: "checksum, facts, times FROM videos LEFT JOIN details USING (path, size, changed_ns)",
+    1: "checksum, facts, keys, times FROM videos",
 }
 _KNOWN_TO_VERSION_3 = ("mov", "matroska", "avi", "mpegts", "mpeg")
 """The containers in which it missed no damage."""
 _STILL_FOR_THE_CPU = ("pixel format", "interlaced", "signs of damage", "format changes")
 
 
-def load_released(stamps: Mapping[str, Stamp]) -> dict[str, Scan]:
-    """The entries of those videos that have not changed. Only version 3 has their packets."""
-    found = {}
-    for version, (table, columns) in _QUERIES.items():
-        address = f"{cache_file(version).as_uri()}?mode=ro"
+def migrated(file: StoredFile, folder: Path) -> Scan | None:
+    """The file's entry from an older cache in this folder. None if it must be scanned.
+
+    A file that does not open keeps its entry, since no scan could tell more. Decoding reports it.
+    """
+    if (entry := old_entry(file, folder)) is None:
+        return None
+    with suppress(ValueError):
+        return None if _table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
+    if _facts_are_in_doubt(file, entry.info):
+        return None
+    return entry._replace(info=with_sound(file, entry.info), packed_table=b"")
+
+
+def old_entry(file: StoredFile, folder: Path) -> Scan | None:
+    """The newest whole entry for this version of the file. Only version 3 has its packets."""
+    for version, columns in _COLUMNS.items():
+        cache = folder / cache_file(version).name
+        if not os.path.exists(cache):
+            continue
+        key, stamp = os.fsencode(file.name), Stamp(*file.version()[:2])
+        address = f"{cache.absolute().as_uri()}?mode=ro"
+        query = f"SELECT {columns} WHERE path = ? AND size = ? AND changed_ns = ?"
         with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as database:
-            for path, stamp, (checksum, *blobs) in select_rows(database, table, columns, stamps):
-                summed = {1: blobs, 2: blobs[:1], 3: [os.fsencode(path), blobs[0]]}[version]
-                if stamp == stamps[path] and is_whole(checksum, *summed):
+            for checksum, *blobs in database.execute(query, (key, *stamp)).fetchall():
+                if is_whole(checksum, *{1: blobs, 2: blobs[:1], 3: [key, blobs[0]]}[version]):
                     facts, times = json.loads(blobs[0]), blobs[-1] or b""
                     info = _from_version_1(facts, times) if version == 1 else VideoInfo(*facts)
                     if version < 3 and info.codec not in GPU_CODECS:
                         info = info._replace(cpu_reason=info.codec)
-                    packets = blobs[1] if version == 3 else b""
-                    found[path] = Scan(stamps[path], info, times, packets)
-    return found
+                    return Scan(stamp, info, times, blobs[1] if version == 3 else b"")
+    return None
 
 
 def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
@@ -71,34 +86,33 @@ def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
     return info
 
 
-def taken_over(file: StoredFile, entry: Scan) -> Scan | None:
-    """None if the file must be scanned again.
+def is_outdated(file_version: int, info: VideoInfo) -> bool:
+    """Whether an index file's facts are of no use. Version 1 took some images for videos."""
+    is_still = info.frames == 1 and info.codec in ("gif", "av1", "hevc")
+    return file_version == 1 and (is_still or info.codec == "apng")
 
-    One that does not open keeps its entry, since no scan could tell more. Decoding reports it.
+
+def may_be_misread(file_version: int, table: PacketTable) -> bool:
+    """Whether to scan a video again when its index file is updated.
+
+    Version 1 misread some stills, starts of videos and damage.
     """
-    with suppress(ValueError):
-        return None if _table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
-    if _is_in_doubt(file, entry.info):
-        return None
-    return entry._replace(info=with_sound(file, entry.info), packed_table=b"")
-
-
-def may_be_misread(table: PacketTable) -> bool:
-    """For what release 0.3.0 scanned. It misread some stills, starts of videos and damage."""
     info = table.info
-    return was_misread(info) or info.codec == "av1" or info.missing_frames > 0 or table.ranks[0] > 0
+    doubtful = info.codec == "av1" or info.missing_frames > 0 or table.ranks[0] > 0
+    return file_version == 1 and (doubtful or is_outdated(1, info))
 
 
 def _table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
+    """The cache of version 3 came from the same release as the index file of version 1."""
     if table.facts.images:
         return False
     with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as container:
         known = container.format.name.split(",")[0] in _KNOWN_TO_VERSION_3
-        return not known or may_be_misread(table) or mp4_is_cut_off(file, container)
+        return not known or may_be_misread(1, table) or mp4_is_cut_off(file, container)
     return False
 
 
-def _is_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
+def _facts_are_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
     """False for ordinary H.264 in MP4, whose header has all that versions 1 and 2 got wrong.
 
     True if the header counts other packets than the entry has frames, as with an edit list.
