@@ -21,7 +21,7 @@ from harness import DATA, Peak, collection, host_mib, main, video
 
 from dali_lifecycle import PipelineManager, VideoSource
 from dali_lifecycle.video.index.cache import IndexCache
-from dali_lifecycle.video.index.portable import IndexWriter
+from dali_lifecycle.video.index.file import IndexWriter
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
 

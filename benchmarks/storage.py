@@ -26,11 +26,11 @@ from harness import DATA, main
 from real_data import CLIPS, FRAMING, draw, endless, files
 
 from dali_lifecycle import VideoSet, VideoSource
+from dali_lifecycle.video.index.index import PacketTables
 from dali_lifecycle.video.index.scanners import Scanners
 from dali_lifecycle.video.index.writing import write_index
 from dali_lifecycle.video.planning.runs import plan_runs
 from dali_lifecycle.video.sampling.regular import RegularRecipe
-from dali_lifecycle.video.scanning.packets import PacketTable
 
 GPU = torch.cuda.is_available()
 FOLDER = DATA / "kinetics-shards"
@@ -59,19 +59,19 @@ def prepare():
         for name in itertools.filterfalse(os.path.exists, others):
             os.symlink(first, name)
         arguments = dict.fromkeys(["root", "segments", "columns", "multi_label", "encoding"])
-        write_index(FOLDER / PATTERN, str(INDEX), None, arguments, lambda paths: ScanningOnce())
+        write_index(FOLDER / PATTERN, str(INDEX), None, arguments, ScanningOnce)
     return {"videos": len(VideoSet(FOLDER / PATTERN, index=INDEX))}
 
 
 class ScanningOnce(Scanners):
-    def __init__(self):
-        super().__init__(os.cpu_count(), in_processes=False)
+    def __init__(self, paths):
+        super().__init__(paths[:1])
         self._futures = {}
 
-    def submit(self, file, released):
-        member = os.path.basename(file.name)
+    def submit(self, files, folder):
+        member = os.path.basename(files[0].name)
         if member not in self._futures:
-            self._futures[member] = super().submit(file, released)
+            self._futures[member] = super().submit(files, folder)
         own = Future()
         self._futures[member].add_done_callback(lambda done: own.set_result(done.result()))
         return own
@@ -105,7 +105,7 @@ def mean_span():
     """The bytes from the first to the last packet that a clip needs."""
     random, spans = Random(0), []
     for video in VideoSet(FOLDER / PATTERN, index=INDEX)[:VIDEOS_A_SHARD]:
-        table = PacketTable.unpack(video.access.index.load(video.path)[1])
+        table = PacketTables().stored(video)
         for _ in range(10):
             runs = plan_runs(table, draw("kinetics", video.frames, random))
             first, last = runs[0].packets[0], runs[-1].packets[-1]

@@ -8,9 +8,9 @@ from typing import Any
 from tqdm import tqdm
 
 from ..video.decoding.inspection import cpu_only_reason, find_damage
-from ..video.index.build import usable_cores
 from ..video.index.catalog import Skipped, describe_skipped, open_videos, read_collection
 from ..video.index.index import Index
+from ..video.index.scanners import usable_cores
 from ..video.index.video import Schema, Video
 from ..video.manifest.labels import NO_LABEL, assign_labels
 from ..video.manifest.messages import printable

@@ -5,10 +5,9 @@ from contextlib import closing
 from typing import Any
 
 from ..errors import StorageError
-from ..video.index.build import local_scanners
 from ..video.index.cache import IndexCache
 from ..video.index.catalog import describe_skipped
-from ..video.index.cluster import RayScanners
+from ..video.index.scanners import RayScanners, Scanners
 from ..video.index.writing import write_index
 from ..video.manifest.messages import printable
 from ..video.storage import Storage, is_url
@@ -19,10 +18,9 @@ CAUSES_SHOWN = 20
 def run(videos: list[str], output: str, ray: bool, arguments: dict[str, Any]) -> bool:
     """`arguments` are `VideoSet`'s arguments for reading a list. Returns whether it wrote one."""
     storage_options = arguments.pop("storage_options")
-    written = write_index(
-        videos if len(videos) > 1 else videos[0], output, storage_options, arguments,
-        (lambda paths: RayScanners()) if ray else local_scanners,
-    )  # fmt: skip
+    collection = videos if len(videos) > 1 else videos[0]
+    scanners = RayScanners if ray else Scanners
+    written = write_index(collection, output, storage_options, arguments, scanners)
     if written.indexed:
         print(
             f"Wrote {printable(output)}: {written.indexed} videos, {written.scanned} scanned now."

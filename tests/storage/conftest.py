@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import build
+from dali_lifecycle.video.index.scanners import Scanners
 from dali_lifecycle.video.storage import waiting
 
 from .. import clips
@@ -180,9 +180,13 @@ def bucket(s3_endpoint, isolated):
 @pytest.fixture
 def scanned(monkeypatch):
     """The names of the videos that have been handed to the scanners."""
-    names, submit = [], build.Scanners.submit
-    spy = lambda self, file, old: names.append(file.name) or submit(self, file, old)  # noqa: E731
-    monkeypatch.setattr(build.Scanners, "submit", spy)
+    names, submit = [], Scanners.submit
+
+    def spy(self, files, folder):
+        names.extend(file.name for file in files)
+        return submit(self, files, folder)
+
+    monkeypatch.setattr(Scanners, "submit", spy)
     return names
 
 

@@ -1,10 +1,11 @@
 """`dali-lifecycle index`, and `index=`."""
 
+import fcntl
 import json
 import os
 import shutil
 import tempfile
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -12,10 +13,9 @@ from typer.testing import CliRunner
 
 import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
-from dali_lifecycle.video.index import locks, portable, scanners, writing
 from dali_lifecycle.video.index.cache import cache_file
-from dali_lifecycle.video.reading import files
 from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..clips import ids
@@ -38,18 +38,17 @@ def index(data):
 @pytest.mark.parametrize("layout", ["folder", "shards"])
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_an_index_moves_with_the_data(data, site, web, tmp_path, monkeypatch, layout, in_memory):
-    monkeypatch.setattr(portable, "WHOLE_BYTES", 2**20 * in_memory)
+    monkeypatch.setattr("dali_lifecycle.video.index.file.WHOLE_BYTES", 2**20 * in_memory)
     name = write_shards(site, data) if layout == "shards" else "data"
     command("index", site / name, "--output", site / "index")
     expected = epoch(data)
     shutil.rmtree(tmp_path / "cache")
     shutil.copytree(site, tmp_path / "copy", copy_function=shutil.copy)
-    for module in (scanners, files):
-        monkeypatch.setattr(module, "scan", None)
     source(f"{web.url}/{name}", index=f"{web.url}/index", fps=10)
     assert all(path == "/index" or path.endswith("/") for path, _, _ in web.requests)
     for top in (web.url, tmp_path / "copy"):
         assert epoch(f"{top}/{name}", index=f"{top}/index") == expected
+    assert not cache_file().exists()  # Any scan would have been stored there.
 
 
 def test_an_index_is_written_to_an_object_store_and_holds_no_secret(data, site, bucket, scanned):
@@ -102,7 +101,7 @@ def test_a_video_that_has_changed_is_noticed_when_it_is_decoded(data, index, man
 
 def test_one_changed_byte_in_a_packet_is_noticed(data, index, web, caplog):
     (video,) = dl.VideoSet(f"{web.url}/data/cat/a.mp4", index=index)
-    table = PacketTable.unpack(video.access.index.load(video.path)[1])
+    table = PacketTable.unpack(scan(str(data / "cat/a.mp4")).packed_table)
     with open(data / "cat/a.mp4", "r+b") as file:
         file.seek(table.offsets[5] + table.sizes[5] - 1)
         file.write(b"\x55")
@@ -151,15 +150,16 @@ def test_the_command_overwrites_nothing_but_an_index(data):
     assert "--output" in command("index", data, status=2)
 
 
-def test_a_run_that_waited_for_another_uses_its_result(data, monkeypatch):
-    @contextmanager
-    def after_another_run(lock):
-        monkeypatch.setattr(writing, "one_at_a_time", locks.one_at_a_time)
-        command("index", data, "--output", data / "index")
-        yield
-
-    monkeypatch.setattr(writing, "one_at_a_time", after_another_run)
-    assert "6 videos, 0 scanned now" in command("index", data, "--output", data / "index")
+def test_a_run_that_waited_for_another_uses_its_result(data, tmp_path):
+    command("index", data, "--output", tmp_path / "other")
+    (data / ".index.unfinished").mkdir()
+    with ThreadPoolExecutor(1) as thread, open(data / ".index.unfinished/lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = thread.submit(command, "index", data, "--output", data / "index")
+        assert not wait([waiting], 0.3).done
+        shutil.copy(tmp_path / "other", data / "index")
+        shutil.rmtree(data / ".index.unfinished")
+    assert "6 videos, 0 scanned now" in waiting.result()
 
 
 def test_shards_of_one_name_keep_their_labels_after_a_move(videos, tmp_path):

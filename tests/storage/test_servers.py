@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import build
+from dali_lifecycle.video.index import scanners
 from dali_lifecycle.video.reading import ahead
 from dali_lifecycle.video.storage import remote
 
@@ -128,7 +128,7 @@ def test_a_lasting_failure_is_not_blamed_skipped_or_remembered(
 
 
 def test_a_scan_in_another_process_reports_a_failure_too(data, web, monkeypatch):
-    monkeypatch.setattr(build, "FILES_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(scanners, "FILES_WORTH_PROCESSES", 0)
     web.fault = lambda path: 403 if len(web.asked_for("a.mp4")) == 2 else None
     with pytest.raises(dl.StorageError, match="refuses"):
         dl.VideoSet(f"{web.url}/data/cat/a.mp4", skip_bad=True)
@@ -253,7 +253,7 @@ def test_secrets_reach_the_server_and_nothing_else(data, site, web, manager, tmp
     for number, each in enumerate((videos, shards, rooted)):
         loader = manager.add(f"{number}", source(each))
         loader.run()
-        shown += [each.files, each.skipped, list(each), each[0].access, loader.state_dict()]
+        shown += [each.files, each.skipped, list(each), each[0].index, loader.state_dict()]
     assert all(request[2] for request in web.requests)
     for fault, given in [(500, rows), ("reset", rows), (None, rows), (None, [(rows[0], 1, 2)])]:
         web.fault = lambda path, fault=fault: fault

@@ -15,22 +15,22 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index import build, scanners, times
-from dali_lifecycle.video.index.build import build_index
+from dali_lifecycle.video.index import build, scanners
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
-from dali_lifecycle.video.index.child import ChildProcess
-from dali_lifecycle.video.index.released import load_released
-from dali_lifecycle.video.reading import files
+from dali_lifecycle.video.index.index import Index
+from dali_lifecycle.video.index.migration import old_entry
 from dali_lifecycle.video.scanning import survey
 from dali_lifecycle.video.scanning.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
+from dali_lifecycle.video.workers.process import WorkerProcess
 
 from .. import clips
 from ..support import ROOT, script
@@ -42,11 +42,13 @@ def probed(tmp_path, monkeypatch):
     """The files that this process has scanned, starting from an empty cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     paths = []
-    for module in (scanners, files):
-        monkeypatch.setattr(
-            module, "scan", lambda file, stop: paths.append(file.name) or scan(file, stop)
-        )
+    monkeypatch.setattr(scanners, "scan", lambda file: paths.append(file.name) or scan(file))
     return paths
+
+
+def facts(paths):
+    """Each video's facts, as a new collection has them."""
+    return {video.path: video.info for video in dl.VideoSet(paths)}
 
 
 def links(videos, folder, count):
@@ -63,7 +65,7 @@ def cached(paths):
 
 def test_the_facts(tmp_path):
     path = clips.write(tmp_path / "a.mp4", 0, 25, (128, 96), turns=1, rate=25, bt709=True)
-    info = build_index([path]).infos[path]
+    info = facts([path])[path]
     assert info[:5] == (25, 128, 96, "h264", 25) and info.upright_size == (128, 96)
     assert info.colorspace == "bt709"
     assert PacketTable.unpack(scan(path).packed_table).keys.tolist() == [0, 10, 20]
@@ -71,10 +73,10 @@ def test_the_facts(tmp_path):
 
 def test_a_file_is_opened_again_only_when_it_has_changed(videos, tmp_path, probed):
     copy = shutil.copy(videos[0], tmp_path)
-    first = build_index([copy, copy, videos[1]])
-    assert build_index([videos[1], copy]) == first and len(probed) == 2
+    first = facts([copy, copy, videos[1]])
+    assert facts([videos[1], copy]) == first and len(probed) == 2
     os.utime(copy, ns=(1, 1))
-    build_index([videos[1], copy])
+    facts([videos[1], copy])
     assert probed[2:] == [copy]
     assert cache_file().is_relative_to(tmp_path / "cache")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["00.mp4", "cache"]
@@ -100,14 +102,14 @@ def replacing(old, new):
     ],
 )
 def test_a_damaged_cache_is_rebuilt(videos, probed, harm):
-    first = build_index(videos[:3])
+    first = facts(videos[:3])
     harm(cache_file())
-    assert build_index(videos[:3]) == build_index(videos[:3]) == first and len(probed) == 6
+    assert facts(videos[:3]) == facts(videos[:3]) == first and len(probed) == 6
 
 
 def test_a_cache_that_cannot_be_written_costs_a_warning(videos, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file, where a folder should be")
-    assert len(build_index(videos[:3]).infos) == 3
+    assert len(facts(videos[:3])) == 3
     assert caplog.text.count("not cached") == 1
 
 
@@ -115,7 +117,7 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(videos, tmp_path, caplog
 def test_a_full_or_read_only_cache_is_kept_and_still_read(
     videos, probed, monkeypatch, caplog, pragma
 ):
-    build_index(videos[:3])
+    facts(videos[:3])
     connect = sqlite3.connect
 
     def restricted(*arguments, **settings):
@@ -124,7 +126,7 @@ def test_a_full_or_read_only_cache_is_kept_and_still_read(
         return database
 
     monkeypatch.setattr(sqlite3, "connect", restricted)
-    assert len(build_index(videos).infos) == len(probed) == 26
+    assert len(facts(videos)) == len(probed) == 26
     assert ("readonly" if "only" in pragma else "full") in caplog.text
     assert len(cached(videos[:3])) == 3
 
@@ -132,7 +134,7 @@ def test_a_full_or_read_only_cache_is_kept_and_still_read(
 @pytest.mark.parametrize("spare", range(4))
 @pytest.mark.parametrize("when", ["indexing", "reading"])
 def test_too_many_open_files_is_no_fault_of_the_videos(videos, manager, spare, when):
-    build_index(videos[:2])
+    facts(videos[:2])
     make = lambda: dl.VideoSource(videos[:6], frames=2, batch_size=6, skip_bad=True)  # noqa: E731
     if when == "reading":
         loader = manager.add("data", make())
@@ -160,11 +162,12 @@ def test_too_many_open_files_is_no_fault_of_the_videos(videos, manager, spare, w
 
 COUNTING = """
     import sys
-    from dali_lifecycle.video.index import build, scanners
+    import dali_lifecycle as dl
+    from dali_lifecycle.video.index.scanners import Scanners
 
-    asked, submit = [], scanners.Scanners.submit
-    scanners.Scanners.submit = lambda self, *job: asked.append(job) or submit(self, *job)
-    print(sum(info.frames for info in build.build_index(sys.argv[1:]).infos.values()), len(asked))
+    asked, submit = [], Scanners.submit
+    Scanners.submit = lambda self, *job: asked.append(job) or submit(self, *job)
+    print(sum(video.frames for video in dl.VideoSet(sys.argv[1:])), len(asked))
 """
 
 
@@ -180,13 +183,13 @@ def test_processes_that_start_together_scan_each_file_once(videos, tmp_path, pro
     frames, scanned = zip(*(map(int, result.stdout.split()) for result in results), strict=True)
     assert frames == (3600,) * 3 and sum(scanned) == 300
     assert not any(result.stderr for result in results)
-    assert len(build_index(paths).infos) == 300 and probed == []
+    assert len(facts(paths)) == 300 and probed == []
 
 
 HOLDING = """
 import sys
 from dali_lifecycle.video.index.cache import cache_file
-from dali_lifecycle.video.index.locks import Claims
+from dali_lifecycle.video.index.build import Claims
 
 claims = Claims(cache_file().with_suffix(".claims"))
 print(all(map(claims.take, sys.argv[1:])), flush=True)
@@ -199,18 +202,18 @@ def test_the_claims_of_a_process_that_was_killed_or_hangs_are_taken_over(
     videos, monkeypatch, killed
 ):
     monkeypatch.setattr(build, "PATIENCE_SECONDS", 10**6 if killed else 0.2)
-    build_index(videos[:1])
+    facts(videos[:1])
     command = [sys.executable, "-c", HOLDING, *videos[:4]]
     with subprocess.Popen(command, cwd=ROOT, stdin=-1, stdout=-1) as process:
         assert process.stdout.readline() == b"True\n"
         if killed:
             process.kill()
-        assert len(build_index(videos[:4]).infos) == 4
+        assert len(facts(videos[:4])) == 4
 
 
 def test_a_flipped_bit_in_a_path_costs_only_a_scan(videos):
     paths, chance = videos[:3], random.Random(0)
-    first, whole = build_index(paths), cache_file().read_bytes()
+    first, whole = facts(paths), cache_file().read_bytes()
     name = os.fsencode(paths[1])
     places = [at for at in range(len(whole)) if whole.startswith(name, at)]
     assert len(places) >= 3
@@ -220,22 +223,22 @@ def test_a_flipped_bit_in_a_path_costs_only_a_scan(videos):
         data = bytearray(whole)
         data[place + at] ^= bit
         cache_file().write_bytes(data)
-        assert build_index(paths) == first
+        assert facts(paths) == first
         for _ in range(2):  # What the first round finds missing is stored, as decoding does.
             with closing(IndexCache()) as cache:
                 tables = cache.load_tables(paths)
                 cache.store((path, scan(path)) for path in paths if path not in tables)
-        assert sorted(tables) == paths and cached(paths) == first.infos
+        assert sorted(tables) == paths and cached(paths) == first
 
 
 def test_a_rank_that_met_the_damage_keeps_the_index_that_another_rebuilt(videos, monkeypatch):
-    build_index(videos[:1])
+    facts(videos[:1])
     cache_file().write_text("junk" * 99)
     remove = IndexCache._remove_if_damaged
 
     def overtaken(cache, *arguments):
         monkeypatch.setattr(IndexCache, "_remove_if_damaged", remove)
-        build_index(videos[:3])
+        facts(videos[:3])
         return remove(cache, *arguments)
 
     monkeypatch.setattr(IndexCache, "_remove_if_damaged", overtaken)
@@ -246,13 +249,13 @@ def test_a_rank_goes_on_in_the_index_that_replaced_its_own(videos, caplog):
     with closing(IndexCache()) as cache:
         cache.store([(videos[0], scan(videos[0]))])
         cache_file().unlink()
-        build_index(videos[1:2])
+        facts(videos[1:2])
         cache.store([(videos[2], scan(videos[2]))])
     assert list(cached(videos[:3])) == videos[1:3] and not caplog.text
 
 
 def test_a_rank_whose_journal_another_has_deleted_goes_on_storing(videos, monkeypatch, caplog):
-    build_index(videos[:1])
+    facts(videos[:1])
     connect, journals = sqlite3.connect, [f"{cache_file()}-journal"]
 
     def delete():
@@ -274,7 +277,7 @@ def test_a_rank_whose_journal_another_has_deleted_goes_on_storing(videos, monkey
 @contextmanager
 def another_rank_in_a_damaged_index(videos):
     """It stays in the middle of a query until the block ends."""
-    build_index(videos[:1])
+    facts(videos[:1])
     inside, leave = threading.Event(), threading.Event()
     with closing(IndexCache()) as other, ThreadPoolExecutor(1) as thread:
         thread.submit(other._attempt, lambda _: (inside.set(), leave.wait(60)))
@@ -307,7 +310,7 @@ def test_a_rank_that_hangs_in_a_damaged_index_holds_up_no_teardown(videos):
 def test_a_rank_that_hangs_in_a_damaged_index_costs_a_warning(videos, monkeypatch, caplog):
     with another_rank_in_a_damaged_index(videos):
         monkeypatch.setattr("dali_lifecycle.video.index.cache.LOCK_WAIT_SECONDS", 0.05)
-        assert list(build_index(videos[:3]).infos) == videos[:3]
+        assert list(facts(videos[:3])) == videos[:3]
     assert caplog.text.count("not cached") == 1
 
 
@@ -350,12 +353,20 @@ def test_ctrl_c_stops_the_indexing_and_keeps_what_is_done(videos, tmp_path):
 def test_memory_holds_nothing_that_grows_with_a_video(tmp_path):
     ticks = [n + n // 3 * 2 for n in range(600)]
     path = clips.write(tmp_path / "a.mp4", 0, 600, (32, 32), ticks=ticks, options={"g": "1"})
-    info = build_index([path]).infos[path]
+    info = facts([path])[path]
     assert len(repr(info)) < 500 + len(path)
     assert (30 * info.times()).round().tolist() == ticks
     cache_file().unlink()
-    times._load.cache_clear()
+    Index.times.cache_clear()
     assert (30 * info.times()).round().tolist() == ticks
+
+
+def old_entries():
+    """Of the samples' videos, which no longer exist."""
+    for path, stamp in SAMPLE_STAMPS.items():
+        file = SimpleNamespace(name=path, version=lambda stamp=stamp: stamp)
+        if entry := old_entry(file, cache_file().parent):
+            yield path, entry
 
 
 def install(name, tmp_path):
@@ -370,7 +381,7 @@ SAMPLE_STAMPS = dict.fromkeys(["/data/phone.mp4", "/data/slow.mp4"], Stamp(1, 2)
 def test_the_sample_of_an_older_version_opens_whole(tmp_path, version):
     install(f"index-v{version}.sqlite", tmp_path)
     with closing(IndexCache()) as cache:
-        cache.store(load_released(SAMPLE_STAMPS).items())
+        cache.store(old_entries())
         check_the_sample(cache, SAMPLE_STAMPS)
 
 
@@ -378,7 +389,7 @@ def test_the_sample_of_an_older_version_opens_whole(tmp_path, version):
 def test_a_sample_with_tables_of_packets_opens_whole(tmp_path, version):
     install(f"index-v{version}.sqlite", tmp_path)
     with closing(IndexCache()) as cache:
-        cache.store(load_released(SAMPLE_STAMPS).items())
+        cache.store(old_entries())
         check_the_sample(cache, SAMPLE_STAMPS)
         table = PacketTable.unpack(cache.load_tables(list(SAMPLE_STAMPS))["/data/phone.mp4"])
     assert table.keys.tolist() == [0, 10, 20] and sorted(table.of_frame) == list(range(25))
@@ -388,9 +399,9 @@ def test_a_sample_with_tables_of_packets_opens_whole(tmp_path, version):
     assert table.info.has_audio is False and not (table.facts.images or table.facts.clock_restarts)
 
 
-def as_version_2_had_it(path, **facts):
+def as_version_2_had_it(path, **changes):
     """Write an entry into an index of version 2. By default it says H.264 at an even rate."""
-    info = VideoInfo(12, 128, 96, "h264", 30.0, 0, 0, "bt601", False, 8, "", 16)._replace(**facts)
+    info = VideoInfo(12, 128, 96, "h264", 30.0, 0, 0, "bt601", False, 8, "", 16)._replace(**changes)
     text, status = json.dumps(info[:12]).encode(), os.stat(path)
     row = os.fsencode(path), status.st_size, status.st_mtime_ns, text, zlib.crc32(text)
     with closing(sqlite3.connect(cache_file(2))) as database, database:
@@ -401,7 +412,7 @@ def as_version_2_had_it(path, **facts):
 def test_an_older_entry_spares_the_scan_of_an_ordinary_mp4(videos, tmp_path, probed):
     install("index-v2.sqlite", tmp_path)
     path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"))
-    assert build_index([path]).infos == cached([path]) == {path: scan(path).info} and not probed
+    assert facts([path]) == cached([path]) == {path: scan(path).info} and not probed
 
 
 def test_an_older_entry_learns_that_its_file_has_sound(tmp_path, probed):
@@ -409,7 +420,7 @@ def test_an_older_entry_learns_that_its_file_has_sound(tmp_path, probed):
     path = shutil.copy(test_audio.write(tmp_path / "a.mp4").path, f"{tmp_path}/b.mp4")
     as_version_2_had_it(path, frames=125, width=64, height=48, rate=25.0)
     probed.clear()
-    assert build_index([path]).infos[path].has_audio is True and not probed
+    assert facts([path])[path].has_audio is True and not probed
 
 
 def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
@@ -427,9 +438,9 @@ def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
     holed = as_version_2_had_it(
         unusual.with_hole(clips.write(tmp_path / "hole.ts", frames=60), 0.5)
     )
-    index = build_index([*paths, holed])
-    assert [index.infos[path][:-1] for path in paths] == [scan(path).info[:-1] for path in paths]
-    assert "data is missing" in index.causes[holed]
+    index = dl.VideoSet([*paths, holed], skip_bad=True)
+    assert [video.info[:-1] for video in index] == [scan(path).info[:-1] for path in paths]
+    assert "data is missing" in index.skipped[0].cause
 
 
 def as_version_3_had_it(path, like=None):
@@ -444,7 +455,7 @@ def test_an_entry_of_version_3_spares_the_scan(tmp_path, probed):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
     videos = [clips.write(tmp_path / name) for name in ("a.mp4", "a.mkv", "a.ts")]
     paths = [as_version_3_had_it(path) for path in (*videos, tmp_path / "a.jpg")]
-    assert build_index(paths).infos == {path: scan(path).info for path in paths} and not probed
+    assert facts(paths) == {path: scan(path).info for path in paths} and not probed
     with closing(IndexCache()) as cache:
         assert cache.load_tables(paths) == {path: scan(path).packed_table for path in paths}
 
@@ -454,7 +465,8 @@ def test_what_version_3_got_wrong_is_scanned_again(tmp_path, probed):
     cut = test_damage.cut_in_sound(tmp_path / "cut.mp4")
     paths = [as_version_3_had_it(cut, like=clips.write(tmp_path / "a.mp4"))]
     paths += map(as_version_3_had_it, [still, clips.write(tmp_path / "b.mkv", codec="libsvtav1")])
-    assert "cut off" in build_index(paths).causes[paths[0]] and sorted(probed) == sorted(paths)
+    assert "cut off" in dl.VideoSet(paths, skip_bad=True).skipped[0].cause
+    assert sorted(probed) == sorted(paths)
 
 
 def check_the_sample(cache, stamps):
@@ -462,7 +474,7 @@ def check_the_sample(cache, stamps):
     assert (phone.frames, phone.upright_size, phone.codec) == (25, (128, 96), "h264")
     assert phone.orientation & TRANSPOSE and (phone.colorspace, phone.rate) == ("bt709", 25)
     assert (phone.cpu_reason, slow.cpu_reason, slow.variable_rate) == ("", "", True)
-    seconds = memoryview(cache.load_times("/data/slow.mp4", Stamp(1, 2))).cast("d")
+    seconds = np.frombuffer(zlib.decompress(cache.load_times(list(stamps))["/data/slow.mp4"]))
     assert [round(30 * second) for second in seconds] == [0, 1, 2, 6, 10]
 
 
@@ -506,5 +518,5 @@ def test_a_scanning_process_imports_as_its_parent_does(tmp_path, monkeypatch):
         (tmp_path / "av.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*filter(None, sys.path), tmp_path])  # Python ignores a Path.
-    with closing(ChildProcess(scanners.__name__)) as process:
+    with closing(WorkerProcess(scanners.__name__)) as process:
         assert process.is_ready(wait=True)

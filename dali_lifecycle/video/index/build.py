@@ -7,7 +7,7 @@ import os
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing, suppress
 from pathlib import Path
@@ -16,27 +16,15 @@ from tqdm import TqdmWarning
 
 from ..scanning.info import Stamp, VideoInfo
 from ..scanning.scan import Scan
-from ..storage import Storage, Version, is_url
+from ..storage import Storage, StoredFile, Version
 from .cache import IndexCache
-from .scanners import Scanners
+from .scanners import Outcome, Scanners
 
-FILES_WORTH_PROCESSES = 64
-MOST_WORKERS = 32
 FILES_A_WORKER = 16
 """How many files a process claims at a time for each of its workers."""
 ROUND_SECONDS = 0.25
 PATIENCE_SECONDS = 20
 """After so long without progress, a process scans even the files that others have claimed."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
-def local_scanners(paths: list[str]) -> Scanners:
-    # Workers for a server spend part of their time waiting.
-    count = min(usable_cores() * (2 if is_url(paths[0]) else 1), MOST_WORKERS)
-    return Scanners(count, len(paths) > FILES_WORTH_PROCESSES)
 
 
 class Build:
@@ -56,19 +44,15 @@ class Build:
             else:
                 self.stamps[path] = Stamp(version.size, version.changed_ns)
 
-    def complete(self, scanners: Callable[[list[str]], Scanners] = local_scanners) -> int:
+    def complete(self, scanners: type[Scanners] = Scanners) -> int:
         """Add the facts that are missing. Returns how many of them the cache did not have."""
         if missing := self._load(self.stamps):
             self._scan_all(deque(missing), scanners(missing))
         return len(missing)
 
-    def keep(self, results: Iterable[tuple[str, Scan | str]]) -> None:
-        scans = []
-        for path, result in results:
-            if isinstance(result, str):
-                self.causes[path] = result
-            else:
-                scans.append((path, result))
+    def keep(self, outcomes: dict[str, Outcome]) -> None:
+        scans = [(path, each) for path, each in outcomes.items() if isinstance(each, Scan)]
+        self.causes |= {path: each for path, each in outcomes.items() if isinstance(each, str)}
         self.cache.store(scans)
         self.infos.update((path, scan.info) for path, scan in scans)
         if not self.cache.writable:
@@ -87,47 +71,60 @@ class Build:
             warnings.simplefilter("ignore", TqdmWarning)
             from tqdm.auto import tqdm
 
-        workers, total = scanners.count, len(todo)
-        progress = tqdm(total=total, desc="Indexing videos", unit="file", delay=1, disable=None)
-        running: dict[Future[Scan | str], str] = {}
+        workers, step = scanners.count, scanners.files_a_task
+        progress = tqdm(total=len(todo), desc="Indexing videos", unit="file", delay=1, disable=None)
+        running: dict[Future[list[Outcome]], list[str]] = {}
         claims, progressed = Claims(self.cache.file.with_suffix(".claims")), time.monotonic()
         try:
             while todo or running:
-                room = min(len(todo), workers * FILES_A_WORKER - len(running))
+                room = min(len(todo), workers * FILES_A_WORKER - step * len(running))
                 offered = [todo.popleft() for _ in range(room)]
                 stalled = time.monotonic() - progressed > PATIENCE_SECONDS
                 claimed = {path for path in offered if claims.take(path) or stalled}
                 # Others store a result before they release its claim, so this finds all of theirs.
                 missing = self._load(offered)
                 claims.release(claimed.difference(missing))
-                for path in filter(claimed.__contains__, missing):
-                    # Only a URL takes the version, whose two times are the same.
-                    size, changed_ns = self.stamps[path]
-                    file = self.storage.locate(path, Version(size, changed_ns, changed_ns))
-                    running[scanners.submit(file, self.cache.file.parent)] = path
-                scanners.flush()
+                mine = [path for path in missing if path in claimed]
+                for some in (mine[at : at + step] for at in range(0, len(mine), step)):
+                    files = list(map(self._locate, some))
+                    running[scanners.submit(files, self.cache.file.parent)] = some
                 held_by_others = [path for path in missing if path not in claimed]
                 todo += held_by_others
 
                 # Wait until the workers have little left to do, or it is time to look for results.
                 busy, deadline = set(running), time.monotonic() + ROUND_SECONDS
-                while len(busy) > (2 * workers if todo else 0) and time.monotonic() < deadline:
+                while step * len(busy) > 2 * workers * bool(todo) and time.monotonic() < deadline:
                     busy = wait(busy, ROUND_SECONDS, FIRST_COMPLETED).not_done
                 if held_by_others == offered:
                     time.sleep(ROUND_SECONDS / 10)
-                done = [future for future in running if future.done()]
-                self.keep((running[future], future.result()) for future in done)
-                claims.release([running.pop(future) for future in done])
+                outcomes = _finished(running)
+                self.keep(outcomes)
+                claims.release(outcomes)
+                for outcome in outcomes.values():
+                    if isinstance(outcome, BaseException):
+                        raise outcome
                 if running or held_by_others != offered:
                     progressed = time.monotonic()
-                progress.update(total - len(todo) - len(running) - progress.n)
+                progress.update(len(offered) - len(missing) + len(outcomes))
         finally:
             with closing(claims):
                 scanners.close()
                 progress.close()
-                # An interrupted run keeps its work.
-                done = [f for f in running if not f.cancelled() and not f.exception()]
-                self.keep((running[future], future.result()) for future in done)
+                self.keep(_finished(running))  # An interrupted run keeps its work.
+
+    def _locate(self, path: str) -> StoredFile:
+        # Only a URL takes the version, whose two times are the same.
+        size, changed_ns = self.stamps[path]
+        return self.storage.locate(path, Version(size, changed_ns, changed_ns))
+
+
+def _finished(running: dict[Future[list[Outcome]], list[str]]) -> dict[str, Outcome]:
+    """Take the tasks that have ended out of `running`, and give each of their files' outcome."""
+    outcomes: dict[str, Outcome] = {}
+    for task in [task for task in running if task.done() and not task.cancelled()]:
+        paths, error = running.pop(task), task.exception()
+        outcomes.update(zip(paths, [error] * len(paths) if error else task.result(), strict=True))
+    return outcomes
 
 
 class Claims:

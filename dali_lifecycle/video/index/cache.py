@@ -20,7 +20,7 @@ import platformdirs
 from ..._core.warn import Once
 from ..scanning.info import Stamp, VideoInfo
 from ..scanning.scan import Scan
-from ..storage import check_stop
+from ..workers import check_cancelled
 
 VERSION = 4
 LOCK_WAIT_SECONDS = 60
@@ -156,7 +156,7 @@ class IndexCache:
         deadline, retries = time.monotonic() + LOCK_WAIT_SECONDS, _RETRIES
 
         def may_wait() -> bool:
-            check_stop()
+            check_cancelled()
             return not self._closed and time.monotonic() < deadline
 
         with self._lock:

@@ -22,7 +22,7 @@ from ..manifest.messages import printable
 from ..scanning.info import DAMAGE, VideoInfo, timing_of
 from ..scanning.packets import PacketTable
 from ..scanning.scan import scan, with_damage
-from ..storage import Storage, StoredFile, Unreadable, check_stop, is_url
+from ..storage import Storage, StoredFile, Unreadable, is_url
 from ..storage.kinds import NOT_ALLOWED
 from .build import Build
 from .cache import CachedListings, IndexCache
@@ -123,8 +123,9 @@ class Index:
         for row in rows_where(info.variable_rate for info in file.infos):
             facts[row] = self._with_times(paths[row], facts[row])
         if outdated := rows_where(file.outdated):
-            for row, anew in zip(outdated, self._from_cache([paths[n] for n in outdated]), strict=True):
-                facts[row] = anew
+            scanned = self._from_cache([paths[row] for row in outdated])
+            for row, info in zip(outdated, scanned, strict=True):
+                facts[row] = info
         for row in self.storage.forbidden(paths):
             facts[row] = NOT_ALLOWED
         return facts
@@ -148,7 +149,7 @@ class _TimesLoader:
 
 
 class PacketTables:
-    """Reads the tables of packets of any index's videos, until it is closed. Threads may share it."""
+    """Reads the tables of packets of any index's videos until `close`. Threads may share it."""
 
     def __init__(self) -> None:
         self._cache = IndexCache()
@@ -185,7 +186,9 @@ class PacketTables:
                     self._expected -= paths
         return _unpacked(self._fetched.pop(path, None))
 
-    def current(self, video: "Video", file: StoredFile, outdated: PacketTable | None) -> PacketTable:
+    def current(
+        self, video: "Video", file: StoredFile, outdated: PacketTable | None
+    ) -> PacketTable:
         """The table of the file as it is now, which is scanned again if need be.
 
         `outdated` is a table that the caller has found not to fit.
@@ -198,7 +201,7 @@ class PacketTables:
             is_other = not outdated or table.facts != outdated.facts
             if is_other and (not damaged or table.info.cpu_reason == DAMAGE):
                 return table
-        found = scan(file, check_stop)
+        found = scan(file)
         if damaged and damaged.checksums == PacketTable.unpack(found.packed_table).checksums:
             found = with_damage(found)
         self._cache.store([(path, found)])

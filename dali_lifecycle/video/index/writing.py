@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -17,7 +17,7 @@ from ..scanning.packets import PacketTable
 from ..scanning.scan import Scan
 from ..storage import BufferedFile, Storage, Unreadable, is_url
 from ..storage.urls import is_web
-from .build import Build, local_scanners
+from .build import Build
 from .cache import CachedListings, IndexCache, cache_file, in_queries
 from .catalog import Skipped, read_collection
 from .file import IndexFile, IndexWriter, is_index
@@ -41,7 +41,7 @@ def write_index(
     output: str,
     storage_options: Any,
     arguments: dict[str, Any],
-    scanners: Callable[[list[str]], Scanners] = local_scanners,
+    scanners: type[Scanners] = Scanners,
 ) -> Written:
     """`arguments` are those for reading a list.
 
@@ -136,7 +136,7 @@ def _take_known_damage(build: Build) -> set[str]:
     with closing(IndexCache()) as cache:
         known = cache.load(build.stamps)
         details = _details(cache, [path for path in known if known[path].cpu_reason == DAMAGE])
-    build.keep((path, Scan(build.stamps[path], known[path], *details[path])) for path in details)
+    build.keep({path: Scan(build.stamps[path], known[path], *details[path]) for path in details})
     return set(details)
 
 
@@ -146,9 +146,7 @@ def _details(cache: IndexCache, paths: list[str]) -> dict[str, tuple[bytes, byte
     return {path: (times.get(path, b""), table) for path, table in tables.items() if table}
 
 
-def _write(
-    file: BinaryIO, build: Build, old: IndexFile | None, kept: set[str]
-) -> None:
+def _write(file: BinaryIO, build: Build, old: IndexFile | None, kept: set[str]) -> None:
     storage, journal, paths = build.storage, build.cache, sorted(build.infos)
     # A URL that this run was not allowed to fetch may well be a good video.
     causes = {path: cause for path, cause in build.causes.items() if storage.allows(path)}
