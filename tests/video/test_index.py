@@ -20,8 +20,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import dali_lifecycle as dl
+from dali_lifecycle.cli.main import app
 from dali_lifecycle.video.index import build, scanners
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.index import Index
@@ -423,6 +425,14 @@ def test_an_older_entry_learns_that_its_file_has_sound(tmp_path, probed):
     assert facts([path])[path].has_audio is True and not probed
 
 
+def test_an_index_file_is_written_beside_an_older_cache(tmp_path):
+    install("index-v2.sqlite", tmp_path)
+    path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"))
+    result = CliRunner().invoke(app, ["index", path, "--output", f"{tmp_path}/index"])
+    assert result.exit_code == 0, result.output
+    assert dl.VideoSet(path, index=tmp_path / "index")[0].info == scan(path).info
+
+
 def test_no_wrong_fact_of_an_older_entry_lives_on(tmp_path):
     install("index-v2.sqlite", tmp_path)
     wobbly = [0, *(40 * n + 9 * (-1) ** n for n in range(1, 11)), 440]
@@ -455,7 +465,7 @@ def test_an_entry_of_version_3_spares_the_scan(tmp_path, probed):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
     videos = [clips.write(tmp_path / name) for name in ("a.mp4", "a.mkv", "a.ts")]
     paths = [as_version_3_had_it(path) for path in (*videos, tmp_path / "a.jpg")]
-    assert facts(paths) == {path: scan(path).info for path in paths} and not probed
+    assert Index().facts(paths) == [scan(path).info for path in paths] and not probed
     with closing(IndexCache()) as cache:
         assert cache.load_tables(paths) == {path: scan(path).packed_table for path in paths}
 

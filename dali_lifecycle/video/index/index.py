@@ -187,18 +187,18 @@ class PacketTables:
         return _unpacked(self._fetched.pop(path, None))
 
     def current(
-        self, video: "Video", file: StoredFile, outdated: PacketTable | None
+        self, video: "Video", file: StoredFile, old: PacketTable | None
     ) -> PacketTable:
         """The table of the file as it is now, which is scanned again if need be.
 
-        `outdated` is a table that the caller has found not to fit.
+        `old` is a table that the caller has found not to fit.
         """
         path = video.path
         # A scan may not see the damage that `check --decode` found in these very packets.
-        damaged = outdated if outdated and outdated.info.cpu_reason == DAMAGE else None
+        damaged = old if old and old.info.cpu_reason == DAMAGE else None
         table = _unpacked(self._cache.load_tables([path]).get(path))
         if table and table.facts.version == file.version():
-            is_other = not outdated or table.facts != outdated.facts
+            is_other = not old or table.facts != old.facts
             if is_other and (not damaged or table.info.cpu_reason == DAMAGE):
                 return table
         found = scan(file)
