@@ -1,8 +1,6 @@
 """The states of the global random generators, as data that `weights_only=True` can load."""
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -44,14 +42,3 @@ def drawn_from(before: Generators, after: Generators) -> list[str]:
         ),
     }
     return [library for library, has_moved in moved.items() if has_moved]
-
-
-@contextmanager
-def generators_set_to(saved: Generators, device: torch.device) -> Iterator[None]:
-    """Have earlier states of the generators in place during a block."""
-    present = read_generators(device)
-    set_generators(saved, device)
-    try:
-        yield
-    finally:
-        set_generators(present, device)

@@ -1,6 +1,5 @@
 """Glue for Lightning, under either of its names: `lightning` and `pytorch_lightning`."""
 
-from ._callback import LifecycleCallback
-from ._datamodule import LifecycleDataModule
+from ._hooks import LifecycleCallback, LifecycleDataModule
 
 __all__ = ["LifecycleCallback", "LifecycleDataModule"]

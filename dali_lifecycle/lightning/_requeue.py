@@ -8,12 +8,9 @@ import signal
 import threading
 from contextlib import ExitStack
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import torch
-
-if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
+from .._trainers.ranks import from_all_ranks
 
 _PACKAGES = ("lightning.", "pytorch_lightning.")
 
@@ -21,7 +18,7 @@ _PACKAGES = ("lightning.", "pytorch_lightning.")
 class RequeueSignal:
     """Replaces Lightning's handler during one fit. Without that handler it does nothing."""
 
-    def __init__(self, trainer: "Trainer", cleanup: ExitStack) -> None:
+    def __init__(self, trainer: Any, cleanup: ExitStack) -> None:
         self.step_can_be_redone = False
         """The step has not reached its optimiser, so a lone rank need not wait."""
         self._trainer = trainer
@@ -44,10 +41,7 @@ class RequeueSignal:
     def validation_starts(self) -> None:
         """Count the batches that every rank has. Only in those can all answer the signal."""
         if self._number is not None:
-            strategy = self._trainer.strategy
-            batches = torch.tensor(float(sum(self._trainer.num_val_batches)))
-            of_all_ranks = strategy.all_gather(batches.to(strategy.root_device))
-            self._common_batches = of_all_ranks.min().item()
+            self._common_batches = min(from_all_ranks(sum(self._trainer.num_val_batches)))
 
     def validation_batch_starts(self) -> None:
         """Answer the signal here too, since a long validation could outlast SLURM's notice."""
@@ -71,6 +65,6 @@ def _requeue_signal() -> int | None:
     if threading.current_thread() is not threading.main_thread():
         return None
     for number in signal.valid_signals() - {signal.SIGTERM}:
-        if type(signal.getsignal(number)).__module__.startswith(_PACKAGES):
+        if str(getattr(signal.getsignal(number), "__module__", "")).startswith(_PACKAGES):
             return number
     return None

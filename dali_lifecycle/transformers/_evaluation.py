@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import concatenate, gather_object, recursively_apply, send_to_device
+from accelerate.utils import concatenate, recursively_apply, send_to_device
 from transformers import EvalPrediction
 from transformers.trainer_utils import PredictionOutput
 
+from .._trainers.ranks import from_data_ranks
 from ..errors import ConfigurationError
-from ..loader import Loader
-from ._inputs import ModelInputs
+from ._batches import IGNORED, Batches, ModelInputs
 
 
 class Predictions(PredictionOutput):
@@ -23,30 +23,41 @@ class Predictions(PredictionOutput):
 class Evaluation:
     """Replaces Trainer's gathering, which assumes batches of one size with only valid samples."""
 
-    def __init__(self, loader: Loader, world_size: int, include: list[str]) -> None:
-        self.loader = loader
+    def __init__(self, batches: Batches, args: Any) -> None:
+        self._batches = batches
+        self._alone = args.world_size == 1
+        self._columns: dict[str, list[Any]] = {
+            key: [] for key in args.include_for_metrics if key not in ("inputs", "loss")
+        }
+        self.held_labels: torch.Tensor | None = None
+        """The step's labels as the batch gave them, where the model is given others or none."""
         self.step_has_loss = False
         """Whether any rank has a valid, labelled sample in the present step."""
         self.loss_comes_next = False
         """Trainer gathers a step's loss first, if the step has one."""
-        self._world_size = world_size
-        self._columns: dict[str, list[Any]] = {
-            key: [] for key in include if key not in ("inputs", "loss")
-        }
         self._rows = self._loss_rows = 0
         self._had_samples = self._had_labels = False
 
     def begin_step(self, inputs: ModelInputs) -> None:
-        """Keep the step's columns, and agree with the other ranks whether it has a loss."""
-        self._rows = inputs.rows
-        self._loss_rows = inputs.rows if inputs.labelled_rows is None else inputs.labelled_rows
+        """Hide the labels that are missing, and agree with the other ranks if there is a loss."""
+        batches, self.held_labels = self._batches, None
+        self._rows = self._loss_rows = inputs.rows
+        if (missing := batches.missing_labels(inputs)) is not None:
+            self.held_labels = inputs["labels"]
+            if not batches.has_own_loss:
+                inputs["labels"] = inputs["labels"].masked_fill(missing, IGNORED)
+            if batches.predicting or batches.needs_labels:
+                self._loss_rows = min(inputs.rows, int((~missing).sum()))
         own = {key: self._column(inputs, key)[: self._rows] for key in self._columns}
-        steps = self._from_data_ranks((own, self._loss_rows, self._rows))
+        step = own, self._loss_rows, self._rows
+        steps = [step] if self._alone else from_data_ranks(batches.loader, step)
         for key, parts in self._columns.items():
             parts += [columns[key] for columns, _, _ in steps]
         self.step_has_loss = any(loss_rows for _, loss_rows, _ in steps)
         self._had_labels |= self.step_has_loss
         self._had_samples |= any(rows for _, _, rows in steps)
+        if not (missing is None or self.step_has_loss or "labels" in batches.required):
+            del inputs["labels"]
 
     def gather(self, values: Any) -> Any:
         """The valid rows of `values`, from one rank of each replica."""
@@ -55,9 +66,9 @@ class Evaluation:
             values, self.loss_comes_next = values[:1].repeat(self._loss_rows), False
         elif not self._rows:
             values = recursively_apply(lambda x: x[:0] if x.ndim else x, values)
-        if self._world_size == 1:
+        if self._alone:
             return values
-        return concatenate(self._from_data_ranks(send_to_device(values, "cpu")))
+        return concatenate(from_data_ranks(self._batches.loader, send_to_device(values, "cpu")))
 
     @property
     def unlabelled(self) -> bool:
@@ -90,12 +101,6 @@ class Evaluation:
         if isinstance(value, list | tuple) and all(isinstance(text, str) for text in value):
             return np.array(value, dtype=object)
         raise ConfigurationError(
-            f'include_for_metrics names "{key}", but the batches of loader "{self.loader.name}" '
-            f"have no tensor or list of text under that key. Their keys are {list(inputs.batch)}."
+            f'include_for_metrics names "{key}", but loader "{self._batches.loader.name}" gives '
+            f"no tensor or list of text under that key. Its batches have {list(inputs.batch)}."
         )
-
-    def _from_data_ranks(self, value: Any) -> list[Any]:
-        if self._world_size == 1:
-            return [value]
-        by_data_rank = dict(gather_object([(self.loader.data_rank[0], value)]))
-        return [by_data_rank[rank] for rank in sorted(by_data_rank)]

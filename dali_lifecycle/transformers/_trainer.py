@@ -1,53 +1,36 @@
 """The Trainer's methods that a loader needs overridden."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-import transformers.trainer
-from accelerate import skip_first_batches
-from accelerate.utils import extract_model_from_parallel
-from accelerate.utils.other import is_compiled_module
 from transformers import DataCollatorWithPadding, DefaultDataCollator, Trainer
 from transformers import default_data_collator as default_collator
 
-from .._core.buffers import BufferCopier, StackedBuffers, buffers_set_to
-from .._core.devices import process_group
-from .._core.generators import Generators, generators_set_to, read_generators
-from .._core.mesh import follow_trainer
+from .._core.generators import Generators, read_generators, set_generators
 from .._core.patching import patched, require
 from .._core.source import SourceRecipe
-from ..errors import ConfigurationError, LifecycleWarning, UsageError
+from .._core.warn import warn
+from .._trainers.buffers import BufferCopier, StackedBuffers, swap_buffers, unstacked
+from .._trainers.ranks import write_state
+from ..errors import ConfigurationError, UsageError
 from ..loader import Loader
 from ..memory.usage import explain_out_of_memory
 from ..video.index.videoset import VideoSet
-from ._batches import Batches, resume, write_state
+from ._batches import IGNORED, Batches, ModelInputs
+from ._checkpoints import STATE_STEM, load_renamed_weights, resume
 from ._evaluation import Evaluation, Predictions
-from ._inputs import IGNORED, NO_LABEL, InputMapper, ModelInputs
-from ._weights import load_renamed_weights
 
-if TYPE_CHECKING:
-    _Base = Any
-else:
-    _Base = object
-
+_Base: Any = object
 _PLAIN_COLLATORS = (DefaultDataCollator, DataCollatorWithPadding)
 """These only stack and pad samples, which a loader's batches no longer need."""
 _LABEL_KEYS = ("labels", "shift_labels")
-_OVERRIDDEN = (
-    "_get_num_items_in_batch", "_issue_warnings_after_load", "_load_best_model",
-    "_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_rng_state", "_save_checkpoint",
-    "_save_rng_state", "compute_loss", "evaluation_loop", "get_batch_samples",
-    "get_eval_dataloader", "get_test_dataloader", "get_train_dataloader", "prediction_step",
-    "training_step",
-)  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass
 class _StepStart:
     """How things stood before a step, for a checkpoint that is saved before the step is over."""
 
@@ -98,17 +81,11 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             StateError: The checkpoint was saved with other data, or with another number of
                 samples in a step.
         """
-        require(Trainer, *_OVERRIDDEN)
-        data = self._data_sets()
-        for entry in data:
-            _is_loader(entry)  # A source is refused now, not after the first epoch.
+        _require_hooks()
+        # A source in place of a loader is refused now, not after the first epoch.
+        loaders = list(filter(_is_loader, _data_sets(self)))
         self._resumed_state = self._buffer_copier = None
-        with _releasing(data), ExitStack() as stack:
-            stack.callback(setattr, self, "_step_start", None)
-            if not hasattr(super(), "get_resumed_dataloader"):
-                # Older releases call a function that takes only a DataLoader, and have no hook.
-                skip = self.get_resumed_dataloader
-                stack.enter_context(patched(transformers.trainer, skip_first_batches=skip))
+        with _releasing(loaders), patched(self, _step_start=None):
             return super().train(*args, **kwargs)
 
     def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
@@ -135,40 +112,35 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
         """Trainer's hook: the training loader in the shape of a `DataLoader`."""
-        loader = self.train_dataset
-        if not _is_loader(loader):
+        if not _is_loader(self.train_dataset):
             return super().get_train_dataloader()
-        self._set_up_loader(loader)
-        return Batches(loader, partial(self._training_inputs, loader, self._input_mapper(loader)))
+        batches = _batches(self, self.train_dataset)
+        batches.on_inputs = batches.require_labels
+        return batches
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """Trainer's hook: an evaluation loader in the shape of a `DataLoader`."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         if _is_loader(data):
-            return self._evaluation_batches(data, predicting=False)
+            return _evaluation_batches(self, data, predicting=False)
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Trainer's hook: the loader to predict on, in the shape of a `DataLoader`."""
         if _is_loader(test_dataset):
-            return self._evaluation_batches(test_dataset, predicting=True)
+            return _evaluation_batches(self, test_dataset, predicting=True)
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int = 0) -> Any:
-        """Trainer's hook: the training data from the batch at which a checkpoint goes on.
-
-        Args:
-            dataloader: What `get_train_dataloader` gave.
-            num_batches: The batches of this epoch that were trained on before the checkpoint.
-
-        Returns:
-            The rest of the epoch.
-        """
-        if isinstance(dataloader, Batches):
-            return dataloader.resumed(num_batches, self._resumed_state)
-        skip = getattr(super(), "get_resumed_dataloader", skip_first_batches)
-        return skip(dataloader, num_batches)
+        """Trainer's hook: the rest of the epoch in which a checkpoint was saved."""
+        if not isinstance(dataloader, Batches):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        # A checkpoint made without this class has no state, and then the number alone must do.
+        if self._resumed_state is not None:
+            dataloader.loader.load_state_dict(self._resumed_state)
+        dataloader.skip = num_batches
+        return dataloader
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         """Trainer's hook: fetch a step's batches, and remember how to do that step again."""
@@ -196,11 +168,12 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
             return super().evaluation_loop(dataloader, *args, **kwargs)
         loader = dataloader.loader
         stays = self.is_in_train and loader.placement.budget is not None
-        evaluation = Evaluation(loader, self.args.world_size, self.args.include_for_metrics)
+        evaluation = Evaluation(dataloader, self.args)
         main_input = getattr(self.model, "main_input_name", "input_ids")
         compute = self.compute_metrics and evaluation.with_columns(self.compute_metrics, main_input)
         with (
             _releasing([] if stays else [loader]),
+            patched(dataloader, on_inputs=evaluation.begin_step),
             patched(
                 self,
                 _evaluation=evaluation,
@@ -217,7 +190,7 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         evaluation = self._evaluation
         if evaluation is None:
             return super().prediction_step(model, inputs, *args, **kwargs)
-        held = getattr(inputs, "held_labels", None)
+        held = evaluation.held_labels
         loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
         if held is not None and logits is not None and "labels" in self.label_names:
             given = [held if name == "labels" else inputs.get(name) for name in self.label_names]
@@ -225,90 +198,6 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         loss = loss if evaluation.step_has_loss else None
         evaluation.loss_comes_next = loss is not None
         return loss, logits, labels
-
-    def _set_up_loader(self, loader: Loader) -> None:
-        """Shard the loader as the accelerator would a `DataLoader`, and check the collator."""
-        require(Trainer, *_OVERRIDDEN)
-        config = getattr(self.accelerator, "parallelism_config", None)
-        tensor_parallel = max(self.get_tp_size(), getattr(config, "tp_size", 1))
-        # Accelerate lays the ranks of one replica side by side.
-        replica = tensor_parallel * self.get_cp_size()
-        rank, ranks = process_group() or (0, 1)
-        follow_trainer(loader, rank // replica, ranks // replica)
-        collator = self.data_collator
-        if collator is default_collator or type(collator) in _PLAIN_COLLATORS:
-            return
-        message = (
-            f'data_collator cannot apply to loader "{loader.name}", whose batches are already '
-            "whole. Do its work in manager.add(..., transform=), a function of the batch and a "
-            "seeded generator, whose draws survive a resume, or in ClipSource(..., collate=)."
-        )
-        if all(isinstance(data, Loader) for data in self._data_sets()):
-            raise ConfigurationError(f"{message} Then leave data_collator out.")
-        warnings.warn(message, LifecycleWarning, stacklevel=2)
-
-    def _data_sets(self) -> list[Any]:
-        evaluated = self.eval_dataset
-        several = evaluated.values() if isinstance(evaluated, dict) else [evaluated]
-        return [data for data in (self.train_dataset, *several) if data is not None]
-
-    def _input_mapper(self, loader: Loader) -> InputMapper:
-        model = extract_model_from_parallel(self.model)
-        if is_compiled_module(model):
-            require(model, "_orig_mod")
-            model = model._orig_mod  # noqa: SLF001
-        # peft wraps a model, while `add_adapter` changes it in place.
-        model = model.get_base_model() if hasattr(model, "get_base_model") else model
-        keep_unused = not self.args.remove_unused_columns
-        return InputMapper(model, self.label_names, keep_unused, loader)
-
-    def _has_own_loss(self) -> bool:
-        """Whether the user's code computes the loss. It may give the label -1 its own meaning."""
-        overridden = type(self).compute_loss is not Trainer.compute_loss
-        return overridden or self.compute_loss_func is not None
-
-    def _needs_labels(self, model: Any) -> bool:
-        """Whether the loss is known to need labels. A user's own model may do without."""
-        stock = type(model).forward.__module__.startswith("transformers.")
-        return stock and not self._has_own_loss()
-
-    def _training_inputs(self, loader: Loader, mapper: InputMapper, batch: Any) -> ModelInputs:
-        inputs = mapper(batch)
-        if self._needs_labels(mapper.model) and _missing_labels(loader, inputs) is not None:
-            raise ConfigurationError(
-                f'Loader "{loader.name}" has videos without a label, which '
-                f"{type(mapper.model).__name__} cannot learn from. Label them, or leave them out."
-            )
-        return inputs
-
-    def _evaluation_batches(self, loader: Loader, *, predicting: bool) -> Batches:
-        if self.args.batch_eval_metrics:
-            raise ConfigurationError(
-                "batch_eval_metrics works only with a DataLoader. Turn it off."
-            )
-        self._set_up_loader(loader)
-        # As in Lightning, a source that draws at random does so by the training epoch.
-        loader.set_epoch(int(self.state.epoch or 0))
-        prepare = partial(self._evaluation_inputs, loader, self._input_mapper(loader), predicting)
-        return Batches(loader, prepare)
-
-    def _evaluation_inputs(
-        self, loader: Loader, mapper: InputMapper, predicting: bool, batch: Any
-    ) -> ModelInputs:
-        inputs, evaluation = mapper(batch), self._evaluation
-        if evaluation is None:
-            return inputs
-        missing = _missing_labels(loader, inputs)
-        if missing is not None:
-            inputs.held_labels = inputs["labels"]
-            if not self._has_own_loss():
-                inputs["labels"] = inputs["labels"].masked_fill(missing, IGNORED)
-            if predicting or self._needs_labels(mapper.model):
-                inputs.labelled_rows = min(inputs.rows, int((~missing).sum()))
-        evaluation.begin_step(inputs)
-        if not (missing is None or evaluation.step_has_loss or "labels" in mapper.required):
-            del inputs["labels"]
-        return inputs
 
     def _get_num_items_in_batch(self, batch_samples: list[Any], *args: Any, **kwargs: Any) -> Any:
         """The number of labels by which some models divide their loss."""
@@ -325,35 +214,30 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
         """`enable_jit_checkpoint` also saves in mid-step. A resumed run does that step again."""
-        if (start := self._unfinished_step()) is None:
+        if (start := self._unfinished_step) is None:
             return super()._save_checkpoint(*args, **kwargs)
-        with (
-            buffers_set_to(self.model, start.buffers),
-            generators_set_to(start.generators, self.args.device),
-        ):
+        model, device = self.model, self.args.device
+        with ExitStack() as undo:
+            undo.callback(swap_buffers, model, swap_buffers(model, unstacked(start.buffers)))
+            undo.callback(set_generators, read_generators(device), device)
+            set_generators(start.generators, device)
             return super()._save_checkpoint(*args, **kwargs)
 
     def _save_rng_state(self, output_dir: str) -> None:
         """Also save the loader's state, since Trainer calls this on every rank."""
         super()._save_rng_state(output_dir)
         if isinstance(loader := self.train_dataset, Loader):
-            start = self._unfinished_step()
+            start = self._unfinished_step
             state = start.loader_state if start else loader.state_dict()
-            write_state(output_dir, loader, state, self.args.process_index)
+            write_state(output_dir, STATE_STEM, loader, state)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        with self._loading_renamed_weights(resume_from_checkpoint):
+        with _loading_renamed_weights(self, resume_from_checkpoint):
             super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _load_best_model(self) -> None:
-        with self._loading_renamed_weights(self.state.best_model_checkpoint):
+        with _loading_renamed_weights(self, self.state.best_model_checkpoint):
             super()._load_best_model()
-
-    def _loading_renamed_weights(self, checkpoint: str) -> AbstractContextManager[None]:
-        """Trainer shows which weights it has not loaded only to the method that warns of them."""
-        warn = self._issue_warnings_after_load
-        load = partial(load_renamed_weights, self.model, checkpoint)
-        return patched(self, _issue_warnings_after_load=lambda result: warn(load(result)))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
@@ -365,9 +249,9 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         """In mid-epoch, Trainer calls this after fetching a step's batches, so note the change."""
         super()._load_rng_state(checkpoint)
         if self._step_start is not None:
-            generators = read_generators(self.args.device)
-            self._step_start = replace(self._step_start, generators=generators)
+            self._step_start.generators = read_generators(self.args.device)
 
+    @property
     def _unfinished_step(self) -> _StepStart | None:
         start = self._step_start
         return start if start and start.global_step == self.state.global_step else None
@@ -379,6 +263,43 @@ class LifecycleTrainer(LifecycleTrainerMixin, Trainer):
     `LifecycleTrainerMixin` says what it does with them. It takes `Trainer`'s arguments, but a
     `data_collator` cannot apply to a loader: use its `transform`, or a `ClipSource`'s `collate`.
     """
+
+
+def _require_hooks() -> None:
+    """The mixin's methods all override Trainer's. One that Trainer lacks would never be called."""
+    hooks = [name for name, value in vars(LifecycleTrainerMixin).items() if callable(value)]
+    require(Trainer, *hooks, "compute_loss", "_issue_warnings_after_load")
+
+
+def _batches(trainer: Any, loader: Loader, *, predicting: bool = False) -> Batches:
+    """A loader's batches for a trainer, whose collator must have no work of its own to do."""
+    _require_hooks()
+    collator = trainer.data_collator
+    if collator is not default_collator and type(collator) not in _PLAIN_COLLATORS:
+        message = (
+            f'data_collator cannot apply to loader "{loader.name}", whose batches are already '
+            "whole. Do its work in manager.add(..., transform=), a function of the batch and a "
+            "seeded generator, whose draws survive a resume, or in ClipSource(..., collate=)."
+        )
+        if all(isinstance(data, Loader) for data in _data_sets(trainer)):
+            raise ConfigurationError(f"{message} Then leave data_collator out.")
+        warn(message)
+    return Batches(trainer, loader, predicting)
+
+
+def _evaluation_batches(trainer: Any, loader: Loader, *, predicting: bool) -> Batches:
+    if trainer.args.batch_eval_metrics:
+        raise ConfigurationError("batch_eval_metrics works only with a DataLoader. Turn it off.")
+    batches = _batches(trainer, loader, predicting=predicting)
+    # As in Lightning, a source that draws at random does so by the training epoch.
+    loader.set_epoch(int(trainer.state.epoch or 0))
+    return batches
+
+
+def _data_sets(trainer: Any) -> list[Any]:
+    evaluated = trainer.eval_dataset
+    several = evaluated.values() if isinstance(evaluated, dict) else [evaluated]
+    return [data for data in (trainer.train_dataset, *several) if data is not None]
 
 
 def _is_loader(data: Any) -> bool:
@@ -399,24 +320,21 @@ def _has_no_valid_sample(inputs: Any) -> bool:
     return isinstance(inputs, ModelInputs) and not inputs.rows
 
 
-def _missing_labels(loader: Loader, inputs: ModelInputs) -> torch.Tensor | None:
-    """Which samples have no label, if any has none. In a factory's batch, -1 may mean anything."""
-    labels = inputs.get("labels")
-    if not torch.is_tensor(labels) or labels.ndim != 1 or labels.is_floating_point():
-        return None
-    missing: torch.Tensor = labels == NO_LABEL
-    return missing if missing.any() and loader.state_dict()["kind"] != "factory" else None
+def _loading_renamed_weights(trainer: Any, checkpoint: str) -> AbstractContextManager[None]:
+    """Trainer shows which weights it has not loaded only to the method that warns of them."""
+    report = trainer._issue_warnings_after_load  # noqa: SLF001
+    load = partial(load_renamed_weights, trainer.model, checkpoint)
+    return patched(trainer, _issue_warnings_after_load=lambda result: report(load(result)))
 
 
 @contextmanager
-def _releasing(data: list[Any]) -> Iterator[None]:
-    """Tear down the loaders among these data sets, however the block ends."""
+def _releasing(loaders: list[Loader]) -> Iterator[None]:
+    """Tear the loaders down, however the block ends."""
     try:
         yield
     except BaseException as error:
         explain_out_of_memory(error)
         raise
     finally:
-        for loader in data:
-            if isinstance(loader, Loader):
-                loader.teardown()
+        for loader in loaders:
+            loader.teardown()

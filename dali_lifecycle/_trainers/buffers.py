@@ -5,8 +5,6 @@ were before the forward pass changed them.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -87,7 +85,7 @@ def unstacked(copies: StackedBuffers) -> Buffers:
     }
 
 
-def changed_buffers(model: torch.nn.Module, copies: Mapping[str, torch.Tensor]) -> Buffers:
+def changed_buffers(model: torch.nn.Module, copies: Buffers) -> Buffers:
     """Those of `copies` that differ from the model's present buffers, on the CPU."""
     return {
         name: copies[name].cpu()
@@ -96,20 +94,10 @@ def changed_buffers(model: torch.nn.Module, copies: Mapping[str, torch.Tensor]) 
     }
 
 
-def swap_buffers(model: torch.nn.Module, values: Mapping[str, torch.Tensor]) -> Buffers:
+def swap_buffers(model: torch.nn.Module, values: Buffers) -> Buffers:
     """Give the model's buffers these values, and return what they held."""
     held = {}
     for name, buffer in model.named_buffers():
         if name in values:
             held[name], buffer.data = buffer.data, values[name].to(buffer.device)
     return held
-
-
-@contextmanager
-def buffers_set_to(model: torch.nn.Module, copies: StackedBuffers) -> Iterator[None]:
-    """Have earlier values of the buffers in place during a block."""
-    held = swap_buffers(model, unstacked(copies))
-    try:
-        yield
-    finally:
-        swap_buffers(model, held)

@@ -1,36 +1,62 @@
-"""The callback that ties a manager to Lightning's trainer."""
+"""The callback and the data module, whose hooks Lightning calls."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from .._core.report import SessionReport
 from .._core.state import check_version
+from .._trainers.ranks import follow_trainer, from_all_ranks, from_data_ranks
 from ..callbacks import Callback
 from ..loader import Loader
 from ..manager import PipelineManager
 from ..memory.usage import explain_out_of_memory
-from ._bases import CallbackBase
 from ._fit import Fit
-from ._ranks import follow_strategy, gather_states
-
-if TYPE_CHECKING:
-    from lightning.pytorch import LightningModule, Trainer
 
 VERSION = 2
 """Of the callback's part of a checkpoint. The loaders' states in it have their own."""
+
+_NAMES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+_PACKAGES = [import_module(path) for top, path in _NAMES.items() if find_spec(top)]
+if not _PACKAGES:
+    raise ImportError("dali_lifecycle.lightning needs Lightning: pip install lightning")
+_SIGTERM = tuple(package.utilities.exceptions.SIGTERMException for package in _PACKAGES)
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback as _Callback
+    from lightning.pytorch import LightningDataModule as _DataModule
+    from lightning.pytorch import LightningModule, Trainer
+else:
+    # Each package accepts only its own classes, so ours derive from those of both.
+    _Callback, _DataModule = (
+        type(name, tuple(getattr(it, name) for it in _PACKAGES), {"__module__": __name__})
+        for name in ("Callback", "LightningDataModule")
+    )
 
 
 class _ReportQueue(Callback):
     """Keeps reports until a trainer's hook can log them."""
 
     def __init__(self) -> None:
-        self.reports: list[SessionReport] = []
+        self._reports: list[SessionReport] = []
 
     def on_teardown(self, loader: Loader, report: SessionReport) -> None:
-        self.reports.append(report)
+        self._reports.append(report)
+
+    def log(self, trainer: "Trainer") -> None:
+        while self._reports:
+            figures = asdict(self._reports.pop(0))
+            prefix = f"dali/{figures.pop('name')}/"
+            busy = figures.pop("busy_seconds")
+            figures |= {f"busy_seconds/{stage}": seconds for stage, seconds in busy.items()}
+            metrics = {prefix + key: value for key, value in figures.items() if value is not None}
+            for logger in trainer.loggers:
+                logger.log_metrics(metrics, step=trainer.global_step)
 
 
-class LifecycleCallback(CallbackBase):
+class LifecycleCallback(_Callback):
     """Makes Lightning's runs over a manager's loaders exact, and frees the loaders between phases.
 
     - A checkpoint resumes with the batches, weights and validations of an undisturbed run, also
@@ -38,8 +64,9 @@ class LifecycleCallback(CallbackBase):
     - Ranks that share a model replica get the same batches, unless the manager has a `data_group`
       of its own.
     - A short loader that cycles beside a longer one makes new draws in each cycle.
-    - Loaders are torn down after each phase and on exceptions, and their reports are logged as
-      `dali/<loader>/<field>`. Under a `memory_budget`, they stay live until `fit` ends.
+    - Loaders are torn down after each phase and on exceptions. Under a `memory_budget`, they stay
+      live until `fit` ends.
+    - Their reports are logged as `dali/<loader>/<field>` and `dali/<loader>/busy_seconds/<stage>`.
 
     Its methods are Lightning's hooks, which the trainer calls.
 
@@ -49,7 +76,7 @@ class LifecycleCallback(CallbackBase):
 
     def __init__(self, manager: PipelineManager) -> None:
         self.manager = manager
-        self._queue = _ReportQueue()
+        self._reports = _ReportQueue()
         self._loaded: dict[str, Any] | None = None
         self._fit: Fit | None = None
         self._will_fit = True
@@ -57,32 +84,30 @@ class LifecycleCallback(CallbackBase):
 
     def setup(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         """Take the data group from the strategy, and begin to collect reports."""
-        follow_strategy(self.manager, trainer)
-        self._loaded, self._interrupted = None, False
-        if self._fit is not None and self._fit.trainer is not trainer:
+        _follow_strategy(self.manager, trainer)
+        self._loaded, self._interrupted, self._will_fit = None, False, stage == "fit"
+        if self._fit and self._fit.trainer is not trainer:
             self._fit = None
-        self._will_fit = stage == "fit"
         # This callback goes first, because another one may save a checkpoint in any hook.
-        others = [callback for callback in trainer.callbacks if callback is not self]  # type: ignore[attr-defined]
-        trainer.callbacks = [self, *others]  # type: ignore[attr-defined]
-        if self._queue not in self.manager.callbacks:
-            self.manager.callbacks.append(self._queue)
+        trainer.callbacks = sorted(trainer.callbacks, key=lambda it: it is not self)  # type: ignore[attr-defined]
+        if self._reports not in self.manager.callbacks:
+            self.manager.callbacks.append(self._reports)
 
     def teardown(self, trainer: "Trainer", pl_module: "LightningModule", stage: str) -> None:
         """Free the loaders, and stop collecting reports."""
-        if self._fit is not None:
+        if self._fit:
             self._fit.close()
         self._release(trainer)
-        if self._queue in self.manager.callbacks:
-            self.manager.callbacks.remove(self._queue)
+        if self._reports in self.manager.callbacks:
+            self.manager.callbacks.remove(self._reports)
 
     def on_exception(
         self, trainer: "Trainer", pl_module: "LightningModule", exception: BaseException
     ) -> None:
         """Free the loaders, since Lightning skips `teardown` after an exception."""
         explain_out_of_memory(exception)
-        # Lightning raises SIGTERMException on all ranks. Any other may be this rank's alone.
-        self._interrupted = type(exception).__name__ != "SIGTERMException"
+        # Lightning raises SIGTERM's exception on all ranks. Any other may be this rank's alone.
+        self._interrupted = not isinstance(exception, _SIGTERM)
         if (fit := self._running_fit()) and trainer.world_size == 1:
             fit.requeue.handle_if_received()
         self.teardown(trainer, pl_module, "")
@@ -90,7 +115,7 @@ class LifecycleCallback(CallbackBase):
     def on_train_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Begin to follow the fit, from where a loaded checkpoint left it."""
         loaded, self._loaded = self._loaded, None
-        leads = self._fit.loaders.leads if self._fit and loaded is None else {}
+        leads = self._fit.leads if self._fit and loaded is None else {}
         self._fit = Fit(trainer, self.manager, leads)
         if loaded is not None:
             self._fit.resume(loaded)
@@ -115,10 +140,8 @@ class LifecycleCallback(CallbackBase):
     def on_train_batch_end(self, trainer: "Trainer", *args: Any, **kwargs: Any) -> None:
         """Note that the batch is trained, and log new reports."""
         if fit := self._running_fit():
-            fit.requeue.step_can_be_redone = False
-            fit.loaders.note_cycles()
-            fit.tracker.batch_trained()
-        self._log(trainer)
+            fit.batch_trained()
+        self._reports.log(trainer)
 
     def on_validation_start(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Find the batches at which all ranks can answer SLURM's signal."""
@@ -134,14 +157,14 @@ class LifecycleCallback(CallbackBase):
         """Note that the validation is done, and free the loaders unless there is a budget."""
         if fit := self._running_fit():
             fit.tracker.validation_ended()
-        self._pause(trainer)
+        self._release(trainer, unless_budget=True)
 
     def on_train_epoch_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Note that the epoch is done, and free the loaders unless there is a budget."""
         if fit := self._running_fit():
             fit.requeue.step_can_be_redone = False
             fit.tracker.epoch_ended()
-        self._pause(trainer)
+        self._release(trainer, unless_budget=True)
 
     def on_train_end(self, trainer: "Trainer", pl_module: "LightningModule") -> None:
         """Free the loaders."""
@@ -167,10 +190,10 @@ class LifecycleCallback(CallbackBase):
             return self._loaded  # Nothing has been trained since that checkpoint.
         point = self._fit.tracker.point() if self._fit else None
         positions = point.positions if point else self.manager.state_dict()
-        own = point.generators if point else None
-        ranks, generators = [positions], [own]
+        ranks, generators = [positions], [point.generators if point else None]
         if not self._interrupted:
-            ranks, generators = gather_states(self.manager.data_rank[0], positions, own)
+            ranks = from_data_ranks(self.manager, positions)
+            generators = from_all_ranks(generators[0])
         state = {"version": VERSION, "ranks": ranks}
         if self._fit and point:
             state |= {"generators": generators, "point": self._fit.describe(point)}
@@ -205,19 +228,65 @@ class LifecycleCallback(CallbackBase):
         """The fit that is under way. Validation's hooks also run outside of one."""
         return self._fit if self._fit and self._fit.running else None
 
-    def _pause(self, trainer: "Trainer") -> None:
-        if self.manager.memory_budget is None:
+    def _release(self, trainer: "Trainer", *, unless_budget: bool = False) -> None:
+        if not unless_budget or self.manager.memory_budget is None:
             self.manager.teardown()
-        self._log(trainer)
+        self._reports.log(trainer)
 
-    def _release(self, trainer: "Trainer") -> None:
-        self.manager.teardown()
-        self._log(trainer)
 
-    def _log(self, trainer: "Trainer") -> None:
-        while self._queue.reports:
-            figures = asdict(self._queue.reports.pop(0))
-            prefix = f"dali/{figures.pop('name')}/"
-            metrics = {prefix + key: value for key, value in figures.items() if value is not None}
-            for logger in trainer.loggers:
-                logger.log_metrics(metrics, step=trainer.global_step)
+class LifecycleDataModule(_DataModule):
+    """Serves a manager's loaders by name, sharded as the trainer's strategy needs.
+
+    Its methods are Lightning's hooks. They raise `UnknownLoaderError` for a name that the manager
+    does not have.
+
+    Args:
+        manager: The manager that holds the loaders.
+        train: The name of the training loader.
+        val: The name of the validation loader, or several. None is "val", if the manager has it.
+        test: The name of the test loader, or several. None is "test".
+        predict: The name of the loader to predict on, or several. None is "predict".
+    """
+
+    def __init__(
+        self,
+        manager: PipelineManager,
+        *,
+        train: str = "train",
+        val: str | Sequence[str] | None = None,
+        test: str | Sequence[str] | None = None,
+        predict: str | Sequence[str] | None = None,
+    ) -> None:
+        super().__init__()
+        self.manager = manager
+        self._names = {"train": train, "val": val, "test": test, "predict": predict}
+
+    def train_dataloader(self) -> Loader | list[Loader]:
+        """The loader that `train` names."""
+        return self._loaders("train")
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        """The loaders that `val` names. None at all, if it was left out and there is no "val"."""
+        if self._names["val"] is None and "val" not in self.manager:
+            return []
+        return self._loaders("val")
+
+    def test_dataloader(self) -> Loader | list[Loader]:
+        """The loaders that `test` names."""
+        return self._loaders("test")
+
+    def predict_dataloader(self) -> Loader | list[Loader]:
+        """The loaders that `predict` names."""
+        return self._loaders("predict")
+
+    def _loaders(self, stage: str) -> Loader | list[Loader]:
+        if self.trainer is not None:
+            _follow_strategy(self.manager, self.trainer)
+        names = self._names[stage] or stage
+        return self.manager[names] if isinstance(names, str) else [self.manager[n] for n in names]
+
+
+def _follow_strategy(manager: PipelineManager, trainer: "Trainer") -> None:
+    """Shard the manager's loaders as the strategy would shard a `DataLoader`."""
+    if layout := trainer.distributed_sampler_kwargs:
+        follow_trainer(manager, layout["rank"], layout["num_replicas"])

@@ -1,0 +1,1 @@
+"""What the glue for Lightning, transformers and Accelerate shares."""
