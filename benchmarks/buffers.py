@@ -12,7 +12,7 @@ import torch
 from harness import MIB, main
 from torch import nn
 
-from dali_lifecycle._core.buffers import CHECK_EVERY, BufferCopier
+from dali_lifecycle._trainers.buffers import CHECK_EVERY, BufferCopier
 
 ON_GPU = torch.cuda.device_count() > 0  # This does not start CUDA, which a fork would not survive.
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from dali_lifecycle._core import buffers
-from dali_lifecycle._core.buffers import BufferCopier, buffers_set_to, unstacked
+from dali_lifecycle._trainers import buffers
+from dali_lifecycle._trainers.buffers import BufferCopier, swap_buffers, unstacked
 
 from .support import plain
 
@@ -37,8 +37,9 @@ def test_every_step_can_be_undone_for_a_while():
         model(torch.rand(4, 3))
         model.queue.add_(1)
         after = plain(model.state_dict())
-        with buffers_set_to(model, copies):
-            assert plain(model.state_dict()) == before != after
+        held = swap_buffers(model, unstacked(copies))
+        assert plain(model.state_dict()) == before != after
+        swap_buffers(model, held)
         assert plain(model.state_dict()) == after
 
 

@@ -170,9 +170,8 @@ def test_every_method_of_trainer_that_is_overridden(trainer, monkeypatch):
     from dali_lifecycle.transformers import LifecycleTrainerMixin
 
     ours = {name for name, value in vars(LifecycleTrainerMixin).items() if callable(value)}
-    # Users call the first two themselves, and older releases lack the third.
-    names = (ours & set(vars(Trainer))) - {"train", "predict", "get_resumed_dataloader"}
-    assert {"_save_rng_state", "_load_optimizer_and_scheduler", "get_batch_samples"} <= names
+    names = ours & set(vars(Trainer))
+    assert {"_save_rng_state", "_load_optimizer_and_scheduler", "get_resumed_dataloader"} <= names
     for name in [*sorted(names), "_issue_warnings_after_load"]:
         with monkeypatch.context() as patch, refused("transformers", name):
             patch.delattr(Trainer, name)
@@ -190,14 +189,6 @@ def test_an_attribute_that_is_set_on_a_trainer(trainer, rename):
     rename(trainer, "gather_function")
     with refused("transformers", "gather_function"):
         trainer.evaluate()
-
-
-def test_the_function_with_which_an_older_trainer_skips_batches(trainer, rename):
-    module = sys.modules["transformers.trainer"]
-    rename(module.Trainer, "get_resumed_dataloader")
-    rename(module, "skip_first_batches")
-    with refused("transformers", "skip_first_batches"):
-        trainer.train()
 
 
 def test_accelerates_mark_of_a_prepared_loader(loader, monkeypatch):

@@ -103,6 +103,18 @@ def test_a_data_module_with_two_validation_loaders_test_and_predict(manager, nam
     assert all(f"dali/{loader}/wait_seconds" in logged for loader in manager)
 
 
+def test_loggers_get_only_numbers(manager):
+    logged = {}
+
+    class Logger(pl.loggers.logger.DummyLogger):
+        def log_metrics(self, metrics, step):
+            logged.update(metrics)
+
+    fit(manager, logger=Logger(), max_epochs=1)
+    assert {"dali/train/seconds", "dali/train/busy_seconds/planning"} <= logged.keys()
+    assert all(isinstance(value, int | float) for value in logged.values())
+
+
 def test_loaders_alternate_without_the_callback(manager):
     module = new_module()
     new_trainer(None, val_check_interval=2).fit(module, manager["train"], manager["val"])
