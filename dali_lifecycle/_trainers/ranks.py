@@ -80,7 +80,7 @@ def from_data_ranks(owner: PipelineManager | Loader, value: Any) -> list[Any]:
 
 
 def write_state(folder: str, stem: str, loader: Loader, state: dict[str, Any]) -> None:
-    """Save this data rank's state. A replica's ranks all write it, as each may have its own disk."""
+    """Save a state as `<stem>_<data rank>.json`. Every rank does, as each may have its own disk."""
     draft = Path(folder, f"{uuid4().hex}.part")
     draft.write_text(json.dumps(state))
     draft.replace(Path(folder, f"{stem}_{loader.data_rank[0]}.json"))

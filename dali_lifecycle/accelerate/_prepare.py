@@ -175,7 +175,7 @@ class PreparedLoader(DataLoader[Any]):
 class Checkpoints:
     """An accelerator's hooks. They wait for no other rank, since scripts may save on one alone.
 
-    `register_for_checkpointing` would keep only rank 0's state, but a pipeline's is each rank's own.
+    `register_for_checkpointing` would keep only rank 0's state, but each rank has its own.
     """
 
     def __init__(self) -> None:

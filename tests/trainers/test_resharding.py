@@ -50,7 +50,10 @@ def test_lightning(videos, tmp_path, jobs):
     assert validated == [0, 1]
 
 
-def test_lightning_without_the_callback_is_refused(videos, tmp_path):
+@pytest.mark.parametrize("loop_module", ["fit_loop", "renamed"])
+def test_lightning_without_the_callback_is_refused(videos, tmp_path, monkeypatch, loop_module):
+    monkeypatch.setattr(pl.loops.fit_loop, "__name__", f"lightning.pytorch.loops.{loop_module}")
+
     def fit(batch_size, steps, checkpoint=None):
         trainer = pl.Trainer(
             max_steps=steps, devices=1, limit_val_batches=0, logger=False,
