@@ -18,28 +18,26 @@ from ..video.manifest.messages import printable
 VALUES_SHOWN = 6
 
 
-def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
-    """`arguments` are `VideoSet`'s arguments for reading a list."""
-    index = Index(arguments.pop("storage_options"), arguments.pop("index"))
-    manifest, options = read_collection(collection, index.storage, **arguments)
+def run(videos: str, decode: bool, listing: dict[str, Any]) -> bool:
+    index = Index(listing.pop("storage_options"), listing.pop("index"))
+    manifest, options = read_collection(videos, index.storage, **listing)
     rows = manifest.rows
     labels, classes = assign_labels(rows, None, None, options)
     schema = Schema(classes, bool(options.multi_label), manifest.column_types)
     readable, skipped = open_videos(manifest, labels, schema, options.segments, index)
-    videos = list(readable)
     if decode:
-        skipped = sorted(skipped + _damaged(videos), key=lambda entry: entry.row)
-        bad = {entry.row for entry in skipped}
-        videos = [video for video in videos if video.row not in bad]
+        skipped = sorted(skipped + _damaged(readable), key=lambda entry: entry.row)
+    bad = {entry.row for entry in skipped}
+    good = [video for video in readable if video.row not in bad]
 
-    print(f"{len(videos)} of {len(rows)} videos can be read.")
-    if videos:
-        infos = [video.info for video in videos]
-        lengths = [video.end - video.first for video in videos]
+    print(f"{len(good)} of {len(rows)} videos can be read.")
+    if good:
+        infos = [video.info for video in good]
+        lengths = [len(video.segment) for video in good]
         minutes = sum(n / info.rate for n, info in zip(lengths, infos, strict=True)) / 60
         each = f"{min(lengths)} to {max(lengths)} each"
         print(f"  frames     {sum(lengths)} ({minutes:.1f} min), {each}")
-        _tally("classes", (classes[label] for video in videos for label in _labels(video)))
+        _tally("classes", (classes[label] for video in good for label in _labels(video)))
         if schema.column_types:
             kinds = (f"{key} ({kind.__name__})" for key, kind in schema.column_types.items())
             print(f"  carried    {printable(', '.join(kinds))}")
@@ -52,7 +50,7 @@ def run(collection: str, decode: bool, arguments: dict[str, Any]) -> bool:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:
         print(f"  {describe_skipped(rows, entry)}")
-    if len(videos) < len(readable) and (advice := index.advice_on_damage()):
+    if len(good) < len(readable) and (advice := index.advice_on_damage()):
         print(advice)
     return not skipped
 

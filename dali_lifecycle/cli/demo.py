@@ -1,5 +1,6 @@
 """`dali-lifecycle demo`."""
 
+import math
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -20,22 +21,23 @@ from ..video.index.videoset import VideoSet
 from ..video.source import VideoSource
 from ..video.synthetic import make_clips
 
-CLIPS: dict[str, Any] = {
-    "frames": 8, "stride": 2, "batch_size": 8, "resize": 72, "crop": 64,
-    "dtype": torch.float32, "mean": 0.45, "std": 0.225, "layout": "CTHW",
-}  # fmt: skip
+CLIPS: dict[str, Any] = {"frames": 8, "stride": 2, "batch_size": 8, "resize": 72, "crop": 64}
+PIXELS: dict[str, Any] = {"dtype": torch.float32, "mean": 0.45, "std": 0.225, "layout": "CTHW"}
 TRAINING_CLIPS, VALIDATION_CLIPS = 192, 48
 """The least that an epoch should have, however few the videos."""
 
 
-def run(videos: str | None, epochs: int, plot: Path | None, options: dict[str, Any]) -> None:
-    """`options` are `VideoSet`'s arguments for reading a list."""
-    if plot is not None:
-        _check_plot_file(plot)
+def run(videos: str | None, epochs: int, plot: Path | None, listing: dict[str, Any]) -> bool:
+    if plot is not None:  # It is checked now, so that no training is wasted.
+        kinds = new_figure(1, 1).canvas.get_supported_filetypes()
+        if plot.suffix[1:].lower() not in kinds or not plot.parent.is_dir():
+            raise ConfigurationError(
+                f"--plot needs a .png, .svg or .pdf in a folder that exists: {plot}"
+            )
     with ExitStack() as stack:
         if videos is None:
             videos = str(make_clips(stack.enter_context(tempfile.TemporaryDirectory())))
-        found = VideoSet(videos, skip_bad=True, **options)
+        found = VideoSet(videos, skip_bad=True, **listing)
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         manager = stack.enter_context(PipelineManager(device))
         classes = _add_loaders(manager, found)
@@ -60,15 +62,7 @@ def run(videos: str | None, epochs: int, plot: Path | None, options: dict[str, A
     if timeline is not None:
         timeline.plot(plot)
         print(f"Saved the timeline to {plot}.")
-
-
-def _check_plot_file(file: Path) -> None:
-    """Before the training, not after it."""
-    kinds = new_figure(1, 1).canvas.get_supported_filetypes()
-    if file.suffix[1:].lower() not in kinds or not file.parent.is_dir():
-        raise ConfigurationError(
-            f"--plot needs a .png, .svg or .pdf in a folder that exists: {file}"
-        )
+    return True
 
 
 def _add_loaders(manager: PipelineManager, videos: Sequence[Video]) -> int:
@@ -82,14 +76,9 @@ def _add_loaders(manager: PipelineManager, videos: Sequence[Video]) -> int:
         train = [replace(video, end=max(video.first + 1, cut)) for video, cut in cuts]
         val = [replace(video, first=min(video.end - 1, cut)) for video, cut in cuts]
     for name, part, clips in (("train", train, TRAINING_CLIPS), ("val", val, VALIDATION_CLIPS)):
-        source = VideoSource(
-            part,
-            clips_per_video=-(-clips // len(part)),
-            shuffle=name == "train",
-            crop_mode="random" if name == "train" else "center",
-            skip_bad=True,
-            **CLIPS,
-        )
+        order: dict[str, Any] = {"shuffle": True, "crop_mode": "random"} if name == "train" else {}
+        each = math.ceil(clips / len(part))
+        source = VideoSource(part, clips_per_video=each, skip_bad=True, **order, **CLIPS, **PIXELS)
         manager.add(name, source, transform=None if labelled else _flip_some)
     task = f"tell {len(labels)} classes apart" if labelled else "tell if a clip is upside down"
     print(f"{len(videos)} video{'s' * (len(videos) > 1)}; the model learns to {task}.")
@@ -104,10 +93,9 @@ def _flip_some(batch: dict[str, torch.Tensor], generator: torch.Generator) -> di
 
 
 def _model(classes: int) -> nn.Module:
-    layers: list[nn.Module] = []
-    for inputs, outputs in ((3, 16), (16, 32)):
-        layers += [nn.Conv3d(inputs, outputs, 3, (1, 2, 2)), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveMaxPool3d(1), nn.Flatten(), nn.Linear(32, classes))
+    first, second = nn.Conv3d(3, 16, 3, (1, 2, 2)), nn.Conv3d(16, 32, 3, (1, 2, 2))
+    head = nn.AdaptiveMaxPool3d(1), nn.Flatten(), nn.Linear(32, classes)
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), *head)
 
 
 def _run_pass(

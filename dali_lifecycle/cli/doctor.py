@@ -17,11 +17,11 @@ LEFT_AT_MOST = 32 * MIB
 _DALI_BUILD = re.compile(r"nvidia-dali-(nightly-|weekly-)?cuda\d{3}")
 
 
-class Absent(Exception):
+class Missing(Exception):
     """Something is missing that the package can work without."""
 
 
-class Wrong(Exception):
+class Failed(Exception):
     """A check failed. Its text says what was found."""
 
 
@@ -32,36 +32,27 @@ def run() -> bool:
     for name, check, fix in _CHECKS:
         try:
             status, text = "ok", check()
-        except Absent as error:
+        except Missing as error:
             status, text = "note", str(error)
         except Exception as error:
-            cause = str(error) if isinstance(error, Wrong) else f"{type(error).__name__}: {error}"
+            cause = error if isinstance(error, Failed) else f"{type(error).__name__}: {error}"
             advice = fix if isinstance(fix, str) else fix()
             status, text, healthy = "FAIL", f"{cause}\n{'':22}Fix: {advice}", False
         print(f"{status:<6}{name:<16}{text}", flush=True)
     return healthy
 
 
-def _has_library(name: str) -> bool:
-    try:
-        ctypes.CDLL(name)
-    except OSError:
-        return False
-    return True
-
-
 def _torch() -> str:
     import torch
 
-    return f"{torch.__version__}, " + (
-        f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU build"
-    )
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU build"
+    return f"{torch.__version__}, {build}"
 
 
 def _dali() -> str:
     # This comes first, because two builds mixed in one folder may not even import.
     if len(builds := _dali_builds()) > 1:
-        raise Wrong(f"{' and '.join(builds)} overwrite each other's files")
+        raise Failed(f"{' and '.join(builds)} overwrite each other's files")
     import nvidia.dali
 
     from .._dali import private
@@ -97,25 +88,27 @@ def _core() -> str:
     try:
         native.load()
     except native.CoreMissing as error:
-        raise Absent(f"videos are decoded in Python, slowly, because {error}") from error
+        raise Missing(f"videos are decoded in Python, slowly, because {error}") from error
     if problem := native.ffmpeg_problem():
-        raise Absent(f"what the GPU does not decode is decoded in Python, because {problem}")
+        raise Missing(f"what the GPU does not decode is decoded in Python, because {problem}")
     return "compiled"
 
 
 def _gpu() -> str:
-    if not _has_library("libcuda.so.1"):
-        raise Absent(
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise Missing(
             "no NVIDIA driver, so everything runs on the CPU. If there is a card, install its "
             "driver, or start the container with --gpus all."
-        )
+        ) from None
     import torch
 
     if torch.cuda.is_available():
         return f"{torch.cuda.get_device_name()}, {torch.cuda.device_count()} visible"
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        raise Absent("hidden by CUDA_VISIBLE_DEVICES, so everything runs on the CPU.")
-    raise Wrong("there is a driver, but torch cannot use a GPU")
+        raise Missing("hidden by CUDA_VISIBLE_DEVICES, so everything runs on the CPU.")
+    raise Failed("there is a driver, but torch cannot use a GPU")
 
 
 def _on_gpu() -> bool:
@@ -130,7 +123,7 @@ def _nvml() -> str:
         pynvml.nvmlInit()
         return f"driver {pynvml.nvmlSystemGetDriverVersion()}"
     except Exception as error:
-        raise Absent(
+        raise Missing(
             f"not available ({error}), which costs only the reports' memory figures. It needs "
             "nvidia-ml-py and the driver's libnvidia-ml."
         ) from error
@@ -138,7 +131,7 @@ def _nvml() -> str:
 
 def _nvdec() -> str:
     if not _on_gpu():
-        raise Absent("not needed without a GPU.")
+        raise Missing("not needed without a GPU.")
     import torch
 
     from ..errors import DeviceError
@@ -147,7 +140,7 @@ def _nvdec() -> str:
     try:
         return describe_hardware(torch.device("cuda", torch.cuda.current_device()))
     except DeviceError as error:
-        raise Absent(str(error)) from error
+        raise Missing(str(error)) from error
 
 
 def _cache() -> str:
@@ -158,7 +151,7 @@ def _cache() -> str:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise Absent(
+        raise Missing(
             f"{folder} is not writable ({error.strerror}), so videos are indexed on every run. "
             "Point XDG_CACHE_HOME at a folder that is."
         ) from error
@@ -181,11 +174,11 @@ def _trial() -> str:
                 lit = sum(int(clip.max() > 100) for batch in loader for clip in batch["video"])
             totals.append(memory_usage().total or 0)
         if lit != len(source):
-            raise Wrong(f"only {lit} of {len(source)} clips showed their picture")
+            raise Failed(f"only {lit} of {len(source)} clips showed their picture")
         if _on_gpu() and any("GPU could not" in entry.getMessage() for entry in log.buffer):
-            raise Wrong("the GPU's decoder failed, and the CPU stood in")
+            raise Failed("the GPU's decoder failed, and the CPU stood in")
     if totals[1] - totals[0] > LEFT_AT_MOST:
-        raise Wrong(f"{format_size(totals[1] - totals[0])} stayed in use after the teardown")
+        raise Failed(f"{format_size(totals[1] - totals[0])} stayed in use after the teardown")
     return str(manager.reports[-1])
 
 

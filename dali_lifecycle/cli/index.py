@@ -4,6 +4,8 @@ import os
 from contextlib import closing
 from typing import Any
 
+import typer
+
 from ..errors import StorageError
 from ..video.index.cache import IndexCache
 from ..video.index.catalog import describe_skipped
@@ -15,12 +17,17 @@ from ..video.storage import Storage, is_url
 CAUSES_SHOWN = 20
 
 
-def run(videos: list[str], output: str, ray: bool, arguments: dict[str, Any]) -> bool:
-    """`arguments` are `VideoSet`'s arguments for reading a list. Returns whether it wrote one."""
-    storage_options = arguments.pop("storage_options")
+def run(
+    videos: list[str] | None, output: str | None, ray: bool, prune: bool, listing: dict[str, Any]
+) -> bool:
+    if prune and not videos and not output:
+        return _prune()
+    if prune or not videos or not output:
+        raise typer.BadParameter("Give VIDEOS and --output FILE, or --prune alone.")
+    storage_options = listing.pop("storage_options")
     collection = videos if len(videos) > 1 else videos[0]
     scanners = RayScanners if ray else Scanners
-    written = write_index(collection, output, storage_options, arguments, scanners)
+    written = write_index(collection, output, storage_options, listing, scanners)
     if written.indexed:
         print(
             f"Wrote {printable(output)}: {written.indexed} videos, {written.scanned} scanned now."
@@ -29,14 +36,12 @@ def run(videos: list[str], output: str, ray: bool, arguments: dict[str, Any]) ->
         print(f"{len(written.skipped)} of {len(written.rows)} videos cannot be read:")
     for entry in written.skipped[:CAUSES_SHOWN]:
         print(f"  {describe_skipped(written.rows, entry)}")
-    if len(written.skipped) > CAUSES_SHOWN:
-        print(
-            f"  and {len(written.skipped) - CAUSES_SHOWN} more; `dali-lifecycle check` lists all."
-        )
+    if (more := len(written.skipped) - CAUSES_SHOWN) > 0:
+        print(f"  and {more} more; `dali-lifecycle check` lists all.")
     return written.indexed > 0
 
 
-def prune() -> None:
+def _prune() -> bool:
     """Entries of URLs stay, since asking for them would take their credentials."""
     split = Storage().split
     with closing(IndexCache()) as cache:
@@ -45,6 +50,7 @@ def prune() -> None:
         if not cache.remove(gone):
             raise StorageError(f'"{cache.file}" cannot be changed. Check its disk, and try again.')
     print(f"Dropped {len(gone)} of {len(paths)} entries from {cache.file}.")
+    return True
 
 
 def _is_gone(path: str) -> bool:

@@ -1,18 +1,35 @@
-"""The commands and their options. Each imports late, so that `--help` and `doctor` always run."""
+"""The commands' options and help. `run`, in the module of a command's name, does its work.
 
+That module is imported late, so that `--help` and `doctor` run where torch or DALI is broken.
+"""
+
+import functools
+import inspect
 import json
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from enum import Enum
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
+from typer import Argument, Option
 
 from .. import __version__
 from ..errors import ConfigurationError, LifecycleError, LifecycleWarning
+
+VIDEOS_HELP = "A video, a folder, a list, an archive or a pattern, as a path or a URL."
+COLUMNS_HELP = (
+    "Which column is the path, label, start and end, by name or position from 0, as in "
+    "'path={id}.mp4,label=2'. A JSON object works too."
+)
+STORAGE_HELP = (
+    "Options for fsspec, as a JSON object. '{}' allows the URLs that a list's rows name. "
+    "Other users can see a command line, so put secrets in the environment."
+)
+CropMode = Literal["center", "random", "random_resized"]
+Dtype = Literal["uint8", "float16", "bfloat16", "float32"]
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -22,112 +39,75 @@ app = typer.Typer(
 )
 
 
-class Segments(str, Enum):
-    frames = "frames"
-    seconds = "seconds"
-
-
-class CropMode(str, Enum):
-    middle = "center"  # `center` is a method of str.
-    random = "random"
-    random_resized = "random_resized"
-
-
-class Dtype(str, Enum):
-    uint8 = "uint8"
-    float16 = "float16"
-    bfloat16 = "bfloat16"
-    float32 = "float32"
-
-
-RootOption = Annotated[
-    str | None, typer.Option(help="Where a list's relative paths start. Default: at the list.")
-]
-SegmentsOption = Annotated[
-    Segments | None, typer.Option(help="The unit of the start and end in a list's rows.")
-]
-ColumnsOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="ROLE=COLUMN,...",
-        help="Which column is the path, label, start and end, by name or position from 0, as in "
-        "'path={id}.mp4,label=2'. A JSON object works too.",
-    ),
-]
-EncodingOption = Annotated[
-    str | None, typer.Option(help="The list's encoding. Default: Unicode or Windows-1252.")
-]
-MultiLabelOption = Annotated[
-    str | None, typer.Option(help="The separator between a cell's labels. Any will do for lists.")
-]
-StorageOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="JSON",
-        envvar="DALI_LIFECYCLE_STORAGE_OPTIONS",
-        help="Options for fsspec, as a JSON object. '{}' allows the URLs that a list's rows name. "
-        "Other users can see a command line, so put secrets in the environment.",
-    ),
-]
-IndexOption = Annotated[str | None, typer.Option(help="A file that the command `index` wrote.")]
-VIDEOS_HELP = "A video, a folder, a list, an archive or a pattern, as a path or a URL."
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"dali-lifecycle {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def main(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Training and validation pipelines of NVIDIA DALI that take turns on one GPU."""
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            show = warnings.showwarning
-
-            def show_plainly(message: Any, category: Any, *rest: Any, **named: Any) -> None:
-                if issubclass(category, LifecycleWarning):
-                    typer.echo(f"Warning: {message}", err=True)
-                else:
-                    show(message, category, *rest, **named)
-
-            warnings.showwarning = show_plainly
-            warnings.simplefilter("default", LifecycleWarning)
-            yield
-    except (LifecycleError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
-
-
 def _list_options(
-    root: str | None,
-    segments: Segments | None,
-    columns: list[str] | None,
-    encoding: str | None,
-    storage_options: str | None,
-) -> dict[str, Any]:
+    root: Annotated[
+        str | None, Option(help="Where a list's relative paths start. Default: at the list.")
+    ] = None,
+    segments: Annotated[
+        Literal["frames", "seconds"] | None,
+        Option(help="The unit of the start and end in a list's rows."),
+    ] = None,
+    columns: Annotated[
+        list[str] | None, Option(metavar="ROLE=COLUMN,...", help=COLUMNS_HELP)
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(help="The list's encoding. Default: Unicode or Windows-1252.")
+    ] = None,
+    multi_label: Annotated[
+        str | None, Option(help="The separator between a cell's labels. Any will do for lists.")
+    ] = None,
+    storage_options: Annotated[
+        str | None,
+        Option(metavar="JSON", envvar="DALI_LIFECYCLE_STORAGE_OPTIONS", help=STORAGE_HELP),
+    ] = None,
+    index: Annotated[str | None, Option(help="A file that the command `index` wrote.")] = None,
+) -> None:
+    """The options of every command that reads a collection. They are `VideoSet`'s arguments."""
+
+
+def _reads_videos(*, without: str = "") -> Callable[[Callable[..., None]], Any]:
+    """Make a command with the list's options added, but for one. `run` gets them as `listing`."""
+    shared = [p for p in inspect.signature(_list_options).parameters.values() if p.name != without]
+
+    def register(declared: Callable[..., None]) -> Any:
+        @functools.wraps(declared)
+        def command(**options: Any) -> None:
+            run = import_module(f".{declared.__name__}", __package__).run
+            listing = {parameter.name: options.pop(parameter.name) for parameter in shared}
+            try:
+                with warnings.catch_warnings():
+                    warnings.showwarning = functools.partial(_show_warning, warnings.showwarning)
+                    warnings.simplefilter("default", LifecycleWarning)
+                    succeeded = run(listing=_parsed(listing), **options)
+            except (LifecycleError, OSError) as error:
+                typer.echo(f"Error: {error}", err=True)
+                succeeded = False
+            raise typer.Exit(0 if succeeded else 1)
+
+        own = inspect.signature(declared).parameters.values()
+        vars(command)["__signature__"] = inspect.Signature([*own, *shared])
+        return app.command()(command)
+
+    return register
+
+
+def _show_warning(show: Any, message: Any, category: Any, *rest: Any, **named: Any) -> None:
+    if issubclass(category, LifecycleWarning):
+        typer.echo(f"Warning: {message}", err=True)
+    else:
+        show(message, category, *rest, **named)
+
+
+def _parsed(listing: dict[str, Any]) -> dict[str, Any]:
+    columns, storage = listing["columns"], listing["storage_options"]
     try:
-        storage = None if storage_options is None else json.loads(storage_options)
+        storage = None if storage is None else json.loads(storage)
     except ValueError:
         raise ConfigurationError(
             """--storage-options must be a JSON object, such as '{"anon": true}'."""
         ) from None
-    return {
-        "storage_options": storage,
-        "root": root,
-        "segments": segments.value if segments else None,
-        "columns": dict(pair for text in columns for pair in _pairs(text)) if columns else None,
-        "encoding": encoding,
-    }
+    columns = dict(pair for text in columns for pair in _pairs(text)) if columns else None
+    return {**listing, "columns": columns, "storage_options": storage}
 
 
 def _pairs(text: str) -> list[tuple[str, Any]]:
@@ -145,124 +125,71 @@ def _pairs(text: str) -> list[tuple[str, Any]]:
     return [(role, int(column) if column.isdecimal() else column) for role, column in pairs]
 
 
-@app.command()
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"dali-lifecycle {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Training and validation pipelines of NVIDIA DALI that take turns on one GPU."""
+
+
+@_reads_videos(without="multi_label")
 def demo(
-    videos: Annotated[
-        str | None, typer.Argument(help=f"{VIDEOS_HELP} Default: generated clips.")
-    ] = None,
-    epochs: Annotated[int, typer.Option(min=1, help="Passes over the training clips.")] = 3,
-    plot: Annotated[Path | None, typer.Option(help="Save a timeline of memory here.")] = None,
-    root: RootOption = None,
-    segments: SegmentsOption = None,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = None,
-    storage_options: StorageOption = None,
-    index: IndexOption = None,
+    videos: Annotated[str | None, Argument(help=f"{VIDEOS_HELP} Default: generated clips.")] = None,
+    epochs: Annotated[int, Option(min=1, help="Passes over the training clips.")] = 3,
+    plot: Annotated[Path | None, Option(help="Save a timeline of memory here.")] = None,
 ) -> None:
     """Peek, then train and validate a small model, and print each session's report."""
-    from .demo import run
-
-    with _plain_errors():
-        options = _list_options(root, segments, columns, encoding, storage_options)
-        run(videos, epochs, plot, {**options, "index": index})
 
 
-@app.command()
+@_reads_videos()
 def check(
-    videos: Annotated[str, typer.Argument(help=VIDEOS_HELP)],
-    decode: Annotated[bool, typer.Option("--decode", help="Also decode every frame.")] = False,
-    root: RootOption = None,
-    segments: SegmentsOption = None,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = None,
-    multi_label: MultiLabelOption = None,
-    storage_options: StorageOption = None,
-    index: IndexOption = None,
+    videos: Annotated[str, Argument(help=VIDEOS_HELP)],
+    decode: Annotated[bool, Option("--decode", help="Also decode every frame.")] = False,
 ) -> None:
     """Print what a collection holds. Exit with 1 if a video cannot be read."""
-    from .check import run
-
-    with _plain_errors():
-        options = _list_options(root, segments, columns, encoding, storage_options)
-        healthy = run(videos, decode, {**options, "multi_label": multi_label, "index": index})
-    raise typer.Exit(0 if healthy else 1)
 
 
-@app.command()
+@_reads_videos(without="multi_label")
 def bench(
-    videos: Annotated[str, typer.Argument(help=VIDEOS_HELP)],
-    frames: Annotated[int, typer.Option(help="Frames in a clip.")] = 16,
-    batch_size: Annotated[int, typer.Option(help="Clips in a batch.")] = 8,
-    stride: Annotated[str, typer.Option(help="The distance between frames, or 'spread'.")] = "1",
-    fps: Annotated[float | None, typer.Option(help="Count the stride at this rate.")] = None,
-    clip_step: Annotated[int | None, typer.Option(help="Take every clip, so far apart.")] = None,
-    shuffle: Annotated[bool, typer.Option(help="Random clips in a random order.")] = True,
-    resize: Annotated[int, typer.Option(help="The short side. 0 keeps the size.")] = 256,
-    crop: Annotated[int, typer.Option(help="The side of a square. 0 keeps all.")] = 224,
-    crop_mode: Annotated[CropMode, typer.Option(help="Where to crop.")] = CropMode.middle,
-    dtype: Annotated[Dtype, typer.Option(help="Of the pixels.")] = Dtype.uint8,
-    decoders: Annotated[int | None, typer.Option(help="Decoders side by side.")] = None,
-    cpu_threads: Annotated[int | None, typer.Option(help="CPU threads that may decode.")] = None,
-    memory_budget: Annotated[str | None, typer.Option(help="On the GPU, such as 1GiB.")] = None,
-    seconds: Annotated[float, typer.Option(min=0, help="How long to measure.")] = 10,
-    root: RootOption = None,
-    segments: SegmentsOption = None,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = None,
-    storage_options: StorageOption = None,
-    index: IndexOption = None,
+    videos: Annotated[str, Argument(help=VIDEOS_HELP)],
+    frames: Annotated[int, Option(help="Frames in a clip.")] = 16,
+    batch_size: Annotated[int, Option(help="Clips in a batch.")] = 8,
+    stride: Annotated[str, Option(help="The distance between frames, or 'spread'.")] = "1",
+    fps: Annotated[float | None, Option(help="Count the stride at this rate.")] = None,
+    clip_step: Annotated[int | None, Option(help="Take every clip, so far apart.")] = None,
+    shuffle: Annotated[bool, Option(help="Random clips in a random order.")] = True,
+    resize: Annotated[int, Option(help="The short side. 0 keeps the size.")] = 256,
+    crop: Annotated[int, Option(help="The side of a square. 0 keeps all.")] = 224,
+    crop_mode: Annotated[CropMode, Option(help="Where to crop.")] = "center",
+    dtype: Annotated[Dtype, Option(help="Of the pixels.")] = "uint8",
+    decoders: Annotated[int | None, Option(help="Decoders side by side.")] = None,
+    cpu_threads: Annotated[int | None, Option(help="CPU threads that may decode.")] = None,
+    memory_budget: Annotated[str | None, Option(help="On the GPU, such as 1GiB.")] = None,
+    seconds: Annotated[float, Option(min=0, help="How long to measure.")] = 10,
 ) -> None:
     """Measure a VideoSource alone, and say what limits it and what to do."""
-    from .bench import run
-
-    clips = {
-        "frames": frames,
-        "batch_size": batch_size,
-        "stride": int(stride) if stride.isdecimal() else stride,
-        "fps": fps,
-        "clip_step": clip_step,
-        "shuffle": shuffle,
-        "resize": resize or None,
-        "crop": crop or None,
-        "crop_mode": crop_mode.value,
-        "dtype": dtype.value,
-        "decoders": decoders,
-        "cpu_threads": cpu_threads,
-    }
-    with _plain_errors():
-        options = _list_options(root, segments, columns, encoding, storage_options)
-        run(videos, seconds, memory_budget, {**options, "index": index}, clips)
 
 
-@app.command()
+@_reads_videos(without="index")
 def index(
-    videos: Annotated[list[str] | None, typer.Argument(help=VIDEOS_HELP)] = None,
+    videos: Annotated[list[str] | None, Argument(help=VIDEOS_HELP)] = None,
     output: Annotated[
-        str | None, typer.Option(metavar="FILE", help="The index to write or update. Or a URL.")
+        str | None, Option(metavar="FILE", help="The index to write or update. Or a URL.")
     ] = None,
-    ray: Annotated[bool, typer.Option("--ray", help="Scan on a Ray cluster.")] = False,
+    ray: Annotated[bool, Option("--ray", help="Scan on a Ray cluster.")] = False,
     prune: Annotated[
-        bool,
-        typer.Option("--prune", help="Instead, drop files that are gone from this user's cache."),
+        bool, Option("--prune", help="Instead, drop files that are gone from this user's cache.")
     ] = False,
-    root: RootOption = None,
-    segments: SegmentsOption = None,
-    columns: ColumnsOption = None,
-    encoding: EncodingOption = None,
-    multi_label: MultiLabelOption = None,
-    storage_options: StorageOption = None,
 ) -> None:
     """Write the index that moves with a collection, for index=. A stopped run goes on."""
-    from . import index as command
-
-    with _plain_errors():
-        if prune and not videos and not output:
-            return command.prune()
-        if prune or not videos or not output:
-            raise typer.BadParameter("Give VIDEOS and --output FILE, or --prune alone.")
-        options = _list_options(root, segments, columns, encoding, storage_options)
-        written = command.run(videos, output, ray, {**options, "multi_label": multi_label})
-    raise typer.Exit(0 if written else 1)
 
 
 @app.command()

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from dali_lifecycle.cli.diagnosis import Measured, diagnose, frames_with_close_keys
+import dali_lifecycle as dl
+from dali_lifecycle.cli.bench import Measured, diagnose, frames_with_close_keys, measure
 
 from .. import clips
 from .test_commands import run
@@ -54,22 +55,22 @@ def test_bench_prints_rate_memory_shares_and_limit(long_video):
 @pytest.mark.parametrize(
     ("keys", "options", "least", "most"),
     [
-        (250, [], 90, 160),
-        (10, [], 4, 14),
-        (250, ["--no-shuffle", "--clip-step", 4], 4, 5),
-        (250, ["--no-shuffle", "--clip-step", 100], 80, 100),
+        (250, {"shuffle": True}, 90, 160),
+        (10, {"shuffle": True}, 4, 14),
+        (250, {"clip_step": 4}, 4, 5),
+        (250, {"clip_step": 100}, 80, 100),
     ],
 )
-def test_bench_counts_the_frames_that_a_clip_decodes(
-    tmp_path, monkeypatch, keys, options, least, most
-):
+def test_bench_counts_the_frames_that_a_clip_decodes(tmp_path, keys, options, least, most):
     path = clips.write(tmp_path / "a.mp4", frames=250, options={"g": str(keys), "bf": "0"})
-    seen = []
-    monkeypatch.setattr(
-        "dali_lifecycle.cli.bench.diagnose", lambda found: seen.append(found) or diagnose(found)
-    )
-    run("bench", path, "--seconds", 0, "--frames", 4, "--resize", 0, "--crop", 0, *options)
-    assert least <= seen[0].decoded_frames <= most
+    measured = measure(dl.VideoSet(path), 0, None, frames=4, batch_size=8, **options)
+    assert least <= measured.decoded_frames <= most
+
+
+def test_bench_takes_clips_in_order_and_at_their_own_size(videos):
+    options = ["--no-shuffle", "--clip-step", 4, "--resize", 0, "--crop", 0, "--batch-size", 2]
+    output = run("bench", videos[0], "--seconds", 0, "--frames", 4, *options)
+    assert "in batches of (2, 4, 3, 96, 128)" in output
 
 
 @pytest.mark.parametrize(

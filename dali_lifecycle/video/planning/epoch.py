@@ -1,6 +1,7 @@
 """Which samples each batch of an epoch holds, from the seed and the epoch alone.
 
-Saved states depend on these results, so they never change.
+A place is a sample's number in the epoch's order, over all ranks, and a position is a batch's
+number on one rank. Saved states depend on these results, so they never change.
 """
 
 import copy
@@ -26,7 +27,7 @@ from .shuffle import Permutation, uniform
 
 MAX_EPOCH_SIZE = 10**9
 _LEAST_TRIED = 4
-"""Of each bucket, to learn the size of its batches."""
+"""At least so many samples of each bucket are tried, to learn the size of its batches."""
 _STEPS_SORTED = 1024
 """About so many of the buckets' turns are worked out at a time."""
 
@@ -128,7 +129,8 @@ class EpochOrder:
         seen, sizes = self._seen(cursor), self._sizes(placement)
         firsts = np.cumsum([0, *(size.data_size for size in sizes)]).tolist()
         rank, ranks, lead = placement.rank, placement.ranks, self._per_bucket(cursor.lead)
-        # Seen samples only stay where a batch must be full, or ranks pad theirs anyway.
+        # After `reshard`, a batch may hold samples that were delivered before. They are left out,
+        # unless the batch must be full or the ranks pad theirs anyway.
         trims = any(seen) and not placement.drop_last and (ranks == 1 or not placement.pad_shards)
         lookup = functools.lru_cache(2 * len(sizes))(self._lookup)
         for number, position in self._steps(placement, cursor.epoch, cursor.position):
@@ -138,7 +140,7 @@ class EpochOrder:
             for place in places or [rank % size.data_size]:
                 lap, within, repeat = cursor.epoch, place, 0
                 if self._rank_counts and bucket.cumulative is None:
-                    # An epoch goes on through the bucket's shuffled laps where the last one ended.
+                    # A lap is one pass over the bucket. An epoch starts where the last one ended.
                     start = lead[number] + cursor.epoch * size.samples * ranks
                     lap, within = divmod(start + place, bucket.samples)
                     repeat = lap - start // bucket.samples
@@ -167,7 +169,10 @@ class EpochOrder:
         return found
 
     def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
-        """Go back to the step that holds the first unseen sample; its seen ones are not valid."""
+        """Where to go on from a state that was saved with other ranks or batch sizes.
+
+        That is the batch with the first sample not yet seen. None means that it is not known.
+        """
         cursor, several = saved.cursor, len(self._buckets) > 1
         order, then = self._as_in(saved), replace(placement, rank=0, ranks=saved.ranks or 1)
         lengths = [
@@ -188,7 +193,7 @@ class EpochOrder:
             position = self._first_unseen(placement, cursor.epoch, seen)
             over = saved.begun and position == batches
         if self._rank_counts:
-            # Epochs have another length now. The walk still goes on where it stood.
+            # Epochs have another length now. `lead` shifts them, so that the laps go on unbroken.
             lead = self._per_bucket(cursor.lead)
             for number, size in enumerate(self._sizes(placement)):
                 length = size.samples * placement.ranks
@@ -234,7 +239,7 @@ class EpochOrder:
         return sum(size.batches for size in sizes)
 
     def _refuse_lost_buckets(self, counts: list[int], sizes: list[EpochSize]) -> None:
-        """A share of an `epoch_size` that `drop_last` cuts off whole is cut off in every epoch."""
+        """Raise if `drop_last` leaves a bucket no batch of an `epoch_size`."""
         for bucket, count, size in zip(self._buckets, counts, sizes, strict=True):
             if count and not size.batches and len(sizes) > 1:
                 raise ConfigurationError(
@@ -244,7 +249,7 @@ class EpochOrder:
                 )
 
     def _seen(self, cursor: Cursor) -> list[int]:
-        """How much of each bucket came under another batch size or number of ranks."""
+        """How many places of each bucket were delivered before a `reshard`."""
         seen = (cursor.bookmark or {}).get("seen")
         return self._per_bucket(seen if isinstance(seen, list) else [seen])
 
@@ -254,16 +259,13 @@ class EpochOrder:
         return list(counts) if fits else [0] * len(self._buckets)
 
     def _sizes(self, at: Placement) -> list[EpochSize]:
+        """Each bucket's part of one rank's epoch."""
         counts = [bucket.samples for bucket in self._buckets]
         if self._rank_counts:
             counts = [count * at.ranks for count in self._rank_counts]
-        return [
-            epoch_size_of(
-                count, bucket.batch_size, at.rank, at.ranks,
-                drop_last=at.drop_last, pad=at.pad_shards,
-            )
-            for bucket, count in zip(self._buckets, counts, strict=True)
-        ]  # fmt: skip
+        size_of = functools.partial(epoch_size_of, drop_last=at.drop_last, pad=at.pad_shards)
+        parts = zip(self._buckets, counts, strict=True)
+        return [size_of(count, bucket.batch_size, at.rank, at.ranks) for bucket, count in parts]
 
     def _steps(self, placement: Placement, epoch: int, first: int) -> Iterator[tuple[int, int]]:
         """Each batch's bucket, and its position among that bucket's batches."""
@@ -274,8 +276,8 @@ class EpochOrder:
         strides = np.array([size.batch_size * placement.ranks for size in sizes])
         if self.shuffle or self._rank_counts or self._buckets[0].cumulative is not None:
             slots = np.ceil(np.array([size.data_size for size in sizes]) / strides)
-            return _spread(counts, slots, derive("buckets", placement.seed, epoch), first)
-        numbers, positions = _listed([0] * len(counts), counts)
+            return _interleaved(counts, slots, derive("buckets", placement.seed, epoch), first)
+        numbers, positions = _batches_between([0] * len(counts), counts)
         parts = zip(self._buckets, strides, counts, strict=True)
         keys = np.concatenate([np.asarray(b.items[::stride][:n]) for b, stride, n in parts])
         order = keys.argsort(kind="stable")[first:]
@@ -294,7 +296,7 @@ class EpochOrder:
         return Permutation(bucket.samples, seed).__getitem__ if self.shuffle else int
 
 
-def _spread(
+def _interleaved(
     counts: list[int], slots: NDArray[np.float64], seed: int, first: int
 ) -> Iterator[tuple[int, int]]:
     """The buckets' batches from step `first` on, each at a random time within its slot.
@@ -306,15 +308,17 @@ def _spread(
     while first < sum(counts):
         early, late = np.array([first - margin, first + margin + _STEPS_SORTED]) / slots.sum()
         starts = np.clip(early * slots - 1, 0, counts).astype(np.intp)
-        numbers, positions = _listed(starts, np.clip(late * slots + 2, 0, counts).astype(np.intp))
+        numbers, positions = _batches_between(
+            starts, np.clip(late * slots + 2, 0, counts).astype(np.intp)
+        )
         times = (positions + uniform(seed, numbers << 32 | positions)) / slots[numbers]
         order = times.argsort(kind="stable")[first - starts.sum() : np.count_nonzero(times < late)]
         yield from zip(numbers[order].tolist(), positions[order].tolist(), strict=True)
         first += len(order)
 
 
-def _listed(starts: Any, stops: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The bucket and the position of each batch in a range of each bucket's batches."""
+def _batches_between(starts: Any, stops: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The bucket and the position of each batch, from each bucket's start to its stop."""
     positions = [np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)]
     numbers = np.repeat(np.arange(len(positions)), np.subtract(stops, starts))
     return numbers, np.concatenate(positions)
