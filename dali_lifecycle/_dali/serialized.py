@@ -19,6 +19,9 @@ _CHECKPOINT_CONTEXT, _CONTEXT_ITERATOR = 2, 2
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
+Reseed = Callable[[str, int | None], int]
+"""Gives a seed for an argument's name and the seed that the user wrote there, if any."""
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -37,7 +40,7 @@ def outline(pipeline: bytes) -> Outline:
     return Outline(schemas, len(outputs), any(device != b"cpu" for device in devices + outputs))
 
 
-def with_seeds(pipeline: bytes, rewrite: Callable[[str, int | None], int]) -> bytes:
+def with_seeds(pipeline: bytes, rewrite: Reseed) -> bytes:
     """Pass each operator's own seeds through `rewrite(argument, seed)`.
 
     A reader with `shuffle_after_epoch` and no seed for it gets `rewrite(argument, None)`.

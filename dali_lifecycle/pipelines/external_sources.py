@@ -10,10 +10,10 @@ from typing import Any
 from nvidia.dali.types import SampleInfo
 
 from .._core.shards import EpochSize
-from .._dali.private import ExternalSource
+from .._dali.private.graph import ExternalSource
 
 
-def bound(external: ExternalSource, size: EpochSize) -> None:
+def end_with_epoch(external: ExternalSource, size: EpochSize) -> None:
     if external.takes_argument:
         external.wrap(lambda callback: _Indexed(callback, size.samples, size.batches))
     elif not external.parallel:

@@ -57,10 +57,6 @@ class Fingerprints:
             return None
         return sum(totals[stop] - totals[start] for totals in self._totals.values()) % 2**32
 
-    def contradict(self, start: int, stop: int, earlier: int | None) -> bool:
-        now = self.of(start, stop)
-        return now is not None and earlier is not None and now != earlier
-
 
 def _checksum(batch: Any) -> int:
     """Of the samples in host memory. Reading the GPU's would stall the loop."""

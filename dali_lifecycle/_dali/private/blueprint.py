@@ -1,7 +1,6 @@
 """A user's pipeline object as plain data, from which it can be built any number of times."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,18 +28,23 @@ def python_part(pipeline: Pipeline) -> str | None:
     check_operators(pipeline)
     if calls_python(pipeline):
         return "a python_function"
-    names = operator_names(pipeline)
+    names = outline_of(pipeline).schemas
     if any("ExternalSource" in name or "inputs__" in name for name in names):
         return "an external_source"
     return "a Numba function" if any("Numba" in name for name in names) else None
 
 
-def operator_names(pipeline: Pipeline) -> tuple[str, ...]:
-    """The kinds of a pipeline's operators, without the sources that our own readers feed."""
+def outline_of(pipeline: Pipeline) -> serialized.Outline:
+    """Of a pipeline whose operators are defined. The sources that our readers feed are left out."""
+    if isinstance(pipeline, RestoredPipeline):
+        return serialized.outline(pipeline._serialized)
     if pipeline._ops is None:  # It was made by Pipeline.deserialize.
-        return serialized.outline(pipeline._pipe.SerializeToProtobuf()).schemas
-    kinds = (operator._op for operator in pipeline._ops if not is_fed(operator))
-    return tuple(getattr(kind, "schema_name", type(kind).__name__) for kind in kinds)
+        return serialized.outline(pipeline._pipe.SerializeToProtobuf())
+    kinds = [operator._op for operator in pipeline._ops if not is_fed(operator)]
+    schemas = tuple(getattr(kind, "schema_name", type(kind).__name__) for kind in kinds)
+    parts = [*(operator._op for operator in pipeline._ops), *pipeline._graph_outputs]
+    uses_gpu = any(part.device != "cpu" for part in parts)
+    return serialized.Outline(schemas, len(pipeline._graph_outputs), uses_gpu)
 
 
 @dataclass(frozen=True)
@@ -64,14 +68,14 @@ class Blueprint:
         if pipeline._backend_prepared:
             return cls(pipeline._pipe.SerializeToProtobuf(), settings, wirings_of(pipeline))
         twin = copy.copy(pipeline)
-        if not graph_uses_gpu(pipeline):
+        if not outline_of(pipeline).uses_gpu:
             twin._device_id = None
         try:
             return cls(twin.serialize(), settings, wirings_of(pipeline))
         finally:
             twin._pipe = None
 
-    def with_seeds(self, rewrite: Callable[[str, int | None], int]) -> "Blueprint":
+    def with_seeds(self, rewrite: serialized.Reseed) -> "Blueprint":
         return replace(self, graph=serialized.with_seeds(self.graph, rewrite))
 
     def __call__(self) -> "RestoredPipeline":
@@ -85,7 +89,6 @@ class RestoredPipeline(Pipeline):  # type: ignore[misc]
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(**blueprint.settings)
         self._serialized = blueprint.graph
-        self.outline = serialized.outline(blueprint.graph)
         self._wirings = blueprint.wirings
         if self._wirings:
             watch_builds()
@@ -96,15 +99,6 @@ class RestoredPipeline(Pipeline):  # type: ignore[misc]
     def build(self) -> None:
         if not self._built:
             self.deserialize_and_build(self._serialized)
-
-
-def graph_uses_gpu(pipeline: Pipeline) -> bool:
-    """Whether a pipeline whose operators are defined has one on the GPU."""
-    if isinstance(pipeline, RestoredPipeline):
-        return pipeline.outline.uses_gpu
-    return any(operator._op.device != "cpu" for operator in pipeline._ops) or any(
-        output.device != "cpu" for output in pipeline._graph_outputs
-    )
 
 
 class _Retired:

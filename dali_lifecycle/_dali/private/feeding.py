@@ -197,37 +197,28 @@ class FedPipeline:
     def _make_feeds(self, seeds: list[int], split_seed: int) -> None:
         self._seeds = {"seeds": seeds, "split_seed": split_seed}
         shared = self._device_id, self._batch_size, self._depth
-        self._feeds = [
+        self.feeds = [
             reader.feed(FeedSettings(name, *shared, seed, split_seed, output is not None))
             for (reader, name, _, output), seed in zip(self._wirings, seeds, strict=True)
         ]
 
-    @property
-    def torch_bytes(self) -> int:
-        return sum(feed.torch_bytes for feed in self._feeds)
-
     def open(self, budget: int | None, spares: SpareParts | None) -> None:
         """Begin to decode before the first run, within a budget and with another's decoders."""
-        share = None if budget is None else budget // len(self._feeds)
-        for feed in self._feeds:
+        share = None if budget is None else budget // len(self.feeds)
+        for feed in self.feeds:
             feed.open(self._position, share, spares)
-
-    def busy_seconds(self) -> dict[str, float]:
-        """By stage, for the reader that has worked longest in it."""
-        stages = (each for feed in self._feeds for each in feed.busy_seconds().items())
-        return dict(sorted(stages, key=lambda stage: stage[1]))
 
     def close(self, keep: SpareParts | None = None) -> None:
         """Stop decoding. The first reader's decoders go to `keep`, if there is one."""
         with ExitStack() as steps:
-            for number, feed in enumerate(self._feeds):
+            for number, feed in enumerate(self.feeds):
                 steps.callback(feed.close, None if number else keep)
 
     def Run(self) -> None:
         self._postponed += 1
         # A batch that fails here is tried again when its turn comes, and raises then.
         with suppress(Exception):
-            while self._postponed > 0 and not any(feed.large for feed in self._feeds):
+            while self._postponed > 0 and not any(feed.large for feed in self.feeds):
                 self._start_run()
 
     def Prefetch(self) -> None:
@@ -244,7 +235,7 @@ class FedPipeline:
             self._start_run()
         outputs = list(self._native.ShareOutputs(stream))
         self._position += 1
-        fed = zip(self._wirings, self._feeds, self._running.popleft(), strict=True)
+        fed = zip(self._wirings, self.feeds, self._running.popleft(), strict=True)
         for wiring, feed, frames in fed:
             if stream is not None and _is_on_gpu(frames):
                 # The run may not have finished. That stream waits for it.
@@ -254,10 +245,10 @@ class FedPipeline:
         return tuple(outputs)
 
     def _start_run(self) -> None:
-        batches = [feed.read(self._position + len(self._running)) for feed in self._feeds]
+        batches = [feed.read(self._position + len(self._running)) for feed in self.feeds]
         with uninterrupted():
             for wiring, feed, (frames, arrays) in zip(
-                self._wirings, self._feeds, batches, strict=True
+                self._wirings, self.feeds, batches, strict=True
             ):
                 for key, name in wiring.inputs.items():
                     if key != FRAMES:
@@ -284,7 +275,7 @@ class FedPipeline:
         send(name, batch, None, False)
 
     def reader_meta(self, name: str | None = None) -> Any:
-        ours = {w.name: feed.meta for w, feed in zip(self._wirings, self._feeds, strict=True)}
+        ours = {w.name: feed.meta for w, feed in zip(self._wirings, self.feeds, strict=True)}
         if name is None:
             return self._native.reader_meta() | ours
         return ours[name] if name in ours else self._native.reader_meta(name)

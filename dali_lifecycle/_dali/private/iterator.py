@@ -7,6 +7,8 @@ from typing import Any
 from nvidia.dali import Pipeline, types
 
 from ..._core.patching import require
+from ..serialized import with_iterator_data
+from .graph import avoid_fork_after_cuda
 
 _ITERATOR_ATTRIBUTES = (
     "_advance_and_check_drop_last", "_auto_reset", "_counter", "_ever_consumed", "_first_batch",
@@ -30,12 +32,19 @@ class PipelineProxy:
 
     def __init__(self, original: Pipeline) -> None:
         self.original = original
+        self.wants_checkpoints = bool(original._enable_checkpointing)
 
-    def checkpoint_with(self, iterator_data: str) -> bytes:
+    def current_checkpoint(self) -> bytes:
         raise NotImplementedError
 
+    def schedule_run(self) -> None:
+        """Nothing is left to do, since a proxy keeps the queue full by itself."""
+
+    def empty(self) -> bool:
+        return False
+
     def _get_checkpoint(self, iterator_data: str = "") -> bytes:
-        return self.checkpoint_with(iterator_data)
+        return with_iterator_data(self.current_checkpoint(), iterator_data)
 
     def _check_api_type_scope(self, kind: Any) -> AbstractContextManager[None]:
         return nullcontext()
@@ -48,6 +57,7 @@ class PipelineProxy:
 
 def build_for_iterator(pipeline: Pipeline) -> None:
     """Build as DALI's iterator does, which refuses a pipeline that `run()` has driven."""
+    avoid_fork_after_cuda(pipeline)
     with pipeline._check_api_type_scope(types.PipelineAPIType.ITERATOR):
         pipeline.build()
     pipeline.enable_api_check(False)
@@ -60,10 +70,6 @@ def has_started(pipeline: Pipeline) -> bool:
 def has_run_dry(pipeline: Pipeline) -> bool:
     """Whether a Python source has ended its epoch. Only then does `reset()` do anything."""
     return bool(pipeline._last_iter)
-
-
-def wants_checkpoints(pipeline: Pipeline) -> bool:
-    return bool(pipeline._enable_checkpointing)
 
 
 def checkpoint_of(pipeline: Pipeline) -> bytes:

@@ -26,20 +26,13 @@ def calls_python(pipeline: Pipeline) -> bool:
     return any("PythonFunction" in type(op._op).__name__ for op in pipeline._ops or ())
 
 
-def share_outputs(pipeline: Pipeline, *, interruptible: bool) -> Any:
-    """The pipeline's next outputs. Pass `interruptible` for a pipeline that `calls_python`."""
-    return (
-        _wait_for(pipeline.share_outputs, pipeline) if interruptible else pipeline.share_outputs()
-    )
-
-
 def destroy(pipeline: Pipeline) -> None:
     """Free a pipeline's memory, threads, workers and files while it is still referenced."""
     if pipeline in _abandoned:
         return
     # The executor may be reading the workers' shared memory, so it stops first.
     if pipeline._pipe is not None and calls_python(pipeline):
-        _wait_for(pipeline._pipe.Shutdown, pipeline)
+        wait_for(pipeline._pipe.Shutdown, pipeline)
     readers = fed_half(pipeline)
     try:
         pipeline._shutdown()
@@ -58,14 +51,7 @@ def destroy(pipeline: Pipeline) -> None:
                     finaliser()  # type: ignore[misc]
 
 
-def abandon(pipeline: Pipeline) -> None:
-    """Leak a pipeline that is stuck in native code: shutting it down would hang, at exit too."""
-    _abandoned.add(pipeline)
-    Pipeline._pipes.discard(weakref.ref(pipeline))
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
-
-
-def _wait_for(call: Callable[[], Any], pipeline: Pipeline) -> Any:
+def wait_for(call: Callable[[], Any], pipeline: Pipeline) -> Any:
     """Make a native call on another thread, because Ctrl-C cannot reach a thread inside one.
 
     The thread is a daemon and no pool's, since Python waits for a pool's threads at exit.
@@ -88,4 +74,7 @@ def _wait_for(call: Callable[[], Any], pipeline: Pipeline) -> Any:
             return outcome.result()
     finally:
         if thread.ident is not None and not outcome.done():
-            abandon(pipeline)
+            # It is stuck in native code, where a shutdown would hang, at exit too. So it is leaked.
+            _abandoned.add(pipeline)
+            Pipeline._pipes.discard(weakref.ref(pipeline))
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline))
