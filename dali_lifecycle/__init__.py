@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .memory.guard import MemoryGuard
     from .memory.holders import Holder, find_holders
     from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
-    from .pipelines.calling import BuildContext
+    from .pipelines.runner import BuildContext
     from .plots import MemoryTimeline, contact_sheet
     from .transforms import per_clip
     from .video.index.video import Video
@@ -92,7 +92,7 @@ _MODULES = {
     "Released": "memory.usage",
     "memory_usage": "memory.usage",
     "release_memory": "memory.usage",
-    "BuildContext": "pipelines.calling",
+    "BuildContext": "pipelines.runner",
     "SessionReport": "_core.report",
     "MemoryTimeline": "plots",
     "per_clip": "transforms",

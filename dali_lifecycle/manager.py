@@ -22,7 +22,7 @@ from .callbacks import Callback
 from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
 from .memory.usage import explain_out_of_memory
-from .pipelines.factory import FactorySource
+from .pipelines.loader_epochs import FactorySource
 
 if TYPE_CHECKING:
     from nvidia.dali import Pipeline

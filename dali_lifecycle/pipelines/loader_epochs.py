@@ -16,7 +16,7 @@ from nvidia.dali import Pipeline
 
 from .._core.arguments import whole_number
 from .._core.cursor import Bookmark, Cursor
-from .._core.interrupts import uninterrupted, unpin
+from .._core.interrupts import clear_frames, uninterrupted
 from .._core.seeds import derive
 from .._core.shards import EpochSize, epoch_size_of
 from .._core.source import Identity, Placement, SpareParts
@@ -111,7 +111,7 @@ class FactorySource:
                 run.readers.gives_torch = True
                 run.readers.open(placement.budget, spares)
         except BaseException as error:
-            unpin(error)
+            clear_frames(error)
             with uninterrupted():
                 run.close(None, wait_for_copies=lambda: None)
             raise
@@ -240,7 +240,6 @@ class FactoryStream:
         cursor: Cursor,
     ) -> None:
         self.size = size
-        self.hands_over = run.readers is not None
         self._runner, self._run, self._format = runner, run, batch_format
         self._placement, self._cursor = placement, cursor
         self._position = self._built_at = 0 if run.began.checkpoint is None else cursor.position
@@ -344,7 +343,9 @@ def _saved_in(bookmark: Bookmark, rank: int) -> Saved:
     if bookmark.get("dali") == nvidia.dali.__version__:
         with suppress(KeyError, TypeError, ValueError):
             checkpoint = base64.b64decode(bookmark["checkpoint"], validate=True)
-    return Saved(checkpoint, seeds if isinstance(seeds, list | tuple) else (), bookmark.get("files"))
+    return Saved(
+        checkpoint, seeds if isinstance(seeds, list | tuple) else (), bookmark.get("files")
+    )
 
 
 def _blueprint_of(name: str, pipeline: Pipeline) -> Blueprint:

@@ -14,7 +14,7 @@ from typing import Any
 from nvidia.dali import Pipeline
 
 from .._core.arguments import call_with, required_parameters
-from .._core.interrupts import uninterrupted, unpin
+from .._core.interrupts import clear_frames, uninterrupted
 from .._core.seeds import KeptSeeds
 from .._core.source import SpareParts
 from .._core.warn import Once
@@ -166,7 +166,7 @@ class Runner:
                 return Run(pipeline, began, checkpoints, fed)
             except BaseException as error:
                 if pipeline is not None:
-                    unpin(error)
+                    clear_frames(error)
                     with uninterrupted():
                         running.destroy(pipeline)
                 if not (self._checkpoints and lacks_checkpoint(error)):

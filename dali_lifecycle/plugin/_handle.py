@@ -11,7 +11,8 @@ from .._runtime.managed import TRIAL_BATCHES, Managed
 from .._runtime.residency import Residency
 from .._runtime.session import Session, close_spares
 from ..manager import PipelineManager
-from ._restartable import Place, RestartablePipeline
+from ..pipelines.iterator_driver import Driver
+from ..pipelines.iterator_epochs import Place, RestartablePipeline
 
 
 class IteratorSession(Session):
@@ -40,21 +41,23 @@ class IteratorSession(Session):
 
 
 class IteratorHandle(Managed[IteratorSession]):
-    """What a `Callback` is given in place of a loader when the event is an iterator's.
-
-    Attributes:
-        epoch: How often the iterator has been reset at an epoch's end.
-        position: Batches delivered since then.
-        batches: In an epoch, or 0 where only the pipeline knows.
-    """
+    """What a `Callback` is given in place of a loader when the event is an iterator's."""
 
     def __init__(
-        self, name: str, manager: PipelineManager, pipelines: Sequence[RestartablePipeline]
+        self, name: str, manager: PipelineManager, driver: Driver, own: list[RestartablePipeline]
     ) -> None:
         super().__init__(manager.residency, name)
-        self.epoch = self.position = self.batches = 0
-        self.manager = manager
-        self._pipelines = pipelines
+        self.manager, self._driver, self._pipelines = manager, driver, own
+        for pipeline in own:
+            pipeline.wake = self.wake
+
+    @property
+    def epoch(self) -> int:
+        return self._driver.epoch
+
+    @property
+    def position(self) -> int:
+        return self._driver.position
 
     @one_at_a_time
     def build(self) -> None:
@@ -73,7 +76,7 @@ class IteratorHandle(Managed[IteratorSession]):
             shared.gate.run_unattended(partial(shared.teardown, self.name, hooks=False))
 
     def __len__(self) -> int:
-        return self.batches
+        return self._driver.batches
 
     def __repr__(self) -> str:
         return f"<{self.name}: epoch {self.epoch}, position {self.position}>"
@@ -92,7 +95,7 @@ class IteratorHandle(Managed[IteratorSession]):
                 pipeline.budget = budget and budget // len(self._pipelines)
                 pipeline.resume(session.spares)
             close_spares(session.spares)
-        session.epoch_batches = self.batches or TRIAL_BATCHES
+        session.epoch_batches = self._driver.batches or TRIAL_BATCHES
 
     def _read_trial(self, session: IteratorSession) -> None:
         self._start(session)

@@ -19,7 +19,7 @@ from nvidia.dali.plugin.pytorch import TorchPythonFunction as TorchPythonFunctio
 from nvidia.dali.plugin.pytorch import to_torch_type as to_torch_type
 
 from ..manager import PipelineManager
-from ._driver import Driver
+from ._turns import Turns
 
 __all__ = [
     "DALIClassificationIterator",
@@ -38,7 +38,7 @@ Self = TypeVar("Self", bound="_TakingTurns")
 class _TakingTurns:
     """What the iterators add to DALI's. Its state is one attribute, out of a subclass's way."""
 
-    _lifecycle: Driver
+    _lifecycle: Turns
 
     @cached_property
     def name(self) -> str:
@@ -137,9 +137,9 @@ class DALIGenericIterator(_TakingTurns, dali.DALIGenericIterator):  # type: igno
         manager: PipelineManager | None = None,
     ) -> None:
         base = dali.DALIGenericIterator
-        self._lifecycle = Driver(self, base, pipelines, manager, prepare_first_batch)
+        self._lifecycle = Turns(self, base, pipelines, manager, prepare_first_batch)
         base.__init__(
-            self, self._lifecycle.pipelines, output_map, size, reader_name, auto_reset,
+            self, self._lifecycle.driver.pipelines, output_map, size, reader_name, auto_reset,
             fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy,
             prepare_first_batch=False,
         )  # fmt: skip
@@ -234,10 +234,10 @@ class DALIRaggedIterator(_TakingTurns, dali.DALIRaggedIterator):  # type: ignore
         manager: PipelineManager | None = None,
     ) -> None:
         base = dali.DALIRaggedIterator
-        self._lifecycle = Driver(self, base, pipelines, manager, prepare_first_batch)
-        self._lifecycle.copies_unordered = True
+        self._lifecycle = Turns(self, base, pipelines, manager, prepare_first_batch)
+        self._lifecycle.driver.copies_unordered = True
         base.__init__(
-            self, self._lifecycle.pipelines, output_map, size, reader_name, output_types,
+            self, self._lifecycle.driver.pipelines, output_map, size, reader_name, output_types,
             auto_reset, fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy,
             prepare_first_batch=False,
         )  # fmt: skip

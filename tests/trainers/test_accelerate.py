@@ -8,11 +8,11 @@ import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
 from accelerate.state import AcceleratorState, GradientState
+from nvidia.dali import Pipeline
 from torch.utils.data import DataLoader
 
 import dali_lifecycle as dl
 from dali_lifecycle.accelerate import prepare
-from dali_lifecycle.pipelines.stream import FactoryStream
 from dali_lifecycle.video.sampling.regular import RegularRecipe
 
 from ..clips import ids
@@ -122,14 +122,14 @@ def test_metrics_leave_out_stand_ins_and_other_data_is_gathered_as_ever(manager,
 
 
 def test_a_factory_resumes_without_reading_what_it_skips(data, tmp_path, monkeypatch):
-    accelerator, taken, take = Accelerator(), [], FactoryStream._take
+    accelerator, taken, take = Accelerator(), [], Pipeline.share_outputs
     with dl.PipelineManager() as manager:
         batches = prepare(accelerator, add(manager, "train", "factory", data, 14))
         steps = iter(batches)
         next(steps), next(steps)
         accelerator.save_state(tmp_path)
         rest = plain(list(steps))
-        monkeypatch.setattr(FactoryStream, "_take", lambda self: taken.append(1) or take(self))
+        monkeypatch.setattr(Pipeline, "share_outputs", lambda it: taken.append(1) or take(it))
         accelerator.load_state(tmp_path)
         assert plain(list(skip_first_batches(batches, 2))) == rest and len(taken) == 2
 

@@ -79,50 +79,48 @@ def checkpoint_of(pipeline: Pipeline) -> bytes:
 class Counters:
     """Reads and restores where one of DALI's torch iterators stands."""
 
-    def __init__(self, iterator: Any) -> None:
-        self._iterator = iterator
+    def __init__(self, reference: Callable[[], Any]) -> None:
+        self._iterator = reference
 
     def check_compatible(self) -> None:
-        require(self._iterator, *_ITERATOR_ATTRIBUTES)
-        if self._iterator._reader_name:  # Without a reader, DALI keeps no count of shards.
-            require(self._iterator, *_STATE)
+        require(iterator := self._iterator(), *_ITERATOR_ATTRIBUTES)
+        if iterator._reader_name:  # Without a reader, DALI keeps no count of shards.
+            require(iterator, *_STATE)
 
     def save(self) -> dict[str, Any]:
         """The state. DALI replaces its arrays and never changes them, so they need no copy."""
-        state = vars(self._iterator)
+        state = vars(self._iterator())
         return {name: state[name] for name in _STATE if name in state}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self._iterator).update(state)
+        vars(self._iterator()).update(state)
 
     def suspend_auto_reset(self) -> None:
         """Until the next `restore`, leave an epoch's end as it is."""
-        self._iterator._auto_reset = "no"
+        self._iterator()._auto_reset = "no"
 
     @property
     def prepared_batch(self) -> Any:
-        return self._iterator._first_batch
+        return self._iterator()._first_batch
 
     @property
     def size(self) -> int:
         """Samples in this epoch, or -1 where the pipeline ends the epoch."""
-        return int(self._iterator._size)
+        return int(self._iterator()._size)
 
     @property
     def epoch_is_over(self) -> bool:
         """Whether the counters tell that no batch follows."""
-        iterator = self._iterator
-        if iterator._first_batch is not None or self.size < 0:
+        iterator = self._iterator()
+        if iterator._first_batch is not None or iterator._size < 0:
             return False
         dropped = iterator._advance_and_check_drop_last(dry_run=True, end_iteration=False)
-        return bool(dropped or iterator._counter >= self.size)
+        return bool(dropped or iterator._counter >= iterator._size)
 
-    def prepare_first_batch(self, fetch: Callable[[], Any]) -> None:
-        """Have the effect of `prepare_first_batch=True`, later than the constructor would."""
-        iterator = self._iterator
-        try:
-            iterator._first_batch = fetch()
-        except StopIteration:
+    def set_prepared_batch(self, batch: Any) -> None:
+        """Keep a batch for the first `next`, as DALI's constructor would. None is no data."""
+        iterator = self._iterator()
+        if batch is None:
             iterator._report_no_data_in_pipeline()
         else:
-            iterator._ever_consumed = False
+            iterator._first_batch, iterator._ever_consumed = batch, False
