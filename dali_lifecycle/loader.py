@@ -6,28 +6,26 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import torch
 
 from ._core.arguments import whole_number
 from ._core.containers import map_leaves
 from ._core.cursor import Cursor
-from ._core.devices import resolve_device
+from ._core.devices import DataGroup, resolve_device
 from ._core.estimate import Estimate
-from ._core.ranks import DataGroup
 from ._core.seeds import derive
 from ._core.shards import EpochSize
 from ._core.source import Placement, Source
-from ._core.state import LoaderState, Reshards
+from ._core.state import LoaderState
 from ._core.warn import Once
 from ._runtime.gate import one_at_a_time
 from ._runtime.managed import TRIAL_BATCHES, Managed
 from ._runtime.residency import Residency
 from ._runtime.samples import BatchLayout, first_sample
 from ._runtime.session import Fetched, StreamSession
-from ._runtime.stand_ins import StandInWatch
-from ._runtime.transform import Transform
+from ._runtime.transform import StandInWatch, Transform
 from .errors import StateError, UsageError
 
 
@@ -291,12 +289,30 @@ class Loader(Managed[StreamSession]):
         Raises:
             StateError: The state does not fit this loader. Nothing is changed.
         """
-        self._cursor = self._cursor_from(state)
+        self._cursor = self.check_state(state)
 
     @one_at_a_time
     def check_state(self, state: Mapping[str, Any]) -> Cursor:
         """Internal: the cursor or the `StateError` of `load_state_dict`. Nothing is loaded."""
-        return self._cursor_from(state)
+        saved, source = LoaderState.parse(self.name, state), self._source
+        saved.require(self.name, kind=source.kind, seed=self.placement.seed)
+        if saved.ranks is None:
+            return saved.cursor
+        self._place()
+        size, ranks = self._measure(), self.placement.ranks
+        # An epoch_size is each rank's, so the size of the data may follow the number of ranks.
+        if (saved.data_size or 0) * ranks != size.data_size * saved.ranks:
+            saved.require(self.name, data_size=size.data_size)
+        saved.require_identity(self.name, source.identity)
+        cursor = saved.cursor
+        if not saved.is_split_like(self._state()):
+            if moved := self._reshard(saved):
+                return replace(moved, resharded=True)
+            saved.require(self.name, ranks=ranks, batch_size=size.batch_size)
+        if cursor.ended or cursor.position > size.batches:
+            # With pad_shards=False, the rank that saved may have had a batch more or fewer.
+            return replace(cursor, position=size.batches, bookmark=None)
+        return cursor
 
     def check_skip(self, batches: int) -> None:
         """Internal: refuse a count of batches that dates from before a change of their size."""
@@ -353,31 +369,10 @@ class Loader(Managed[StreamSession]):
             identity=dict(self._source.identity),
         )
 
-    def _cursor_from(self, state: Mapping[str, Any]) -> Cursor:
-        saved, source = LoaderState.parse(self.name, state), self._source
-        saved.require(self.name, kind=source.kind, seed=self.placement.seed)
-        if saved.ranks is None:
-            return saved.cursor
-        self._place()
-        size, ranks = self._measure(), self.placement.ranks
-        # An epoch_size is each rank's, so the size of the data may follow the number of ranks.
-        if (saved.data_size or 0) * ranks != size.data_size * saved.ranks:
-            saved.require(self.name, data_size=size.data_size)
-        saved.require_identity(self.name, source.identity)
-        cursor = saved.cursor
-        if not saved.is_split_like(self._state()):
-            if moved := self._reshard(saved):
-                return replace(moved, resharded=True)
-            saved.require(self.name, ranks=ranks, batch_size=size.batch_size)
-        if cursor.ended or cursor.position > size.batches:
-            # With pad_shards=False, the rank that saved may have had a batch more or fewer.
-            return replace(cursor, position=size.batches, bookmark=None)
-        return cursor
-
     def _reshard(self, saved: LoaderState) -> Cursor | None:
         """Translate a state of another batch size or number of ranks, if that can be done."""
-        if isinstance(source := self._source, Reshards):
-            return source.reshard(self.placement, saved)
+        if hasattr(self._source, "reshard"):
+            return cast(Cursor | None, self._source.reshard(self.placement, saved))
         if saved.finished:
             return replace(saved.cursor, position=len(self), bookmark=None)
         return None if saved.begun else saved.cursor
@@ -390,7 +385,7 @@ class Loader(Managed[StreamSession]):
         regrouped = (rank, ranks) != (old.rank, old.ranks)
         if self._placed and not regrouped:
             return
-        self._residency.clear([self.name])
+        self._residency.ensure_torn_down([self.name])
         device = resolve_device(self._residency.device)
         placement = replace(old, device=device, rank=rank, ranks=ranks)
         size, estimate = self._source.size(placement), self._source.estimate(placement)

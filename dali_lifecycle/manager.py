@@ -8,8 +8,7 @@ import torch
 
 from ._core.arguments import whole_number
 from ._core.classes import Numbering, check_classes
-from ._core.devices import parse_device
-from ._core.ranks import DataGroup
+from ._core.devices import DataGroup, parse_device
 from ._core.report import Reports
 from ._core.sizes import parse_size
 from ._core.source import Placement, Source, SourceRecipe
@@ -72,6 +71,8 @@ class PipelineManager:
             empty_torch_cache,
             DataGroup(data_group),
         )
+        self.residency = self._residency
+        """Internal: what the drop-in iterators share with the loaders."""
         self._loaders: dict[str, Loader] = {}
         self._numberings: dict[str, Sequence[Numbering]] = {}
 
@@ -166,7 +167,7 @@ class PipelineManager:
         def forget() -> None:
             if self._loaders.get(name) is loader:
                 try:
-                    self._residency.clear([name])
+                    self._residency.ensure_torn_down([name])
                 finally:
                     del self._loaders[name], self._numberings[name]
                     loader.removed = True
@@ -216,11 +217,6 @@ class PipelineManager:
     def data_rank(self) -> tuple[int, int]:
         """Internal: this process's rank in the data group, and the size of that group."""
         return self._residency.data_group.place() or (0, 1)
-
-    @property
-    def residency(self) -> Residency:
-        """Internal: what the plugin's iterators share with the loaders."""
-        return self._residency
 
     @property
     def live(self) -> list[str]:
@@ -312,7 +308,7 @@ class PipelineManager:
             UnknownLoaderError: No loader has this name.
         """
         if name is None:
-            self._residency.release()
+            self._residency.request_teardown()
         else:
             self[name].teardown()
 

@@ -1,16 +1,14 @@
 """Whether the sources of one manager give a class the same label."""
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..errors import ConfigurationError
+from .warn import log
 
 _MOST_SHOWN = 500
 """The characters of a list of classes that a message has room for."""
-
-log = logging.getLogger("dali_lifecycle")
 
 
 class Numbering(NamedTuple):

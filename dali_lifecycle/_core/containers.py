@@ -1,8 +1,8 @@
-"""Rebuilding the containers that users' batches are made of."""
+"""Walking and rebuilding the containers that users' batches are made of."""
 
 import copy
 from collections import UserDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -10,6 +10,15 @@ def like(model: Sequence[Any], values: list[Any]) -> Any:
     """`values` as the same type of list, tuple or named tuple as `model`."""
     kind: Any = type(model)
     return kind(*values) if hasattr(model, "_fields") else kind(values)
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What nested lists, tuples and dicts hold."""
+    if isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(part)
+    else:
+        yield value
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:

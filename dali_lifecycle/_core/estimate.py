@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .containers import leaves
 from .sizes import format_size
 from .warn import Once
 
@@ -61,7 +62,8 @@ class Footprint:
         return self.estimate.ceiling if self.estimate else None
 
     def record_trial(self, batch: Any, freed: int) -> None:
-        self.estimate = Estimate({}, _gpu_bytes(batch), 0, _MEASURED)
+        size = sum(leaf.nbytes for leaf in leaves(batch) if getattr(leaf, "is_cuda", False))
+        self.estimate = Estimate({}, size, 0, _MEASURED)
         self.record_teardown(freed)
 
     def record_teardown(self, freed: int) -> None:
@@ -76,11 +78,3 @@ class Footprint:
                 f"of {format_size(self._budget)}. It will run alone. Lower its batch_size or "
                 "prefetch_queue_depth, or use a VideoSource, which fits itself to a budget.",
             )
-
-
-def _gpu_bytes(batch: Any) -> int:
-    if isinstance(batch, Mapping):
-        return _gpu_bytes(list(batch.values()))
-    if isinstance(batch, tuple | list):
-        return sum(map(_gpu_bytes, batch))
-    return int(batch.nbytes) if getattr(batch, "is_cuda", False) else 0

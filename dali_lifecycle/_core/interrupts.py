@@ -2,12 +2,11 @@
 
 import signal
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
 
-from ..errors import LifecycleWarning
+from .warn import warn
 
 HOLD_SECONDS = 3.0
 """How long a Ctrl-C waits for a teardown, which takes under a second unless it is stuck."""
@@ -49,17 +48,11 @@ def uninterrupted() -> Iterator[None]:
 @contextmanager
 def warn_if_stuck(describe: Callable[[], str]) -> Iterator[None]:
     """Warn, from another thread, if the block seems stuck. `describe` says what it waits for."""
-
-    def warn() -> None:
-        warnings.warn(
-            f"{describe()}, and has for {STALL_SECONDS:.0f} s. A callback, transform or "
-            "python_function may never return: give what it waits for a timeout. Ctrl-C stops "
-            "the wait.",
-            LifecycleWarning,
-            stacklevel=1,
-        )
-
-    timer = _after(STALL_SECONDS, warn)
+    advice = (
+        f"and has for {STALL_SECONDS:.0f} s. A callback, transform or python_function may never "
+        "return: give what it waits for a timeout. Ctrl-C stops the wait."
+    )
+    timer = _after(STALL_SECONDS, lambda: warn(f"{describe()}, {advice}"))
     try:
         yield
     finally:

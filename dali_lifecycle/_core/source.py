@@ -57,7 +57,12 @@ class Stream(Protocol):
 
 
 class Source(Protocol):
-    """A recipe for streams. It holds nothing that needs freeing."""
+    """A recipe for streams. It holds nothing that needs freeing.
+
+    One that can go on in mid-epoch under another batch size or number of ranks also has
+    `reshard(placement, state)`. That gives the cursor before the first sample that is still to
+    come, or None if there is no such cursor.
+    """
 
     kind: str
     takes_spares: bool

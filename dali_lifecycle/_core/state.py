@@ -15,11 +15,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from ..errors import StateError
 from .cursor import Cursor
-from .source import Identity, Placement
+from .source import Identity
 
 VERSION = 4
 READABLE_VERSIONS = (1, 2, 3, 4)
@@ -123,14 +123,6 @@ class LoaderState:
         bookmark = dict(self.bookmark or {})
         lead = tuple(bookmark.pop("lead", ()))
         return Cursor(self.epoch, self.position, bookmark or None, self.ended, True, lead=lead)
-
-
-@runtime_checkable
-class Reshards(Protocol):
-    """A source that can go on in mid-epoch under another batch size or number of ranks."""
-
-    def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
-        """The cursor before the first sample that is still to come; None if no cursor is."""
 
 
 def _agrees(saved: Any, value: str | int | bool) -> bool:

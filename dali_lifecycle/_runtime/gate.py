@@ -116,7 +116,7 @@ class Gate:
 
     def _wait(self, thread: int) -> None:
         if self._threads[0] != thread:
-            with warn_if_stuck(lambda: f"A call waits for another thread's call to {self._name()}"):
+            with warn_if_stuck(self._describe_wait):
                 while self._threads[0] != thread:
                     time.sleep(POLL_SECONDS)
 
@@ -132,9 +132,10 @@ class Gate:
             finally:
                 self._depth, self._in_hook, self._running = before
 
-    def _name(self) -> str:
+    def _describe_wait(self) -> str:
         caller = next(iter(self._running), None)
-        return "the manager" if caller is None else repr(caller)
+        name = "the manager" if caller is None else repr(caller)
+        return f"A call waits for another thread's call to {name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Gate, (self.closed,)

@@ -34,7 +34,8 @@ class Managed(Generic[S]):
     @property
     def live_since(self) -> float | None:
         """Internal: the `time.perf_counter()` at which it went live, if it is live."""
-        return self._residency.live_since(self._name)
+        session = self._residency.session(self._name, use=False)
+        return session.began if session else None
 
     def teardown(self) -> None:
         """Give everything back and keep the cursor.
@@ -42,7 +43,7 @@ class Managed(Generic[S]):
         In a signal handler, this is done when the call that the signal interrupted ends.
         """
         if not self.removed:
-            self._residency.release([self._name])
+            self._residency.request_teardown([self._name])
 
     def __bool__(self) -> bool:
         # Without this, `if loader:` would build a pipeline to learn the length.

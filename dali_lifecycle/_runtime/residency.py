@@ -6,21 +6,22 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from .._core.devices import DataGroup
 from .._core.estimate import Footprint
 from .._core.interrupts import clear_frames, uninterrupted, warn_if_stuck
-from .._core.ranks import DataGroup
 from .._core.report import Reports
 from .._core.source import SpareParts
 from ..errors import UsageError
 from ..memory.usage import explain_out_of_memory
 from .gate import Gate
 from .session import Session, close_spares
-from .switches import SwitchLog
+from .switches import Eviction, SwitchLog
 
 REPORTS_KEPT = 1000
 EXIT_WAIT_SECONDS = 10
@@ -56,25 +57,19 @@ def loaders_to_evict(
     return leaving
 
 
+@dataclass(eq=False)
 class Residency:
     """The manager's settings, its live sessions and its callbacks."""
 
-    def __init__(
-        self,
-        device: torch.device | None,
-        seed: int,
-        budget: int | None,
-        callbacks: Iterable[Any],
-        empty_torch_cache: bool,
-        data_group: DataGroup,
-    ) -> None:
-        self.device = device
-        self.seed = seed
-        self.budget = budget
-        self.callbacks = list(callbacks)
-        """`Callback` instances. Their hooks are called by name, since they take a `Loader`."""
-        self.empty_torch_cache = empty_torch_cache
-        self.data_group = data_group
+    device: torch.device | None
+    seed: int
+    budget: int | None
+    callbacks: list[Any]
+    """`Callback` instances. Their hooks are called by name, since they take a `Loader`."""
+    empty_torch_cache: bool
+    data_group: DataGroup
+
+    def __post_init__(self) -> None:
         self.spares: SpareParts = {}
         self.switches = SwitchLog()
         self.gate = Gate()
@@ -86,11 +81,12 @@ class Residency:
     def live(self) -> list[str]:
         return list(self._live)
 
-    def session(self, name: str) -> Session | None:
-        """A loader's session, if it is live. The loader becomes the most recently used."""
+    def session(self, name: str, *, use: bool = True) -> Session | None:
+        """A loader's session, if it is live. With `use`, it becomes the last to be evicted."""
         if name not in self._live:
             return None
-        self._live.move_to_end(name)
+        if use:
+            self._live.move_to_end(name)
         return self._live[name].session
 
     @contextmanager
@@ -100,11 +96,6 @@ class Residency:
             yield
         finally:
             close_spares(self.spares)
-
-    def live_since(self, name: str) -> float | None:
-        """The `time.perf_counter()` at which a loader went live, if it is live."""
-        entry = self._live.get(name)
-        return entry.session.began if entry else None
 
     def make_room(self, footprint: int | None, *, keep_spares: bool = False) -> None:
         """Tear down the loaders beside which `footprint` bytes do not fit."""
@@ -130,25 +121,23 @@ class Residency:
         """End a loader's session, if it has one. `evicted` says that another needs the room."""
         if name not in self._live:
             return
-        with (
-            uninterrupted(),
-            warn_if_stuck(lambda: f'The teardown of "{name}" waits for its pipeline'),
-        ):
-            entry = self._live.pop(name)
-            result = entry.session.end(keep_spares=keep_spares)
-            if report:
-                self.reports.append(result)
-                del self.reports[:-REPORTS_KEPT]
-        if not report:
-            return
-        freed = entry.session.meter.freed_outside_torch
-        if evicted and entry.session.epoch_batches > 1:
-            self.switches.add(result, entry.session.began, max(entry.footprint.ceiling or 0, freed))
+        waits = f'The teardown of "{name}" waits for'
+        with uninterrupted(), warn_if_stuck(lambda: f"{waits} its pipeline"):
+            reference, session, footprint = self._live.pop(name)
+            result = session.end(keep_spares=keep_spares)
+            if not report:
+                return
+            self.reports.append(result)
+            del self.reports[:-REPORTS_KEPT]
+        freed = session.meter.freed_outside_torch
+        if evicted and session.epoch_batches > 1:
+            size = max(footprint.ceiling or 0, freed)
+            self.switches.evictions.append(Eviction(result, session.began, size))
         else:
-            self.switches.clear()
-        entry.footprint.record_teardown(freed)
-        if hooks and self.callbacks and (loader := entry.loader()) is not None:
-            with warn_if_stuck(lambda: f'The teardown of "{name}" waits for an on_teardown hook'):
+            self.switches.evictions.clear()
+        footprint.record_teardown(freed)
+        if hooks and self.callbacks and (loader := reference()) is not None:
+            with warn_if_stuck(lambda: f"{waits} an on_teardown hook"):
                 self.notify("on_teardown", loader, result)
 
     @contextmanager
@@ -162,14 +151,14 @@ class Residency:
             self.teardown(name)
             raise
 
-    def clear(self, names: Iterable[str] | None = None) -> None:
-        """Leave these loaders, or all, torn down, even if a hook raises or builds them again."""
+    def ensure_torn_down(self, names: Iterable[str] | None = None) -> None:
+        """Tear down these loaders, or all, even if a hook raises or builds them again."""
         with ExitStack() as steps:
-            steps.callback(self._clear_without_hooks, names)
+            steps.callback(self._teardown_without_hooks, names)
             for name in reversed(self.live if names is None else list(names)):
                 steps.callback(self.teardown, name)
 
-    def _clear_without_hooks(self, names: Iterable[str] | None = None) -> None:
+    def _teardown_without_hooks(self, names: Iterable[str] | None = None) -> None:
         for name in self.live if names is None else names:
             self.teardown(name, hooks=False)
 
@@ -203,28 +192,28 @@ class Residency:
         finally:
             self._running_hooks.discard(key)
 
-    def release(self, names: list[str] | None = None) -> None:
+    def request_teardown(self, names: list[str] | None = None) -> None:
         """A user's `teardown()`, from any thread or signal handler."""
-        self.gate.run_when_safe(partial(self.clear, names))
+        self.gate.run_when_safe(partial(self.ensure_torn_down, names))
 
     def close(self) -> None:
         if not self.gate.forked:
-            self.gate.run_when_safe(partial(self._close, self.clear), in_hooks=False)
+            self.gate.run_when_safe(partial(self._close, self.ensure_torn_down), in_hooks=False)
 
-    def _close(self, clear: Callable[[], None]) -> None:
+    def _close(self, teardown: Callable[[], None]) -> None:
         try:
-            clear()
+            teardown()
         finally:
             self.gate.closed = True
 
-    def close_unattended(self) -> None:
+    def close_at_exit(self) -> None:
         """Close at exit. Hooks are skipped, because their objects may be gone by then."""
         if not self.gate.forked and self.gate.is_free_within(EXIT_WAIT_SECONDS):
-            self.gate.run_when_safe(partial(self._close, self._clear_without_hooks))
+            self.gate.run_when_safe(partial(self._close, self._teardown_without_hooks))
 
     def __del__(self) -> None:
         if self._live:
-            self.gate.run_unattended(self._clear_without_hooks)
+            self.gate.run_unattended(self._teardown_without_hooks)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._live:
@@ -251,9 +240,9 @@ def _watch_for_exit(residency: Residency) -> None:
 
 def _close_all() -> None:
     for residency in list(_watched):
-        residency.close_unattended()
+        residency.close_at_exit()
 
 
 def _close_if_alive(reference: "weakref.ref[Residency]") -> None:
     if (residency := reference()) is not None:
-        residency.close_unattended()
+        residency.close_at_exit()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._core.containers import like
+from .._core.containers import leaves, like
 
 
 class BatchLayout(NamedTuple):
@@ -109,9 +109,7 @@ def _is_text(items: Sequence[Any]) -> bool:
 
 
 def _has_tensor(value: Any) -> bool:
-    if isinstance(value, Mapping | tuple | list):
-        return any(map(_has_tensor, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, torch.Tensor | np.ndarray)
+    return any(isinstance(leaf, torch.Tensor | np.ndarray) for leaf in leaves(value))
 
 
 def is_batch(value: Any, count: int) -> bool:

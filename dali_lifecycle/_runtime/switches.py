@@ -2,13 +2,12 @@
 
 import math
 import time
-import warnings
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._core.report import SessionReport
 from .._core.sizes import MIB
-from ..errors import LifecycleWarning
+from .._core.warn import Once
 
 SINGLE_BATCH_SESSIONS = 6
 """This many one-batch sessions in a row mean that the user loops over several loaders at once."""
@@ -22,60 +21,46 @@ SPARE_MIB = 64
 """It also has this much on top, because pools grow in whole blocks."""
 
 
-@dataclass(frozen=True)
-class _Eviction:
+class Eviction(NamedTuple):
+    """A session that ended because another loader needed the room."""
+
     report: SessionReport
     began: float
     footprint: int
 
-    @property
-    def cost(self) -> float:
-        return self.report.build_seconds + self.report.teardown_seconds
-
 
 class SwitchLog:
-    """The latest sessions in a row that ended because another loader needed the room."""
+    """The latest evictions in a row."""
 
     def __init__(self) -> None:
-        self._evictions: deque[_Eviction] = deque(maxlen=SHORT_SESSIONS)
-        self._warned = False
-
-    def add(self, report: SessionReport, began: float, footprint: int) -> None:
-        self._evictions.append(_Eviction(report, began, footprint))
-
-    def clear(self) -> None:
-        self._evictions.clear()
+        self.evictions: deque[Eviction] = deque(maxlen=SHORT_SESSIONS)
+        self._once = Once()
 
     def warn_if_wasteful(self) -> None:
-        sessions = [] if self._warned else self._wasteful_sessions()
-        if not sessions:
-            return
-        self._warned = True
+        sessions = list(self.evictions)
+        latest = sessions[-SINGLE_BATCH_SESSIONS:]
+        if [session.report.batches for session in latest] == [1] * SINGLE_BATCH_SESSIONS:
+            self._warn(latest)
+        elif len(sessions) == SHORT_SESSIONS:
+            elapsed = time.perf_counter() - sessions[0].began
+            if _cost(sessions) > max(COSTLY_SECONDS, elapsed / 2):
+                self._warn(sessions)
+
+    def _warn(self, sessions: list[Eviction]) -> None:
         footprints: dict[str, int] = {}
-        for session in sessions:
-            name = session.report.name
-            footprints[name] = max(session.footprint, footprints.get(name, 0))
+        for report, _, footprint in sessions:
+            footprints[report.name] = max(footprint, footprints.get(report.name, 0))
         names = " and ".join(f'"{name}"' for name in footprints)
-        cost = sum(session.cost for session in sessions) / len(sessions)
+        cost = _cost(sessions) / len(sessions)
         budget = math.ceil(sum(footprints.values()) * BUDGET_MARGIN / MIB) + SPARE_MIB
         most = max(session.report.batches for session in sessions)
-        warnings.warn(
+        self._once.warn(
+            "switches",
             f"{names} take turns every {'batch' if most == 1 else f'{most} batches or fewer'}, as "
             f"in a loop over zip(), and each switch costs {cost:.2f} s for a teardown and a "
             f'rebuild. A PipelineManager with memory_budget="{budget}MiB" keeps them live.',
-            LifecycleWarning,
-            stacklevel=2,
         )
 
-    def _wasteful_sessions(self) -> list[_Eviction]:
-        sessions = list(self._evictions)
-        latest = sessions[-SINGLE_BATCH_SESSIONS:]
-        if [session.report.batches for session in latest] == [1] * SINGLE_BATCH_SESSIONS:
-            return latest
-        if len(sessions) < SHORT_SESSIONS:
-            return []
-        cost, elapsed = (
-            sum(session.cost for session in sessions),
-            time.perf_counter() - sessions[0].began,
-        )
-        return sessions if cost > max(COSTLY_SECONDS, elapsed / 2) else []
+
+def _cost(sessions: list[Eviction]) -> float:
+    return sum(report.build_seconds + report.teardown_seconds for report, _, _ in sessions)

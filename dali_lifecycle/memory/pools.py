@@ -1,9 +1,14 @@
-"""The libraries that keep freed GPU memory for themselves. None is imported here."""
+"""The libraries that keep freed GPU memory for themselves, and a cap on what they keep.
+
+None of them is imported here.
+"""
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from .._core.sizes import parse_size
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,43 @@ class Pool:
     empty: Callable[[], None]
 
 
+class MemoryGuard:
+    """Call `step()` once in each step of a loop.
+
+    Args:
+        limit: The most idle memory to allow, as bytes or text such as "1GiB".
+
+    Raises:
+        ConfigurationError: `limit` is not a size.
+
+    Attributes:
+        limit: The most idle bytes that torch, CuPy and CV-CUDA may keep together.
+        releases: How often `step()` has had to release.
+    """
+
+    def __init__(self, limit: int | str) -> None:
+        self.limit = parse_size("limit", limit)
+        self.releases = 0
+
+    def step(self) -> int:
+        """Empty pools, one by one, until the idle memory is within the limit.
+
+        It collects no cycles, and waits for the GPU only when it empties a pool.
+
+        Returns:
+            The bytes released.
+        """
+        pools = list(loaded_pools().values())
+        idle = [pool.usage().idle for pool in pools]
+        before = left = sum(idle)
+        for pool, own in zip(pools, idle, strict=True):
+            if left > self.limit and own:
+                pool.empty()
+                left -= own - pool.usage().idle
+        self.releases += left < before
+        return before - left
+
+
 def running_torch() -> Any:
     """torch, if it is loaded and has started CUDA."""
     torch = sys.modules.get("torch")
@@ -37,10 +79,8 @@ def loaded_pools() -> dict[str, Pool]:
     pools = {}
     if (cupy := sys.modules.get("cupy")) is not None:
         pools["cupy"] = Pool(lambda: _cupy_usage(cupy), lambda: _empty_cupy(cupy))
-    # Older releases of CV-CUDA keep the cache in a module of its own.
-    for name in ("nvcv", "cvcuda"):
-        if hasattr(module := sys.modules.get(name), "current_cache_size_inbytes"):
-            pools["cvcuda"] = _cvcuda_pool(module)
+    if hasattr(cvcuda := sys.modules.get("cvcuda"), "current_cache_size_inbytes"):
+        pools["cvcuda"] = _cvcuda_pool(cvcuda)
     if (torch := running_torch()) is not None:
         pools["torch"] = Pool(lambda: _torch_usage(torch), torch.cuda.empty_cache)
     return pools

@@ -63,5 +63,5 @@ def test_a_manager_of_another_device(videos):
         ours.DALIGenericIterator(augmented(videos), list("abcd"), manager=dl.PipelineManager("cpu"))
 
 
-def test_the_drivers_uuid_is_torchs():
-    assert nvml._uuid_from_driver(0) == nvml.card_id(torch.device("cuda", 0)) is not None
+def test_nvml_knows_the_card_by_torchs_uuid():
+    assert nvml.used_bytes(nvml.card_id(torch.device("cuda", 0))) is not None

@@ -55,6 +55,6 @@ def pynvml(monkeypatch):
         SimpleNamespace(pid=pid, usedGpuMemory=size) for pid, size in module.processes.items()
     ]
     monkeypatch.setitem(sys.modules, "pynvml", module)
-    nvml._handle.cache_clear()
+    nvml._handles.cache_clear()
     yield module
-    nvml._handle.cache_clear()
+    nvml._handles.cache_clear()

@@ -1,6 +1,5 @@
-"""A session's figures where NVML, or torch's knowledge of the card's UUID, is missing."""
+"""A session's figures with NVML and without."""
 
-import ctypes
 import sys
 from types import SimpleNamespace
 from uuid import UUID
@@ -16,24 +15,17 @@ GPU = torch.device("cuda", 1)
 
 @pytest.fixture
 def card(monkeypatch):
-    """A GPU as torch 2.4 shows it, and its driver."""
+    """A GPU as torch shows it."""
     card = SimpleNamespace(free=1000, reserved=300, uuid=UUID(int=77))
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace())
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (card.free, 5000))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: card.reserved)
-    driver = SimpleNamespace(
-        cuInit=lambda flags: 0,
-        cuDeviceGet=lambda handle, index: index != GPU.index,
-        cuDeviceGetUuid_v2=lambda buffer, handle: setattr(buffer, "raw", card.uuid.bytes),
-    )
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: driver)
     yield card
-    nvml._uuid_from_driver.cache_clear()
-    nvml._handle.cache_clear()
+    nvml._handles.cache_clear()
 
 
-def test_the_driver_tells_the_uuid_where_torch_does_not(card, pynvml):
-    assert nvml.card_id(GPU) == str(card.uuid) and nvml.card_id(torch.device("cuda", 5)) is None
+def test_nvml_is_asked_for_the_card_by_its_uuid(card, pynvml):
+    pynvml.nvmlDeviceGetHandleByUUID = {f"GPU-{card.uuid}": "card"}.__getitem__
     assert Meter(GPU).peak == 0
 
 

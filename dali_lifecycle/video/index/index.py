@@ -186,9 +186,7 @@ class PacketTables:
                     self._expected -= paths
         return _unpacked(self._fetched.pop(path, None))
 
-    def current(
-        self, video: "Video", file: StoredFile, old: PacketTable | None
-    ) -> PacketTable:
+    def current(self, video: "Video", file: StoredFile, old: PacketTable | None) -> PacketTable:
         """The table of the file as it is now, which is scanned again if need be.
 
         `old` is a table that the caller has found not to fit.
