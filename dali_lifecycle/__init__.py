@@ -8,110 +8,65 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._core.estimate import Estimate
-    from ._core.report import SessionReport
-    from .callbacks import Callback
-    from .errors import (
-        BudgetError,
-        ConfigurationError,
-        DeviceError,
-        LifecycleError,
-        LifecycleWarning,
-        ListError,
-        OutOfMemoryError,
-        PipelineError,
-        StateError,
-        StorageError,
-        UnknownLoaderError,
-        UsageError,
-        VideoError,
-    )
-    from .loader import Loader
-    from .manager import PipelineManager
-    from .memory.guard import MemoryGuard
-    from .memory.holders import Holder, find_holders
-    from .memory.usage import MemoryUsage, Released, memory_usage, release_memory
-    from .pipelines.runner import BuildContext
-    from .plots import MemoryTimeline, contact_sheet
-    from .transforms import per_clip
-    from .video.index.video import Video
-    from .video.index.videoset import VideoSet
-    from .video.sampling.clip import Audio, Clip
-    from .video.source import ClipSource, VideoSource
+    from ._core.estimate import Estimate as Estimate
+    from ._core.report import SessionReport as SessionReport
+    from .callbacks import Callback as Callback
+    from .errors import *  # noqa: F403
+    from .loader import Loader as Loader
+    from .manager import PipelineManager as PipelineManager
+    from .memory.holders import Holder as Holder
+    from .memory.holders import find_holders as find_holders
+    from .memory.pools import MemoryGuard as MemoryGuard
+    from .memory.usage import MemoryUsage as MemoryUsage
+    from .memory.usage import Released as Released
+    from .memory.usage import memory_usage as memory_usage
+    from .memory.usage import release_memory as release_memory
+    from .pipelines.runner import BuildContext as BuildContext
+    from .plots import MemoryTimeline as MemoryTimeline
+    from .plots import contact_sheet as contact_sheet
+    from .transforms import per_clip as per_clip
+    from .video.index.video import Video as Video
+    from .video.index.videoset import VideoSet as VideoSet
+    from .video.sampling.clip import Audio as Audio
+    from .video.sampling.clip import Clip as Clip
+    from .video.source import ClipSource as ClipSource
+    from .video.source import VideoSource as VideoSource
 
 __version__ = "0.4.0.dev0"
 
-__all__ = [
-    "Audio",
-    "BudgetError",
-    "BuildContext",
-    "Callback",
-    "Clip",
-    "ClipSource",
-    "ConfigurationError",
-    "DeviceError",
-    "Estimate",
-    "Holder",
-    "LifecycleError",
-    "LifecycleWarning",
-    "ListError",
-    "Loader",
-    "MemoryGuard",
-    "MemoryTimeline",
-    "MemoryUsage",
-    "OutOfMemoryError",
-    "PipelineError",
-    "PipelineManager",
-    "Released",
-    "SessionReport",
-    "StateError",
-    "StorageError",
-    "UnknownLoaderError",
-    "UsageError",
-    "Video",
-    "VideoError",
-    "VideoSet",
-    "VideoSource",
-    "contact_sheet",
-    "find_holders",
-    "memory_usage",
-    "per_clip",
-    "release_memory",
-]
-
-_MODULES = {
-    "Callback": "callbacks",
-    "contact_sheet": "plots",
-    "Loader": "loader",
-    "PipelineManager": "manager",
-    "Estimate": "_core.estimate",
-    "MemoryGuard": "memory.guard",
-    "Holder": "memory.holders",
-    "find_holders": "memory.holders",
-    "MemoryUsage": "memory.usage",
-    "Released": "memory.usage",
-    "memory_usage": "memory.usage",
-    "release_memory": "memory.usage",
-    "BuildContext": "pipelines.runner",
-    "SessionReport": "_core.report",
-    "MemoryTimeline": "plots",
-    "per_clip": "transforms",
-    "Video": "video.index.video",
-    "VideoSet": "video.index.videoset",
-    "Audio": "video.sampling.clip",
-    "Clip": "video.sampling.clip",
-    "ClipSource": "video.source",
-    "VideoSource": "video.source",
+_NAMES = {
+    "_core.estimate": "Estimate",
+    "_core.report": "SessionReport",
+    "callbacks": "Callback",
+    "errors": """BudgetError ConfigurationError DeviceError LifecycleError LifecycleWarning
+        ListError OutOfMemoryError PipelineError StateError StorageError UnknownLoaderError
+        UsageError VideoError""",
+    "loader": "Loader",
+    "manager": "PipelineManager",
+    "memory.holders": "Holder find_holders",
+    "memory.pools": "MemoryGuard",
+    "memory.usage": "MemoryUsage Released memory_usage release_memory",
+    "pipelines.runner": "BuildContext",
+    "plots": "MemoryTimeline contact_sheet",
+    "transforms": "per_clip",
+    "video.index.video": "Video",
+    "video.index.videoset": "VideoSet",
+    "video.sampling.clip": "Audio Clip",
+    "video.source": "ClipSource VideoSource",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:  # A type checker cannot compute this, and follows the imports above.
+    __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
     if name in ("fn", "ops"):
         return import_module(f".{name}", __name__)
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        module = import_module(f".{_MODULES.get(name, 'errors')}", __name__)
+        module = import_module(f".{_MODULES[name]}", __name__)
     except AttributeError as error:
         # Python would take this to mean that the name does not exist, and drop the cause.
         raise ImportError(f"{name} could not be imported: {error}") from error
@@ -121,4 +76,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_MODULES})
