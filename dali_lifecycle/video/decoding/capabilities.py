@@ -65,9 +65,9 @@ class NvdecCapabilities:
     errors: dict[tuple[str, int], str] = field(default_factory=dict)
     """Where the driver would not say whether the card has a codec and bit depth."""
 
-    def is_trusted(self, kind: tuple[str, int] | None) -> bool:
+    def is_trusted(self, kind: tuple[str, int]) -> bool:
         """Whether its clips of a codec and bit depth may reach a batch as they are."""
-        return self.proven or (kind is not None and self.exact.get(kind, False))
+        return self.proven or self.exact.get(kind, False)
 
     def cpu_reason(self, info: VideoInfo) -> str:
         """Why a video cannot go to these engines; empty if it can."""

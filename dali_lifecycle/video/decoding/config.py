@@ -1,12 +1,16 @@
-"""How many decoders and batches a stream gets, what memory that takes, and what fits a budget."""
+"""Which decoders a stream gets, how far it works ahead, and what fits a budget. All is pure."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..._core.sizes import MIB, format_size
 from ...errors import BudgetError
+from ..planning.runs import PIXELS_A_PICTURE
 from ..sampling.pixels import OutputOptions
-from .assignment import DecoderSpec, Routes
+from ..scanning.info import VideoInfo
+from .capabilities import NvdecCapabilities
 
 DECODERS_AN_ENGINE = 2
 """While one decoder starts a clip or hands it over, the other keeps the engine busy."""
@@ -20,6 +24,10 @@ FRAMES_A_WORKER = 128
 MOST_AHEAD = 256
 CPU_THREAD_PACE = 0.3
 """A CPU thread's share of an engine's pace."""
+_SIZE_STEP = 64
+"""Encoders pad pictures to whole blocks, of up to this size."""
+_SPARE_SHARE = 0.15
+"""More decoders can take large frames than their share of the work alone would need."""
 
 # Measured on an H100; benchmarks/memory.py compares the result with real peaks.
 DECODER_BYTES = 3 * MIB
@@ -31,6 +39,86 @@ SMALL_THINGS_BYTES = 6 * MIB
 DALI_BLOCK_BYTES = 64 * MIB
 DRIVER_BLOCK_BYTES = 2 * MIB
 TORCH_BLOCK_BYTES = 20 * MIB
+
+
+class DecoderSpec(NamedTuple):
+    """A hardware decoder serves one codec and bit depth, at any frame size up to its own."""
+
+    codec: str
+    bit_depth: int
+    height: int
+    width: int
+    references: int
+
+    @classmethod
+    def of(cls, infos: Sequence[VideoInfo]) -> "DecoderSpec":
+        """The least decoder for videos of one codec and bit depth."""
+        height, width = max(i.height for i in infos), max(i.width for i in infos)
+        fullest = max(infos, key=lambda info: info.references * info.height * info.width)
+        size = height + -height % _SIZE_STEP, width + -width % _SIZE_STEP
+        return cls(fullest.codec, fullest.bit_depth, *size, fullest.references)
+
+    def covers(self, other: "DecoderSpec") -> bool:
+        return self[:2] == other[:2] and self.height >= other.height and self.width >= other.width
+
+    def nbytes(self, worst: bool) -> int:
+        row_bytes = -(-self.width // 256) * 256 * (2 if self.bit_depth > 8 else 1)
+        surface = row_bytes * self.height * 3 // 2
+        # The driver gives a large surface whole blocks.
+        surface += -surface % DRIVER_BLOCK_BYTES if 2 * surface > DRIVER_BLOCK_BYTES else 0
+        surfaces = self.references + SURFACES_BESIDE_REFERENCES + worst * MARGIN_SURFACES
+        fixed = CODEC_BYTES.get(self.codec, DECODER_BYTES) + worst * MARGIN_BYTES
+        return fixed + surfaces * surface
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Which videos the card can take."""
+
+    card: NvdecCapabilities
+    families: Sequence[Mapping[VideoInfo, float]]
+    """The work that each kind brings, for each codec and bit depth, the busiest first."""
+
+    @classmethod
+    def of(cls, kinds: Mapping[VideoInfo, int], card: NvdecCapabilities) -> "Routes":
+        families: dict[tuple[str, int], dict[VideoInfo, float]] = {}
+        for info, count in kinds.items():
+            if not card.cpu_reason(info):
+                work = count * (PIXELS_A_PICTURE + info.height * info.width)
+                families.setdefault((info.codec, info.bit_depth), {})[info] = work
+        return cls(card, sorted(families.values(), key=lambda work: -sum(work.values())))
+
+    def shares(self) -> list[float]:
+        work = [sum(kinds.values()) for kinds in self.families]
+        return [part / sum(work) for part in work]
+
+    def assign(self, workers: int) -> list[tuple[DecoderSpec, ...]]:
+        """For each worker, the decoders that it may hold, one at a time."""
+        shares = self.shares()
+        counts = [1] * len(shares)
+        for _ in range(workers - len(shares) if shares else 0):
+            neediest = max(range(len(shares)), key=lambda n: shares[n] / counts[n])
+            counts[neediest] += 1
+        specs = [
+            spec
+            for kinds, count in zip(self.families, counts, strict=True)
+            for spec in _graded(kinds, count)
+        ]
+        return [tuple(specs[first::workers]) for first in range(min(workers, len(specs)))]
+
+
+def _graded(kinds: Mapping[VideoInfo, float], count: int) -> list[DecoderSpec]:
+    """Decoders of falling size, since memory follows the size. The first takes every video."""
+    rising = sorted(kinds, key=lambda info: (info.height * info.width, info.height))
+    specs, total = [], sum(kinds.values())
+    for number in range(count):
+        share, covered, done = 1 - number / count + _SPARE_SHARE, [], 0.0
+        for info in rising:
+            if done < share * total:
+                covered.append(info)
+                done += kinds[info]
+        specs.append(DecoderSpec.of(covered))
+    return specs
 
 
 @dataclass(frozen=True)
@@ -63,7 +151,7 @@ class DecoderConfig:
     """Batches whose clips share what is decoded."""
 
     def parts(self, needs: BatchNeeds, *, worst: bool = False) -> dict[str, int]:
-        decoders = sum(max(_bytes_of(spec, worst) for spec in specs) for specs in self.decoders)
+        decoders = sum(max(spec.nbytes(worst) for spec in specs) for specs in self.decoders)
         frames = self.ahead * needs.batch_bytes
         # torch cuts allocations of under 10 MiB from larger blocks, and rounds the others up.
         if needs.batch_bytes < TORCH_BLOCK_BYTES // 2:
@@ -79,15 +167,6 @@ class DecoderConfig:
 
     def ceiling(self, needs: BatchNeeds) -> int:
         return sum(self.parts(needs, worst=True).values())
-
-
-def _bytes_of(spec: DecoderSpec, worst: bool) -> int:
-    surface = spec.frame_bytes // spec.width * -(-spec.width // 256) * 256
-    # The driver gives a large surface whole blocks.
-    surface += -surface % DRIVER_BLOCK_BYTES if 2 * surface > DRIVER_BLOCK_BYTES else 0
-    surfaces = spec.references + SURFACES_BESIDE_REFERENCES + worst * MARGIN_SURFACES
-    fixed = CODEC_BYTES.get(spec.family.codec, DECODER_BYTES) + worst * MARGIN_BYTES
-    return fixed + surfaces * surface
 
 
 def choose_config(

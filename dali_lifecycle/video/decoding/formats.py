@@ -105,7 +105,5 @@ def _converted(frame: av.VideoFrame, scaler: VideoReformatter, full_range: bool)
         frame.colorspace = _UNSPECIFIED  # The scaler refuses some, even where it applies none.
     if (bits := pixels.components[0].bits) > 8:
         name += f"{bits if bits in (10, 12, 14) else 16}le"
-    return scaler.reformat(
-        frame, format=name, interpolation=_EXACT_BILINEAR, src_color_range=levels,
-        dst_color_range=levels, threads=1,
-    )  # fmt: skip
+    ranges: dict[str, Any] = {"src_color_range": levels, "dst_color_range": levels}
+    return scaler.reformat(frame, format=name, interpolation=_EXACT_BILINEAR, threads=1, **ranges)

@@ -113,7 +113,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "decoder_free": (c_void_p,),
     "job_is_abandoned": (c_int64, POINTER(c_int32)),
 }
-"""Each of these functions returns what went wrong, or None."""
+"""Each of these functions returns what went wrong, or None. But for the checks, that is raised."""
 
 
 class Core(NamedTuple):
@@ -130,6 +130,10 @@ def source_checksum() -> int:
     """setup.py compiles the same figure into the core."""
     files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("*.cpp")])
     return zlib.crc32(b"".join(file.read_bytes() for file in files))
+
+
+def is_there() -> bool:
+    return not isinstance(_core_or_cause(), str)
 
 
 def load() -> Core:
@@ -156,6 +160,8 @@ def _core_or_cause() -> Core | str:
             for name, arguments in _ARGUMENTS.items():
                 function = getattr(library, name)
                 function.restype, function.argtypes = c_char_p, arguments
+                if not name.startswith("check"):
+                    function.errcheck = _raise_if_failed
     except (OSError, AttributeError) as error:
         return f"it cannot be loaded ({error}). {BUILD_FIX}"
     for record, size in _SIZES.items():
@@ -170,13 +176,6 @@ def ffmpeg_problem() -> str:
     with uninterrupted():
         problem = load().library.check_ffmpeg(lookup(lambda name: None))
     return f"{problem.decode()}. {PYAV_FIX}" if problem else ""
-
-
-def load_if_there() -> Core | None:
-    try:
-        return load()
-    except CoreMissing:
-        return None
 
 
 def lookup(driver: Callable[[str], int | None]) -> Any:
@@ -196,7 +195,7 @@ def lookup(driver: Callable[[str], int | None]) -> Any:
     return Lookup(find)
 
 
-def checked(problem: bytes | None) -> None:
+def _raise_if_failed(problem: bytes | None, *call: object) -> None:
     if problem:
         raise PipelineError(f"The decoding core failed: {problem.decode()}.")
 
@@ -224,10 +223,9 @@ def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
     table = 0 if pixels.table is None else pixels.table.ctypes.data
     tones = 0 if transform.hdr is None else _address_of_tones(*transform.hdr)
     matrix, shift, top = transform.levels
-    return _VIEW.pack(
-        *spans, origin, *steps, channel, table, tones, *transform.size, pixels.channels,
-        pixels.dtype.itemsize, INTERPOLATIONS.index(transform.interpolation), *matrix, shift, top,
-    )  # fmt: skip
+    place = origin, *steps, channel
+    kind = pixels.channels, pixels.dtype.itemsize, INTERPOLATIONS.index(transform.interpolation)
+    return _VIEW.pack(*spans, *place, table, tones, *transform.size, *kind, *matrix, shift, top)
 
 
 def finish_frame(
@@ -240,6 +238,5 @@ def finish_frame(
     addresses = (c_void_p * 3)(*(plane.ctypes.data for plane in planes))
     pitches = (c_int32 * 3)(*(plane.strides[0] for plane in planes))
     view = packed_view(transform, pixels, 1)
-    function = load().library.finish_frame
-    checked(function(addresses, pitches, Format(*form[:5]), view, frame.ctypes.data))
+    load().library.finish_frame(addresses, pitches, Format(*form[:5]), view, frame.ctypes.data)
     return frame

@@ -16,6 +16,7 @@ from ..scanning.images import frame_fault
 from ..scanning.info import DAMAGE
 from ..scanning.packets import DROPPABLE, PacketTable
 from ..storage import Changed, Unreadable, refuse_if_exhausted
+from ..workers import check_cancelled
 
 Deliver = Callable[[int, av.VideoFrame], None]
 Faults = dict[int, str]
@@ -29,107 +30,100 @@ def decoder_name(codec: str) -> str:
     return "libdav1d" if codec == "av1" else codec
 
 
-class PyavDecoder:
-    """Belongs to one thread."""
+def decode_frames(reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:
+    """Deliver rising frames in turn. One may turn out to be spoilt after it was delivered.
 
-    def __init__(self, check_stop: Callable[[], None] = lambda: None) -> None:
-        self._check_stop = check_stop
+    A frame is spoilt by damage in its own packet, or in one that others depend on between its
+    key frame and it. So the result does not depend on which frames are asked for together.
+    """
+    table, faults = reader.table, Faults()
+    if table.facts.images:
+        return _decode_images(reader, frames, deliver)
+    runs = plan_runs(table, frames)[::-1]
+    while runs:
+        run = runs.pop()
+        delivered, damaged = _decode_run(reader, run, deliver)
+        if run.outputs is None and len(delivered) < len(run.wanted) and not damaged:
+            # After a gradual start, FFmpeg shows nothing until the picture is whole.
+            end = min(len(table.sizes), run.packets[-1] + _LONGEST_RECOVERY)
+            longer = run._replace(packets=list(range(run.packets[0], end)))
+            delivered = _decode_run(reader, longer, deliver)[0]
+        if len(delivered) == len(run.wanted) and not damaged:
+            continue
+        wanted = list(run.wanted.values())
+        broken = min((p for p in damaged if not table.flags[p] & DROPPABLE), default=None)
+        again = []
+        for (packet, frame), key in zip(
+            run.wanted.items(), key_packets(table, wanted), strict=True
+        ):
+            if broken is not None and broken < key:
+                again.append(frame)
+            elif packet in damaged or (broken is not None and broken <= packet):
+                faults[frame] = f"is damaged at or before frame {frame}"
+            elif frame not in delivered:
+                faults[frame] = f"is damaged: frame {frame} is missing"
+        runs += plan_runs(table, again)[::-1] if again else []
+    return faults
 
-    def decode(self, reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:
-        """Deliver rising frames in turn. One may turn out to be spoilt after it was delivered.
+def _decode_run(
+    reader: PacketReader, run: Run, deliver: Deliver
+) -> tuple[set[int], set[int]]:
+    if reader.table.facts.standalone:
+        packets = map(padded_packet, reader.standalone_packets(run))
+        return _feed(_new_context(reader.table), reader.table, run, packets, deliver)
+    with reader.demuxed(run) as (stream, demuxed):
+        make_strict(stream.codec_context)
+        # A copy lacks the flag that would have the decoder withhold the picture.
+        shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
+        return _feed(stream.codec_context, reader.table, run, shown, deliver)
 
-        A frame is spoilt by damage in its own packet, or in one that others depend on between its
-        key frame and it. So the result does not depend on which frames are asked for together.
-        """
-        table, faults = reader.table, Faults()
-        if table.facts.images:
-            return _decode_images(reader, frames, deliver)
-        runs = plan_runs(table, frames)[::-1]
-        while runs:
-            run = runs.pop()
-            delivered, damaged = self._decode_run(reader, run, deliver)
-            if run.outputs is None and len(delivered) < len(run.wanted) and not damaged:
-                # After a gradual start, FFmpeg shows nothing until the picture is whole.
-                end = min(len(table.sizes), run.packets[-1] + _LONGEST_RECOVERY)
-                longer = run._replace(packets=list(range(run.packets[0], end)))
-                delivered = self._decode_run(reader, longer, deliver)[0]
-            if len(delivered) == len(run.wanted) and not damaged:
-                continue
-            wanted = list(run.wanted.values())
-            broken = min((p for p in damaged if not table.flags[p] & DROPPABLE), default=None)
-            again = []
-            for (packet, frame), key in zip(
-                run.wanted.items(), key_packets(table, wanted), strict=True
-            ):
-                if broken is not None and broken < key:
-                    again.append(frame)
-                elif packet in damaged or (broken is not None and broken <= packet):
-                    faults[frame] = f"is damaged at or before frame {frame}"
-                elif frame not in delivered:
-                    faults[frame] = f"is damaged: frame {frame} is missing"
-            runs += plan_runs(table, again)[::-1] if again else []
-        return faults
-
-    def _decode_run(
-        self, reader: PacketReader, run: Run, deliver: Deliver
-    ) -> tuple[set[int], set[int]]:
-        if reader.table.facts.standalone:
-            packets = map(padded_packet, reader.standalone_packets(run))
-            return self._feed(_new_context(reader.table), reader.table, run, packets, deliver)
-        with reader.demuxed(run) as (stream, demuxed):
-            make_strict(stream.codec_context)
-            # A copy lacks the flag that would have the decoder withhold the picture.
-            shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
-            return self._feed(stream.codec_context, reader.table, run, shown, deliver)
-
-    def _feed(
-        self,
-        context: av.VideoCodecContext,
-        table: PacketTable,
-        run: Run,
-        packets: Iterable["av.Packet[Any]"],
-        deliver: Deliver,
-    ) -> tuple[set[int], set[int]]:
-        """Returns the frames that were delivered, and the packets that were found damaged."""
-        delivered: set[int] = set()
-        damaged: set[int] = set()
-        counted, outputs = table.facts.needs_counting, itertools.count()
-        # Pictures that are shown before the key frame may fail without harm to the wanted ones.
-        first_rank = max(0, table.ranks[run.packets[0]])
-        # These codecs' decoders mark all damage that they find, and log much that is harmless.
-        marks_damage = table.info.codec in INSPECTORS
-        context.open(strict=False)
-        came_out: set[int | None] = set()
-        numbered = zip(run.packets, packets, strict=True)
-        for number, packet in itertools.chain(numbered, [(run.packets[-1], None)]):
-            self._check_stop()
-            if packet is not None:
-                packet.pts, packet.dts = number, None
-            try:
-                with nullcontext(Messages()) if marks_damage else listening() as messages:
-                    frames = context.decode(packet)
-            except av.FFmpegError as error:
-                if isinstance(error, OSError):
-                    refuse_if_exhausted(error)
-                if table.ranks[number] >= first_rank and not counted:
-                    damaged.add(number)
-                continue
-            if decoder_complains(messages) and table.ranks[number] >= first_rank and not counted:
+def _feed(
+    context: av.VideoCodecContext,
+    table: PacketTable,
+    run: Run,
+    packets: Iterable["av.Packet[Any]"],
+    deliver: Deliver,
+) -> tuple[set[int], set[int]]:
+    """Returns the frames that were delivered, and the packets that were found damaged."""
+    delivered: set[int] = set()
+    damaged: set[int] = set()
+    counted, outputs = table.facts.needs_counting, itertools.count()
+    # Pictures that are shown before the key frame may fail without harm to the wanted ones.
+    first_rank = max(0, table.ranks[run.packets[0]])
+    # These codecs' decoders mark all damage that they find, and log much that is harmless.
+    marks_damage = table.info.codec in INSPECTORS
+    context.open(strict=False)
+    came_out: set[int | None] = set()
+    numbered = zip(run.packets, packets, strict=True)
+    for number, packet in itertools.chain(numbered, [(run.packets[-1], None)]):
+        check_cancelled()
+        if packet is not None:
+            packet.pts, packet.dts = number, None
+        try:
+            with nullcontext(Messages()) if marks_damage else listening() as messages:
+                frames = context.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, OSError):
+                refuse_if_exhausted(error)
+            if table.ranks[number] >= first_rank and not counted:
                 damaged.add(number)
-            for frame in frames:
-                source = next(outputs) if counted else frame.pts
-                came_out.add(source)
-                if source is not None and frame.is_corrupt:
-                    if not counted and table.ranks[source] >= first_rank:
-                        damaged.add(source)
-                elif source in run.wanted:
-                    deliver(run.wanted[source], frame)
-                    delivered.add(run.wanted[source])
-            if counted and len(delivered) == len(run.wanted):
-                break
-        if table.info.cpu_reason == DAMAGE:  # A destroyed packet may be passed over in silence.
-            damaged.update(set(run.outputs or ()) - came_out)
-        return delivered, damaged
+            continue
+        if decoder_complains(messages) and table.ranks[number] >= first_rank and not counted:
+            damaged.add(number)
+        for frame in frames:
+            source = next(outputs) if counted else frame.pts
+            came_out.add(source)
+            if source is not None and frame.is_corrupt:
+                if not counted and table.ranks[source] >= first_rank:
+                    damaged.add(source)
+            elif source in run.wanted:
+                deliver(run.wanted[source], frame)
+                delivered.add(run.wanted[source])
+        if counted and len(delivered) == len(run.wanted):
+            break
+    if table.info.cpu_reason == DAMAGE:  # A destroyed packet may be passed over in silence.
+        damaged.update(set(run.outputs or ()) - came_out)
+    return delivered, damaged
 
 
 def _decode_images(reader: PacketReader, frames: Sequence[int], deliver: Deliver) -> Faults:

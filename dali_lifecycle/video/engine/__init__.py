@@ -1,1 +1,1 @@
-"""Runs the stages in order: plan, read, decode and batch."""
+"""Runs the stages plan, read, decode and batch. `stream.py` has them in that order."""

@@ -18,17 +18,16 @@ from ..._core.interrupts import uninterrupted
 from ..._core.shards import EpochSize
 from ..._core.source import Placement
 from ..._core.state import LoaderState
+from ..._core.warn import Once
 from ...errors import UsageError
 from ..decoding import native
-from ..decoding.assignment import Routes
 from ..decoding.capabilities import ASSUMED_CARD, query_card
-from ..decoding.config import BatchNeeds, DecoderConfig, choose_config
+from ..decoding.config import BatchNeeds, DecoderConfig, Routes, choose_config
 from ..planning.epoch import EpochOrder
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import Recipe, Workload
-from .health import FileHealth
+from .context import Context, RefusedFiles
 from .outage import Outage
-from .pool import DecoderPool
 from .stream import VideoStream
 
 SAMPLES_TRIED = 128
@@ -36,7 +35,7 @@ SAMPLES_TRIED = 128
 AUGMENT_COPIES = 4
 """So many copies of a batch's levels are taken to exist while it is augmented."""
 
-log = logging.getLogger("dali_lifecycle")
+_once = Once()
 
 
 class EngineSource:
@@ -112,9 +111,9 @@ class VideoEngine:
         self._order = order
         self._options = options
         self._budget = budget
-        self._health = FileHealth()
+        self._refused = RefusedFiles()
         self._outage = outage or Outage()
-        self._logged_routes = False
+        self._once = Once()
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
         if budget is not None:
             # A budget that cannot be met is refused before anything is allocated.
@@ -145,26 +144,24 @@ class VideoEngine:
     ) -> VideoStream:
         fit = self._fit(placement, assumed=False)
         self._log_routes(fit, placement.device)
-        pool = DecoderPool(
-            placement.device, fit.config, fit.routes.card, self._options, self._health
+        counted = placement.budget is not None and fit.config.ahead
+        context = Context(
+            placement.device,
+            fit.routes.card,
+            fit.config,
+            self._options,
+            fit.needs.batch_bytes if counted else None,
+            self._refused,
+            self._once,
         )
+        stream = VideoStream(context, placement, cursor, self._recipe, self._order, self._outage)
         try:
             with uninterrupted():
-                pool.adopt(spares or {}, larger=self._budget is None)
-            return VideoStream(
-                placement,
-                cursor,
-                self._recipe,
-                self._order,
-                self._options,
-                fit.needs,
-                fit.config,
-                pool,
-                self._outage,
-            )
+                stream.decoders.open(spares or {}, larger=self._budget is None)
         except BaseException:
-            pool.close()
+            stream.close()
             raise
+        return stream
 
     def _fit(self, placement: Placement, assumed: bool) -> _Fit:
         key = placement.device, assumed
@@ -205,22 +202,18 @@ class VideoEngine:
         )
 
     def _log_routes(self, fit: _Fit, device: torch.device) -> None:
-        if not native.load_if_there():
-            _warn_of_the_missing_core()
-        elif fit.cpu_reasons and not self._logged_routes:
-            self._logged_routes = True
-            reasons = fit.cpu_reasons.most_common()
-            why = ", ".join(f"{reason} ({count})" for reason, count in reasons)
-            log.log(
+        if not native.is_there():
+            _once.log(
+                "no core",
+                "The compiled core cannot be used, so videos are decoded and resized in Python, on "
+                "the CPU, which is many times slower. `dali-lifecycle doctor` gives the cause and "
+                "the fix.",
+            )
+        elif fit.cpu_reasons:
+            why = ", ".join(f"{reason} ({n})" for reason, n in fit.cpu_reasons.most_common())
+            self._once.log(
+                "routes",
+                f'Loader "{self._name}" decodes {fit.cpu_reasons.total()} of {fit.videos} videos '
+                f"on the CPU, which is slower: {fit.routes.card.absent or why}.",
                 logging.WARNING if device.type == "cuda" else logging.INFO,
-                'Loader "%s" decodes %d of %d videos on the CPU, which is slower: %s.',
-                self._name, fit.cpu_reasons.total(), fit.videos, fit.routes.card.absent or why,
-            )  # fmt: skip
-
-
-@functools.cache
-def _warn_of_the_missing_core() -> None:
-    log.warning(
-        "The compiled core cannot be used, so videos are decoded and resized in Python, on the "
-        "CPU, which is many times slower. `dali-lifecycle doctor` gives the cause and the fix."
-    )
+            )

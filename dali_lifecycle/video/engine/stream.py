@@ -1,89 +1,236 @@
-"""A loader's live stream of video batches."""
+"""A loader's live stream of video batches. `_work` runs the stages, on a thread of its own."""
 
+import itertools
+import queue
+import threading
+import time
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 from ..._core.cursor import Bookmark, Cursor
-from ..._core.interrupts import uninterrupted
+from ..._core.interrupts import uninterrupted, unpin
 from ..._core.seeds import derive
-from ..._core.source import Placement
-from ..decoding.config import BatchNeeds, DecoderConfig
+from ..._core.source import Placement, SpareParts
+from ..._core.warn import log
+from ..._dali.failures import GOES_ON, translated
+from ..decoding.driver import use_side_stream
 from ..planning.epoch import EpochOrder
-from ..sampling.pixels import OutputOptions
-from ..sampling.plans import BatchPlan, Recipe
-from .assembler import Assembler
+from ..planning.requests import DecodeRequest
+from ..sampling.plans import Recipe
+from ..workers import check_cancelled, is_cancelled
+from . import decode
+from .ahead import Planned, ReadAhead
+from .augmenter import Augmenter
+from .batch import Batch, requests_of
+from .context import Context
 from .outage import Outage
-from .pool import DecoderPool
-from .prefetcher import BatchPrefetcher
+from .read import Readers
+
+SAMPLE_WAIT_SECONDS = 1.0
+"""A teardown waits no longer for a user's function."""
+HELPED_BATCHES = 4
+"""By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait."""
+LEAST_AHEAD_TO_YIELD = 4
+"""With so many batches in hand, the thread can wait a step for a pause of the training thread."""
 
 
 class VideoStream:
-    """Meets the `Stream` protocol."""
+    """Meets the `Stream` protocol. An error waits its turn, as a batch would, and ends it."""
 
     hands_over = True
 
     def __init__(
         self,
+        context: Context,
         placement: Placement,
         cursor: Cursor,
         recipe: Recipe,
         order: EpochOrder,
-        options: OutputOptions,
-        needs: BatchNeeds,
-        config: DecoderConfig,
-        pool: DecoderPool,
         outage: Outage,
     ) -> None:
         self.size = order.epoch_size(placement)
         # Under a budget the loader may stay live, and then its next pass should start warm.
         self.spans_epochs = placement.budget is not None
+        self.last_valid: list[bool] = []
+        self._context, self._config = context, context.config
+        self._name = placement.name
+        self._outage = outage
         self._bookmark = cursor.bookmark
         self._left = self.size.batches - cursor.position
         """Batches to deliver in the epoch in which the stream was opened."""
-        self._pool = pool
-        self._outage = outage
         # An `epoch_size` may be far more, or far less, than the source has.
         self._whole = self.size.samples if self.size.data_size == order.size else order.size
-        self.last_valid: list[bool] = []
-        plans = _plans(
-            placement, cursor, recipe, order, self.spans_epochs and self.size.batches > 0
-        )
-        counted = needs.batch_bytes if placement.budget is not None and config.ahead else None
-        assembler = Assembler(placement.device, options, pool.health, counted)
-        largest = min(order.batch_size, self.size.data_size)
-        self._prefetcher = BatchPrefetcher(
-            placement.name, pool.fetching_ahead(plans), pool, assembler, largest, config
-        )
+        self._batch_size = min(order.batch_size, self.size.data_size)
+
+        self._thread = context.threads("batches", 1)
+        self._ahead = ReadAhead(context)
+        endless = self.spans_epochs and self.size.batches > 0
+        plans = _plans(placement, cursor, recipe, order, endless)
+        self._plans: Iterator[Planned] | None = self._ahead.over(plans)
+        self.decoders = decode.Decoders(context)
+        self._readers = Readers(context, self._ahead, then=self.decoders.start)
+        self._augmenter: Augmenter | None = None
+        self._under_way: deque[Batch] = deque()
+        self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
+
+        self._asked = self._requested = self._begun = self._last_wait = 0
+        self._trainer = 0
+        self._planning_error: Exception | None = None
+        self._in_recipe = False
+        self._busy_seconds = {"planning": 0.0, "augmenting": 0.0}
 
     def start(self) -> None:
         with uninterrupted():
-            self._prefetcher.start()
+            self._set_helpers()
+            self._thread.submit(self._run)
 
     def request(self) -> None:
         """Begin the batch that the next `read` gives. Any thread may ask, even in a finaliser."""
-        self._prefetcher.request()
+        self._requested = self._asked + 1
+        self.decoders.wake()
 
     def read(self) -> tuple[Any, Bookmark | None]:
-        batch = self._prefetcher.take()
+        self._asked += 1
+        if self._config.ahead >= LEAST_AHEAD_TO_YIELD:
+            self._trainer = time.pthread_getcpuclockid(threading.get_ident())
+        if self._ready.empty():
+            self._last_wait = self._asked
+        self._set_helpers()
+        if self._batches_to_begin():
+            self.decoders.wake()
+        batch = self._ready.get()
+        if isinstance(batch, BaseException):
+            raise batch
         self._outage.note(batch, self._whole)
         self._left -= 1
         self.last_valid = batch.valid
-        return batch.delivered(self._pool.device), self._bookmark if self._left >= 0 else None
+        return batch.delivered(), self._bookmark if self._left >= 0 else None
 
     def busy_seconds(self) -> dict[str, float]:
-        return self._prefetcher.busy_seconds | self._pool.busy_seconds()
+        reading = {"reading": self._readers.busy_seconds()}
+        return self._busy_seconds | reading | self.decoders.busy_seconds()
 
-    def close(self, keep: dict[str, Any] | None = None) -> None:
+    def close(self, keep: SpareParts | None = None) -> None:
         with uninterrupted():
             try:
-                self._prefetcher.close()
+                self._stop()
             finally:
-                self._pool.close(keep)
+                deadline = time.monotonic() + decode.STALL_SECONDS
+                self.decoders.close(keep)
+                for pool in self._context.pools:
+                    if pool is not self._thread:
+                        pool.close(deadline)
+                self._context.files.close()
+
+    def _stop(self) -> None:
+        """All threads are told at once, so that they wind down side by side."""
+        for pool in self._context.pools:
+            pool.cancel()
+        self.decoders.stop()
+        while not self._thread.close(time.monotonic() + SAMPLE_WAIT_SECONDS):
+            if self._in_recipe:
+                log.warning(
+                    'Loader "%s" is torn down while a call to its sample function has yet to '
+                    "return. That thread ends when it does.",
+                    self._name,
+                )
+                break
+        self._ahead.clear()
+        self._under_way.clear()
+        while not self._ready.empty():
+            self._ready.get()
+        augmenter, self._augmenter = self._augmenter, None
+        if augmenter is not None:
+            augmenter.close()
+
+    def _run(self) -> None:
+        try:
+            with translated(self._name, "could not make a batch", GOES_ON):
+                use_side_stream(self._context.device)
+                self._work()
+        except BaseException as error:
+            unpin(error)
+            if not is_cancelled():
+                self._ready.put(error)
+        finally:
+            self._planning_error = self._plans = None
+
+    def _work(self) -> None:
+        batches = self._under_way
+        while batches or self._plans is not None:
+            # 1. Plan, and 2. have the readers read. They hand the packets to the decoders.
+            while count := self._batches_to_begin():
+                started = time.perf_counter()
+                self._readers.submit(self._plan(count))
+                self._busy_seconds["planning"] += time.perf_counter() - started
+            self._build_augmenter()  # Only now, so that the first clips are decoded meanwhile.
+
+            # 3. Wait for the decoders or, with nothing under way, for the consumer.
+            if batches[0].awaited if batches else self._plans is not None:
+                for request in self.decoders.wait(self._trainer):
+                    for batch in batches:
+                        if request in batch.awaited:
+                            batch.note_decoded(request)
+            check_cancelled()
+
+            # 4. Finish the batches, in their order.
+            while batches and not batches[0].awaited:
+                if requests := batches[0].plan_stand_ins():
+                    self._readers.submit(requests)
+                else:
+                    self._finish(batches.popleft())
+        if self._planning_error is not None:
+            raise self._planning_error
+
+    def _batches_to_begin(self) -> int:
+        """Those that share what is decoded are begun together, unless the consumer waits."""
+        room = max(self._asked + self._config.ahead, self._requested) - self._begun
+        is_due = room >= self._config.together or self._begun < self._asked
+        return min(room, self._config.together) if is_due and self._plans is not None else 0
+
+    def _plan(self, count: int) -> list[DecodeRequest]:
+        plans = []
+        self._in_recipe = True
+        try:
+            for plan in itertools.islice(self._plans or (), count):
+                plans.append(plan)  # Those before an error are good.
+        except Exception as error:
+            self._planning_error = error
+        self._in_recipe = False
+        check_cancelled()
+        if len(plans) < count:
+            self._plans = None
+        batches = [Batch(self._context, *plan, n) for n, plan in enumerate(plans, self._begun)]
+        self._begun += len(batches)
+        self._under_way += batches
+        return requests_of(batches)
+
+    def _build_augmenter(self) -> None:
+        options = self._context.options
+        if options.augment is not None and self._augmenter is None:
+            device = self._context.device
+            self._augmenter = Augmenter(device, options.pixels, options.augment, self._batch_size)
+            self._augmenter.build()
+
+    def _finish(self, batch: Batch) -> None:
+        check_cancelled()
+        started = time.perf_counter()
+        batch.finish(self._augmenter)
+        self._ready.put(batch)
+        if self._augmenter is not None:
+            self._busy_seconds["augmenting"] += time.perf_counter() - started
+
+    def _set_helpers(self) -> None:
+        helpers = self._config.helpers
+        if helpers is None:
+            helpers = self._config.threads if self._asked - self._last_wait < HELPED_BATCHES else 0
+        self.decoders.set_helpers(helpers)
 
 
 def _plans(
     placement: Placement, cursor: Cursor, recipe: Recipe, order: EpochOrder, endless: bool
-) -> Iterator[tuple[BatchPlan, int]]:
+) -> Iterator[Planned]:
     """Each batch from `cursor` on, with the seed for its `augment`."""
     while True:
         for position, draws in enumerate(order.batches(placement, cursor), cursor.position):

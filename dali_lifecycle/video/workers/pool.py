@@ -55,11 +55,12 @@ class ThreadPool:
             self._cancellation.cancel()
             self._calls.put(None)
 
-    def close(self, deadline: float | None = None) -> None:
-        """Cancel, and wait for the threads to end, at most until `time.monotonic()` is there."""
+    def close(self, deadline: float | None = None) -> bool:
+        """Cancel, and wait for the threads. Returns whether they ended by the monotonic time."""
         self.cancel()
         for thread in self._threads:
             thread.join(None if deadline is None else max(0, deadline - time.monotonic()))
+        return not any(thread.is_alive() for thread in self._threads)
 
     def _work(self) -> None:
         with owning_a_process():

@@ -6,16 +6,19 @@ A batch that is begun takes memory on the GPU. A clip that is only fetched takes
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 from ..planning.requests import DecodeRequest
+from ..reading.packets import Block, PacketReader
 from ..sampling.plans import BatchPlan, ClipPlan
-from ..storage import Range, interruptible, is_url, read_together
-from .files import VideoFiles
-from .packets import Block, PacketReader
+from ..storage import Range, is_url, read_together
+from .context import Context
 
+FETCHERS = 64
 CLIPS_AHEAD = 256
 MOST_BYTES = 256 * 2**20
 _FETCHES_TOGETHER = 8
@@ -25,39 +28,38 @@ _PLANS_A_STEP = 4
 Planned = tuple[BatchPlan, int]
 
 
+@dataclass(eq=False)
 class Fetch:
     """The packets that one batch needs of one video."""
 
-    def __init__(self, clips: list[ClipPlan], done: threading.Event) -> None:
-        self.clips = clips
-        self.blocks: list[Block] = []
-        self.nbytes = 0
-        self.done = done
+    clips: list[ClipPlan]
+    blocks: list[Block] = field(default_factory=list)
+    nbytes: int = 0
+    future: Future[None] = field(init=False)
 
     @property
     def is_on_the_way(self) -> bool:
-        return self.nbytes > 0 and not self.done.is_set()
+        return self.nbytes > 0 and not self.future.done()
 
 
 class ReadAhead:
     """It decides speed alone. What it fails to fetch is read, and reported, in its own turn."""
 
-    def __init__(self, files: VideoFiles, submit: Callable[[Callable[[], None]], None]) -> None:
-        self._files = files
-        self._submit = submit
-        self._stopped = False
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.threads = context.threads("fetch", FETCHERS)
         self._fetches: dict[int, Fetch] = {}
         """By the identity of their first clips."""
         self._lock = threading.Lock()
         self._bytes = 0
 
-    def over(self, plans: Iterator[Planned], wait: int) -> Iterator[Planned]:
-        """The same plans. It starts after the first `wait`, so a peek fetches nothing in vain."""
+    def over(self, plans: Iterator[Planned]) -> Iterator[Planned]:
+        """The same plans. It lets the first batches pass, so a peek fetches nothing in vain."""
         remote = False
         for number, plan in enumerate(plans, 1):
             remote = remote or any(is_url(clip.video.path) for clip in _clips(plan))
             yield plan
-            if remote and number >= wait:
+            if remote and number > self._context.config.ahead:
                 yield from self._running_ahead(plans)
 
     def take(self, request: DecodeRequest) -> list[Fetch]:
@@ -70,15 +72,13 @@ class ReadAhead:
         """Wait for what `take` gave."""
         blocks = []
         for fetch in fetches:
-            while not (fetch.done.wait(0.05) or self._stopped):
-                pass
+            fetch.future.result()
             with self._lock:
                 self._bytes -= fetch.nbytes
             blocks += fetch.blocks
         return blocks
 
-    def stop(self) -> None:
-        self._stopped = True
+    def clear(self) -> None:
         self._fetches.clear()
 
     def _running_ahead(self, plans: Iterator[Planned]) -> Iterator[Planned]:
@@ -108,29 +108,28 @@ class ReadAhead:
         for clip in _clips(plan):
             by_path.setdefault(clip.video.path, []).append(clip)
         remote = [clips for path, clips in by_path.items() if is_url(path)]
-        self._files.expect(clips[0].video for clips in remote)
+        self._context.files.expect(clips[0].video for clips in remote)
         for first in range(0, len(remote), _FETCHES_TOGETHER):
-            done = threading.Event()
-            new = (Fetch(clips, done) for clips in remote[first : first + _FETCHES_TOGETHER])
-            fetches = [f for f in new if self._fetches.setdefault(id(f.clips[0]), f) is f]
-            try:
-                self._submit(partial(self._fetch, fetches, done))
-            except RuntimeError:  # The system refuses a thread.
-                done.set()
+            some = remote[first : first + _FETCHES_TOGETHER]
+            fetches = [Fetch(clips) for clips in some if id(clips[0]) not in self._fetches]
+            with suppress(RuntimeError):  # The system refuses a thread.
+                future = self.threads.submit(self._fetch, fetches)
+                for fetch in fetches:
+                    fetch.future, self._fetches[id(fetch.clips[0])] = future, fetch
         return sum(map(len, by_path.values()))
 
-    def _fetch(self, fetches: list[Fetch], done: threading.Event) -> None:
+    def _fetch(self, fetches: list[Fetch]) -> None:
         wanted: dict[Fetch, list[Range]] = {}
         for fetch in fetches:
             with suppress(Exception):
-                wanted[fetch] = self._files.use(fetch.clips[0].video, partial(self._reserve, fetch))
-        with suppress(Exception), interruptible(self._files.check_stop):
+                reserve = partial(self._reserve, fetch)
+                wanted[fetch] = self._context.files.use(fetch.clips[0].video, reserve)
+        with suppress(Exception):
             found = iter(read_together([*itertools.chain(*wanted.values())]))
             for fetch, ranges in wanted.items():
                 blocks = [Block(each.start, next(found)) for each in ranges]
                 if all(block.data for block in blocks):
                     fetch.blocks = blocks
-        done.set()
 
     def _reserve(self, fetch: Fetch, reader: PacketReader) -> list[Range]:
         """The ranges of a fetch, if there is room for them."""

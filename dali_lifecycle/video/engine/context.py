@@ -1,0 +1,78 @@
+"""What the stages of one stream share."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import torch
+
+from ..._core.interrupts import unpin
+from ..._core.warn import Once
+from ..decoding.capabilities import NvdecCapabilities
+from ..decoding.config import DecoderConfig
+from ..planning.requests import DecodeRequest
+from ..reading.packets import Block, PacketReader
+from ..sampling.pixels import OutputOptions
+from ..storage import LocalFile, Storage, Unreadable, Version
+from ..workers import ThreadPool, is_cancelled
+from .files import VideoFiles
+
+T = TypeVar("T")
+
+
+class RefusedFiles:
+    """Those that the card has failed on. Each is kept from it until the file changes."""
+
+    def __init__(self) -> None:
+        self._versions: dict[str, Version | None] = {}
+
+    def add(self, path: str) -> None:
+        self._versions[path] = _version(path)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._versions and self._versions[path] == _version(path)
+
+
+@dataclass
+class Context:
+    """`refused` and `once` belong to the loader, so they outlive a teardown."""
+
+    device: torch.device
+    card: NvdecCapabilities
+    config: DecoderConfig
+    options: OutputOptions
+    budgeted_batch_bytes: int | None
+    refused: RefusedFiles
+    once: Once
+    files: VideoFiles = field(default_factory=VideoFiles)
+    pools: list[ThreadPool] = field(default_factory=list)
+
+    def threads(self, name: str, count: int) -> ThreadPool:
+        """A pool that the stream cancels and closes."""
+        self.pools.append(pool := ThreadPool(name, count))
+        return pool
+
+    def attempt(
+        self,
+        request: DecodeRequest,
+        frames: list[int],
+        work: Callable[[PacketReader], T],
+        blocks: Sequence[Block] = (),
+    ) -> T | None:
+        """Do some work on a request's file. What goes wrong is noted in the request."""
+        try:
+            return self.files.use(request.video, work, blocks)
+        except Unreadable as error:
+            request.faults.update(dict.fromkeys(frames, str(error)))
+        except BaseException as error:
+            unpin(error)
+            request.error = None if is_cancelled() else error
+        return None
+
+
+def _version(path: str) -> Version | None:
+    """Of the file or of its archive. A URL has none, since that would cost a request."""
+    with suppress(Unreadable):
+        return LocalFile(Storage().split(path)[0]).version()
+    return None

@@ -1,0 +1,121 @@
+"""The read stage: from requests to tasks that hold their packets, on as few threads as keep up.
+
+More threads would only queue for the GIL.
+"""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from ..decoding.colour import is_approximate
+from ..decoding.tasks import Task, Tasks, tasks_of
+from ..manifest.messages import printable
+from ..planning.requests import DecodeRequest
+from ..reading.packets import PacketReader
+from ..storage import is_url
+from ..workers import check_cancelled
+from .ahead import Fetch, ReadAhead
+from .context import Context
+
+MOST_READERS = 32
+_GIL_SHARE = 1 / 3
+"""Readers that wait for a slow disk are added until they would together hold the GIL so much."""
+_HEAVY_SECONDS = 0.002
+"""A clip that takes more CPU time is being demuxed or scanned, largely without the GIL."""
+_MOST_HEAVY_READERS = 8
+_LEAST_CPU_SECONDS = 0.0001
+_DECAY = 0.9
+"""Of the average time of a read, for each clip that is read."""
+
+_Wanted = list[tuple[DecodeRequest, list[Fetch]]]
+
+
+def readers_for(seconds: float, cpu_seconds: float) -> int:
+    """From what a clip has lately taken.
+
+    Where readers only wait for one another, `seconds` is their number times `cpu_seconds`, and so
+    the result falls back to one.
+    """
+    waiting = _GIL_SHARE * seconds / max(cpu_seconds, _LEAST_CPU_SECONDS)
+    working = min(cpu_seconds / _HEAVY_SECONDS, _MOST_HEAVY_READERS)
+    return int(min(max(1, waiting, working), MOST_READERS))
+
+
+class Readers:
+    """Each of its threads passes the tasks that it has read to `then`, a batch's at a time."""
+
+    def __init__(self, context: Context, ahead: ReadAhead, then: Callable[[Tasks], None]) -> None:
+        self._context = context
+        self._ahead = ahead
+        self._then = then
+        # A pool for each thread, so that only so many of them work as `readers_for` says.
+        self._local = [context.threads("read", 1) for _ in range(MOST_READERS)]
+        self._remote = context.threads("read", MOST_READERS)
+        self._turns = itertools.count()
+        self._lock = threading.Lock()
+        self._seconds = self._cpu_seconds = self._busy_seconds = 0.0
+
+    def submit(self, requests: Sequence[DecodeRequest]) -> None:
+        self._context.files.expect(request.video for request in requests)
+        at_hand: _Wanted = []
+        on_the_way: _Wanted = []
+        sounds: Tasks = {}
+        for request in requests:
+            if request.sound is not None:  # Its decoder reads it.
+                sounds[request] = [Task(request, [0])]
+                continue
+            fetches = self._ahead.take(request)
+            if not is_url(request.video.path) or (fetches and all(f.blocks for f in fetches)):
+                at_hand.append((request, fetches))
+            elif fetches and all(fetch.is_on_the_way for fetch in fetches):
+                on_the_way.append((request, fetches))
+            else:
+                self._remote.submit(self._read, [(request, fetches)])
+        if sounds:
+            self._then(sounds)
+        for wanted in _by_batch(at_hand):
+            count = readers_for(self._seconds, self._cpu_seconds)
+            for first in range(min(count, len(wanted))):
+                thread = self._local[next(self._turns) % count]
+                thread.submit(self._read_timed, wanted[first::count], count)
+        for wanted in _by_batch(on_the_way):
+            self._remote.submit(self._read, wanted)
+
+    def busy_seconds(self) -> float:
+        """How long a thread that was in use has worked, on average."""
+        return max(self._busy_seconds, self._remote.busy_seconds, self._ahead.threads.busy_seconds)
+
+    def _read(self, wanted: _Wanted) -> None:
+        tasks: Tasks = {}
+        for request, fetches in wanted:
+            check_cancelled()
+            work, blocks = partial(self._tasks_of, request), self._ahead.blocks_of(fetches)
+            tasks[request] = self._context.attempt(request, request.frames, work, blocks) or []
+        self._then(tasks)
+
+    def _read_timed(self, wanted: _Wanted, threads: int) -> None:
+        started, used = time.perf_counter(), time.thread_time()
+        self._read(wanted)
+        seconds, cpu_seconds = time.perf_counter() - started, time.thread_time() - used
+        weight = 1 - _DECAY ** len(wanted)
+        with self._lock:
+            self._busy_seconds += seconds / threads
+            self._seconds += weight * (seconds / len(wanted) - self._seconds)
+            self._cpu_seconds += weight * (cpu_seconds / len(wanted) - self._cpu_seconds)
+
+    def _tasks_of(self, request: DecodeRequest, reader: PacketReader) -> list[Task]:
+        context, info = self._context, reader.table.info
+        if is_approximate(info.colorspace):
+            context.once.log(
+                "colours",
+                f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
+                "Its colours, and those of others like it, may be approximate.",
+            )
+        on_gpu = not (context.card.cpu_reason(info) or reader.path in context.refused)
+        return tasks_of(request, reader, context.options, context.config.clip_frames, on_gpu)
+
+
+def _by_batch(wanted: _Wanted) -> Iterator[_Wanted]:
+    return (list(group) for _, group in itertools.groupby(wanted, lambda pair: pair[0].batch))
