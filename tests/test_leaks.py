@@ -13,7 +13,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import native
-from dali_lifecycle.video.engine.finished import FinishedBatch
+from dali_lifecycle.video.engine.batch import Batch
 
 from .factories import shuffled
 from .reader.graphs import reading
@@ -89,7 +89,7 @@ def test_a_kept_traceback_pins_no_pipeline_with_our_reader(manager, videos, monk
     loader = manager.add("data", reading(videos[:2]))
     plain(list(loader)), loader.teardown()
     idle = resources()
-    monkeypatch.setattr(FinishedBatch, "delivered", Mock(side_effect=error))
+    monkeypatch.setattr(Batch, "delivered", Mock(side_effect=error))
     with pytest.raises(error) as kept:
         loader.run()
     assert manager.live == [] and settles_to(idle) and kept.tb is not None

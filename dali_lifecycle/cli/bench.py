@@ -19,10 +19,10 @@ from .._core.sizes import format_size
 from ..loader import Loader
 from ..manager import PipelineManager
 from ..video.decoding.capabilities import query_card
+from ..video.engine.files import VideoFiles
 from ..video.index.video import Video
 from ..video.index.videoset import VideoSet, infos_of
 from ..video.planning.runs import plan_runs
-from ..video.reading.files import VideoFiles
 from ..video.scanning.info import count_kinds
 from ..video.source import VideoSource
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from ..video.decoding.inspection import cpu_only_reason, find_damage
+from ..video.engine.files import find_damage
 from ..video.index.catalog import Skipped, describe_skipped, open_videos, read_collection
 from ..video.index.index import Index
 from ..video.index.scanners import usable_cores
@@ -45,7 +45,7 @@ def run(videos: str, decode: bool, listing: dict[str, Any]) -> bool:
         _tally("sizes", ("{1}x{0}".format(*info.upright_size) for info in infos))
         _tally("rates", ("variable" if i.variable_rate else f"{i.rate:.4g} fps" for i in infos))
         _tally("rotated", ("yes" for info in infos if info.orientation))
-        _tally("CPU only", filter(None, map(cpu_only_reason, infos)))
+        _tally("CPU only", filter(None, (info.cpu_reason for info in infos)))
     if skipped:
         print(f"{len(skipped)} cannot:")
     for entry in skipped:

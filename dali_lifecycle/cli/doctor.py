@@ -135,7 +135,7 @@ def _nvdec() -> str:
     import torch
 
     from ..errors import DeviceError
-    from ..video.decoding.inspection import describe_hardware
+    from ..video.decoding.capabilities import describe_hardware
 
     try:
         return describe_hardware(torch.device("cuda", torch.cuda.current_device()))

@@ -17,8 +17,8 @@ from urllib.parse import unquote
 import pytest
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.engine import ahead
 from dali_lifecycle.video.index import scanners
-from dali_lifecycle.video.reading import ahead
 from dali_lifecycle.video.storage import remote
 
 from .. import clips

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dali_lifecycle.video.decoding import capabilities, driver, native
-from dali_lifecycle.video.engine import pool
+from dali_lifecycle.video.engine import decode
 from dali_lifecycle.video.engine import source as engine
 
 from .nvdec import Driver, Watched, compile_kernel
@@ -33,7 +33,7 @@ def nvdec(monkeypatch, request):
         monkeypatch.setattr(driver, "context_of", lambda device: 1)
         monkeypatch.setattr(driver, "kernel_of", lambda device: 1)
     monkeypatch.setattr(driver, "address_of", watched.address_of)
-    monkeypatch.setattr("dali_lifecycle.video.engine.prefetcher.HELPED_BATCHES", 0)
+    monkeypatch.setattr("dali_lifecycle.video.engine.stream.HELPED_BATCHES", 0)
     WATCHES.append(watched)
     return watched
 
@@ -45,7 +45,7 @@ def without_core(monkeypatch):
     def switch_off():
         monkeypatch.setenv(native.VARIABLE, "off")
         monkeypatch.setattr(native, "_core_or_cause", native._core_or_cause.__wrapped__)
-        engine._warn_of_the_missing_core.cache_clear()
+        engine._once.clear()
 
     return switch_off
 
@@ -87,13 +87,13 @@ def unknown_ffmpeg(in_ffmpeg, monkeypatch):
 @pytest.fixture
 def left_to_python(monkeypatch):
     """The paths of the videos that the Python route has been given."""
-    paths, decode_into = [], pool.decode_into
+    paths, decode_into = [], decode.decode_into
 
     def spy(reader, *arguments):
         paths.append(reader.path)
         return decode_into(reader, *arguments)
 
-    monkeypatch.setattr(pool, "decode_into", spy)
+    monkeypatch.setattr(decode, "decode_into", spy)
     return paths
 
 

@@ -1,7 +1,10 @@
 """Sound in a sample. Each video has a beep that starts with every twentieth frame."""
 
 import os
+import resource
+import signal
 import tarfile
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -13,8 +16,6 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding import sound_processes
-from dali_lifecycle.video.index.child import ChildProcess
 from dali_lifecycle.video.storage import LocalFile
 
 from .. import clips
@@ -271,35 +272,59 @@ def test_a_replaced_file_is_noticed(tmp_path):
         heard(dl.Audio(video, 0, 1))
 
 
+def sound_processes():
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            is_ours = f"PPid:\t{os.getpid()}\n" in (folder / "status").read_text()
+            if is_ours and b"decoding.sound" in (folder / "cmdline").read_bytes():
+                found.append(int(folder.name))
+    return found
+
+
 def test_processes_give_the_same_sound_and_end_with_the_session(manager, beeping, monkeypatch):
     def sample(item, rng):
         return {"sound": dl.Audio(beeping, rng.uniform(0, 4), 1)}
 
-    in_thread, decode = [], sound_processes.decode_sound
-    monkeypatch.setattr(sound_processes, "decode_sound", lambda s: in_thread.append(s) or decode(s))
-    loader = manager.add("data", dl.ClipSource(range(60), sample, batch_size=2, cpu_threads=1))
-    with monkeypatch.context() as patch:
-        patch.setattr(ChildProcess, "is_ready", lambda self: False)
-        expected = plain(list(loader))
-    loader.teardown()
-    before, started, is_ready = resources(), [], ChildProcess.is_ready
+    def four_batches():
+        """Also whether this process has opened the file meanwhile."""
+        opened.clear()
+        return plain([loader.run() for _ in range(4)]), bool(opened)
 
-    def wait_until_ready(process, wait=False):
-        if process not in started:
-            started.append(process)
-        return is_ready(process, wait=True)
-
-    monkeypatch.setattr(ChildProcess, "is_ready", wait_until_ready)
-    monkeypatch.setattr(sound_processes, "SOUNDS_WORTH_PROCESSES", 0)
-    in_thread.clear()
-    loader.set_epoch(0)
-    epoch = iter(loader)
-    found = [next(epoch) for _ in range(5)]
+    opened, av_open = [], av.open
+    monkeypatch.setattr(av, "open", lambda *a, **named: opened.append(1) or av_open(*a, **named))
+    source = dl.ClipSource(range(100_000), sample, batch_size=2, cpu_threads=1)
+    loader = manager.add("data", source)
+    loader.run(), loader.teardown()
+    before, here = resources(), True
+    for _ in range(1000):
+        state, (from_a_process, here) = loader.state_dict(), four_batches()
+        if not here:
+            break
+    assert not here and len(sound_processes()) == 1
     loader.teardown()
-    assert not in_thread and len(started) == 1 and settles_to(before)
-    found += [next(epoch) for _ in range(3)]
-    started[1].kill()
-    found += epoch
-    loader.teardown()
-    assert plain(found) == expected and in_thread and settles_to(before)
+    assert not sound_processes() and settles_to(before)
     assert manager.reports[-1].busy_seconds["sound"] > 0
+
+    loader.load_state_dict(state)
+    assert four_batches() == (from_a_process, True) and not sound_processes()
+    four_batches(), four_batches()
+    state, (process,) = loader.state_dict(), sound_processes()
+    os.kill(process, signal.SIGKILL)
+    after_the_kill = four_batches()
+    loader.teardown()
+    assert not sound_processes() and settles_to(before)
+    loader.load_state_dict(state)
+    assert four_batches() == after_the_kill and after_the_kill[1]
+
+
+def test_sound_that_crashes_its_process_is_named(manager, beeping):
+    sample = lambda item, rng: {"sound": dl.Audio(beeping, 0, 1)}  # noqa: E731
+    loader = manager.add("data", dl.ClipSource(range(999), sample, batch_size=20, cpu_threads=1))
+    loader.run()
+    (process,) = sound_processes()
+    resource.prlimit(process, resource.RLIMIT_CORE, (0, 0))
+    os.kill(process, signal.SIGABRT)
+    with pytest.raises(dl.VideoError, match="has sound that crashes the decoder"):
+        for _ in range(40):
+            loader.run()

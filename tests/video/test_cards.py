@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding import capabilities, driver, inspection
+from dali_lifecycle.video.decoding import capabilities, driver
 from dali_lifecycle.video.engine import source as engine
 
 from .. import clips
@@ -132,4 +132,4 @@ def test_a_card_that_nvrtc_does_not_know_gets_its_familys_kernel(libraries):
 def test_the_drivers_error_is_reported(libraries):
     libraries.status = NO_DEVICE
     with pytest.raises(dl.DeviceError, match=r"gave CUDA error 100 \(CUDA_ERROR_NO_DEVICE\)"):
-        inspection.describe_hardware(GPU)
+        capabilities.describe_hardware(GPU)

@@ -14,7 +14,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import capabilities, driver
-from dali_lifecycle.video.engine import pool, prefetcher
+from dali_lifecycle.video.engine import decode, stream
 from dali_lifecycle.video.engine import source as engine
 
 from .. import clips
@@ -79,7 +79,7 @@ def test_the_cpu_stands_in_where_a_decoder_fails(
         return UNKNOWN_ERROR
 
     nvdec.hooks["cuvidParseVideoData"] = fail_on_one_video
-    monkeypatch.setattr(pool, "STALL_SECONDS", 2 if fault == "hangs" else 60)
+    monkeypatch.setattr(decode, "STALL_SECONDS", 2 if fault == "hangs" else 60)
     try:
         assert plain(list(loader)) == right == plain(list(loader))
     finally:
@@ -98,7 +98,7 @@ def test_a_teardown_gives_up_on_a_stuck_decoder(manager, videos, nvdec, monkeypa
     nvdec.hooks["cuvidParseVideoData"] = lambda call: (stuck.set(), over.wait(30), call())[-1]
     loader.build()
     assert stuck.wait(30)
-    monkeypatch.setattr(pool, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(decode, "STALL_SECONDS", 0.2)
     loader.teardown()
     assert "is stuck" in caplog.text
     over.set()
@@ -120,8 +120,8 @@ def stuck_on_the_cpu(in_ffmpeg, monkeypatch):
         return kind(send)
 
     in_ffmpeg("avcodec_send_packet", hanging)
-    monkeypatch.setattr(pool, "WATCH_SECONDS", 0.05)
-    monkeypatch.setattr(pool, "STALL_SECONDS", 1.5)
+    monkeypatch.setattr(decode, "WATCH_SECONDS", 0.05)
+    monkeypatch.setattr(decode, "STALL_SECONDS", 1.5)
     yield stuck, over
     over.set()
 
@@ -150,20 +150,20 @@ def test_a_teardown_keeps_the_batch_of_a_stuck_thread(videos, stuck_on_the_cpu, 
         memory.append(weakref.ref(tensor := empty(*arguments, **settings)))
         return tensor
 
-    monkeypatch.setattr(pool, "STALL_SECONDS", 60)
+    monkeypatch.setattr(decode, "STALL_SECONDS", 60)
     with dl.PipelineManager("cpu") as manager:
         loader = manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2, cpu_threads=1))
         monkeypatch.setattr(torch, "empty", watched)
         loader.build()
         assert stuck.wait(30)
-        monkeypatch.setattr(pool, "STALL_SECONDS", 0.5)
+        monkeypatch.setattr(decode, "STALL_SECONDS", 0.5)
     assert memory[0]() is not None
     over.set()
     assert all(map(is_freed, memory))
 
 
 def test_a_video_that_hangs_every_decoder_is_named(videos, stuck_on_the_cpu, monkeypatch):
-    monkeypatch.setattr(pool, "decode_into", lambda *_: stuck_on_the_cpu[1].wait(30) and {})
+    monkeypatch.setattr(decode, "decode_into", lambda *_: stuck_on_the_cpu[1].wait(30) and {})
     with dl.PipelineManager("cpu") as manager:
         loader = manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2, cpu_threads=1))
         with pytest.raises(dl.PipelineError, match=r"got stuck on .*00\.mp4"):
@@ -173,7 +173,7 @@ def test_a_video_that_hangs_every_decoder_is_named(videos, stuck_on_the_cpu, mon
 
 
 def test_a_slow_start_of_the_decoders_holds_no_batch_up(manager, videos, nvdec, monkeypatch):
-    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    monkeypatch.setattr(stream, "HELPED_BATCHES", 4)
     over = threading.Event()
     nvdec.hooks["cuvidCreateDecoder"] = lambda call: (over.wait(30), call())[-1]
     batches = iter(manager.add("data", dl.VideoSource(videos, frames=4, batch_size=2)))
@@ -209,7 +209,7 @@ def test_without_the_drivers_library_the_cpu_serves(manager, videos, monkeypatch
 
 @pytest.mark.parametrize(("cpu_threads", "helps"), [(0, False), (2, True), (None, True)])
 def test_the_cpu_helps_a_loop_that_waits(manager, videos, nvdec, monkeypatch, cpu_threads, helps):
-    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    monkeypatch.setattr(stream, "HELPED_BATCHES", 4)
     nvdec.hooks["cuvidParseVideoData"] = lambda call: time.sleep(0.002) or call()
     source = dl.VideoSource(videos, frames=4, batch_size=2, decoders=1, cpu_threads=cpu_threads)
     with manager.session(manager.add("data", source).name) as loader:
@@ -223,14 +223,14 @@ def test_the_cpu_helps_a_loop_that_waits(manager, videos, nvdec, monkeypatch, cp
 
 
 def test_by_default_the_cpu_rests_while_batches_are_ready(manager, videos, nvdec, monkeypatch):
-    monkeypatch.setattr(prefetcher, "HELPED_BATCHES", 4)
+    monkeypatch.setattr(stream, "HELPED_BATCHES", 4)
     loader = manager.add("data", dl.VideoSource(videos * 2, frames=2, batch_size=1, decoders=1))
-    stream, on_the_cpu = None, []
+    live, on_the_cpu = None, []
     for _ in itertools.islice(loader, 20):
-        stream = stream or manager._residency.session("data")._stream
-        while stream._prefetcher._ready.qsize() < stream._prefetcher._config.ahead:
+        live = live or manager._residency.session("data")._stream
+        while live._ready.qsize() < live._config.ahead:
             time.sleep(0.001)
-        on_the_cpu.append(stream.busy_seconds()["CPU decoding"])
+        on_the_cpu.append(live.busy_seconds()["CPU decoding"])
     assert 0 < on_the_cpu[6] == on_the_cpu[-1]
 
 

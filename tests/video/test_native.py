@@ -3,18 +3,15 @@
 import re
 import signal
 import subprocess
-from ctypes import c_void_p
+from ctypes import c_int32, c_void_p
 from pathlib import Path
 
 import pytest
-import torch
 from typer.testing import CliRunner
 
 import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
 from dali_lifecycle.video.decoding import native, pixels
-from dali_lifecycle.video.decoding.config import DecoderConfig
-from dali_lifecycle.video.decoding.core_pool import CorePool
 
 from .. import clips
 from ..support import ROOT, plain, script
@@ -132,15 +129,22 @@ def test_pip_installs_no_pyav_that_the_core_does_not_know():
 
 
 def test_no_exception_leaves_the_core():
-    pool = CorePool(torch.device("cpu"), DecoderConfig((), 1, None, 1, 1, 1))
-    problem = native.load().library.pool_release_decoder(pool._handle, 7, c_void_p())
-    assert b"range" in problem
-    assert pool.join(1) == 0
-    pool.close(None)
-    calls = [pool.wake, pool.stop, pool.busy_seconds, lambda: pool.wait(0, 0), lambda: pool.join(0)]
-    for call in calls:
+    core, pool, closed = native.load().library, c_void_p(), c_void_p()
+    core.pool_create(native.PoolSettings(native.lookup(lambda name: None), None, None, 1, 1), pool)
+    with pytest.raises(dl.PipelineError, match="range"):
+        core.pool_release_decoder(pool, 7, c_void_p())
+    core.pool_close(pool, 1, stuck := c_int32(-1))
+    assert stuck.value == 0
+    core.pool_free(pool)
+    for call, *arguments in [
+        (core.pool_wake,),
+        (core.pool_stop,),
+        (core.pool_totals, native.Totals()),
+        (core.pool_wait, 0, 0, native.Result(), 1, c_int32()),
+        (core.pool_close, 0, stuck),
+    ]:
         with pytest.raises(dl.PipelineError, match="the pool is closed"):
-            call()
+            call(closed, *arguments)
 
 
 @pytest.mark.slow

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dali_lifecycle.errors import BudgetError
-from dali_lifecycle.video.decoding.assignment import DecoderSpec, Routes
 from dali_lifecycle.video.decoding.capabilities import ASSUMED_CARD, NvdecCapabilities
-from dali_lifecycle.video.decoding.config import BatchNeeds, choose_config
-from dali_lifecycle.video.engine.readers import readers_for
+from dali_lifecycle.video.decoding.config import BatchNeeds, DecoderSpec, Routes, choose_config
+from dali_lifecycle.video.engine.read import readers_for
 from dali_lifecycle.video.planning.shuffle import Permutation
 from dali_lifecycle.video.sampling.pixels import LEVELS, OutputOptions
 from dali_lifecycle.video.scanning.info import VideoInfo
@@ -47,7 +46,7 @@ def test_the_number_of_decoders_follows_the_card_unless_it_is_set():
 
 def test_few_decoders_are_made_for_a_rare_large_size_or_codec():
     specs = config({kind(): 1000, kind(2160, 3840): 1, kind(codec="vp8"): 1}).decoders
-    found = Counter((spec.family.codec, spec.width) for (spec,) in specs)
+    found = Counter((spec.codec, spec.width) for (spec,) in specs)
     assert found == {("h264", 3840): 3, ("h264", 1280): 11, ("vp8", 1280): 1}
 
 

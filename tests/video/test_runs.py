@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.decoding.pyav import PyavDecoder
+from dali_lifecycle.video.decoding.pyav import decode_frames
+from dali_lifecycle.video.engine.files import VideoFiles
 from dali_lifecycle.video.planning.runs import plan_runs, split_at_keys
-from dali_lifecycle.video.reading.files import VideoFiles
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
 
@@ -66,7 +66,7 @@ def test_planned_decoding_equals_decoding_from_the_start(stream, frames):
     found = []
     deliver = lambda number, frame: found.append((number, frame.to_ndarray()))  # noqa: E731
     with closing(VideoFiles()) as files:
-        decode = lambda reader: PyavDecoder().decode(reader, frames, deliver)  # noqa: E731
+        decode = lambda reader: decode_frames(reader, frames, deliver)  # noqa: E731
         assert files.use(dl.VideoSet(path)[0], decode) == {}
     assert [number for number, _ in found] == frames
     assert all(np.array_equal(planes, whole[number]) for number, planes in found)

@@ -141,6 +141,16 @@ def query_card(
     return NvdecCapabilities(engines, limits, absent, proven, _exact.setdefault(device, {}), errors)
 
 
+def describe_hardware(device: torch.device) -> str:
+    """The card's video engines. Raises `DeviceError` with the fix if they cannot be used."""
+    card = query_card(device)
+    if not card.limits:
+        cause = card.absent or "this card has no video engine"
+        raise DeviceError(f"Videos are decoded on the CPU, because {cause}.")
+    codecs = sorted({codec for codec, _ in card.limits})
+    return f"decoder engines: {card.engines}, for {', '.join(codecs)}"
+
+
 @functools.cache
 def _capabilities(device: torch.device, codec: str, depth: int) -> _Capabilities:
     found = _Capabilities(CODECS[codec], _CHROMA_420, depth - 8)

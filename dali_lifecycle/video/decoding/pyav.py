@@ -65,9 +65,8 @@ def decode_frames(reader: PacketReader, frames: Sequence[int], deliver: Deliver)
         runs += plan_runs(table, again)[::-1] if again else []
     return faults
 
-def _decode_run(
-    reader: PacketReader, run: Run, deliver: Deliver
-) -> tuple[set[int], set[int]]:
+
+def _decode_run(reader: PacketReader, run: Run, deliver: Deliver) -> tuple[set[int], set[int]]:
     if reader.table.facts.standalone:
         packets = map(padded_packet, reader.standalone_packets(run))
         return _feed(_new_context(reader.table), reader.table, run, packets, deliver)
@@ -76,6 +75,7 @@ def _decode_run(
         # A copy lacks the flag that would have the decoder withhold the picture.
         shown = (padded_packet(p) if p.is_discard else p for p in demuxed)
         return _feed(stream.codec_context, reader.table, run, shown, deliver)
+
 
 def _feed(
     context: av.VideoCodecContext,

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from ..._core.interrupts import unpin
+from ..._core.interrupts import clear_frames
 from ..._core.warn import Once
 from ..decoding.capabilities import NvdecCapabilities
 from ..decoding.config import DecoderConfig
@@ -66,7 +66,7 @@ class Context:
         except Unreadable as error:
             request.faults.update(dict.fromkeys(frames, str(error)))
         except BaseException as error:
-            unpin(error)
+            clear_frames(error)
             request.error = None if is_cancelled() else error
         return None
 

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from ..._core.interrupts import unpin
+from ..._core.interrupts import clear_frames
 from ..._core.source import SpareParts
 from ..._core.warn import log
 from ...errors import OutOfMemoryError, PipelineError
@@ -30,7 +30,7 @@ from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
 from ..reading.packets import PacketReader
 from ..storage import Unreadable, is_url
-from ..workers import POLL_SECONDS, Crashed, in_process, is_cancelled
+from ..workers import POLL_SECONDS, Crashed, check_cancelled, in_process, is_cancelled
 from .context import Context
 
 STALL_SECONDS = 60.0
@@ -118,6 +118,7 @@ class Decoders:
 
     def start(self, tasks: Tasks) -> None:
         """A request without tasks has failed, and ends at once."""
+        check_cancelled()
         self._tasks_left |= {request: len(own) for request, own in tasks.items() if len(own) > 1}
         self._start([task for own in tasks.values() for task in own])
         self._end([request for request, own in tasks.items() if not own])
@@ -218,7 +219,7 @@ class Decoders:
                     self._python.submit(self._run, self._decode_in_python, task)
         except Exception as error:
             # The error ends the stream, so it does not matter which of the tasks have started.
-            unpin(error)
+            clear_frames(error)
             for task in tasks:
                 task.request.error = error
             self._end([task.request for task in tasks])

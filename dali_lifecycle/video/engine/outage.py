@@ -2,14 +2,9 @@
 
 from contextlib import suppress
 
-from ...errors import VideoError
 from ..index.video import Video
-from ..manifest.messages import printable
 from ..storage import Unreadable, Version
-from .finished import FinishedBatch
-
-MOST_FAILURES = 32
-"""So many different videos in a row are an outage."""
+from .batch import MOST_FAILURES, Batch, outage_error
 
 
 class Outage:
@@ -22,7 +17,7 @@ class Outage:
         self._versions: list[Version | None] = []
         """Of the videos, when they were last looked at."""
 
-    def note(self, batch: FinishedBatch, epoch_samples: int) -> None:
+    def note(self, batch: Batch, epoch_samples: int) -> None:
         """Raises if too many videos have failed in a row, or as many samples as an epoch has."""
         if not (batch.faults or self._videos):
             return
@@ -47,15 +42,6 @@ class Outage:
 
     def _end(self) -> None:
         self._videos, self._samples, self._versions = {}, set(), []
-
-
-def outage_error(count: int, last: Video, fault: str) -> VideoError:
-    return VideoError(
-        f'"{printable(last.path)}" {fault}, which makes {count} in a row that cannot be read. '
-        f"skip_bad does not get past {MOST_FAILURES} such videos, or past all that there are. "
-        "Check the mount, the server and the credentials; the loader goes on from the same batch "
-        "once the videos are back."
-    )
 
 
 def _version(video: Video) -> Version | None:

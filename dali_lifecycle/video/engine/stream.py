@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core.cursor import Bookmark, Cursor
-from ..._core.interrupts import uninterrupted, unpin
+from ..._core.interrupts import clear_frames, uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement, SpareParts
 from ..._core.warn import log
@@ -37,8 +37,6 @@ LEAST_AHEAD_TO_YIELD = 4
 
 class VideoStream:
     """Meets the `Stream` protocol. An error waits its turn, as a batch would, and ends it."""
-
-    hands_over = True
 
     def __init__(
         self,
@@ -150,36 +148,24 @@ class VideoStream:
                 use_side_stream(self._context.device)
                 self._work()
         except BaseException as error:
-            unpin(error)
+            clear_frames(error)
             if not is_cancelled():
                 self._ready.put(error)
         finally:
             self._planning_error = self._plans = None
 
     def _work(self) -> None:
-        batches = self._under_way
-        while batches or self._plans is not None:
-            # 1. Plan, and 2. have the readers read. They hand the packets to the decoders.
+        """Each step is a method, so that no local variable here keeps a delivered batch alive."""
+        while self._under_way or self._plans is not None:
+            # Plan, and have the readers read. They hand their packets to the decoders.
             while count := self._batches_to_begin():
                 started = time.perf_counter()
                 self._readers.submit(self._plan(count))
                 self._busy_seconds["planning"] += time.perf_counter() - started
             self._build_augmenter()  # Only now, so that the first clips are decoded meanwhile.
-
-            # 3. Wait for the decoders or, with nothing under way, for the consumer.
-            if batches[0].awaited if batches else self._plans is not None:
-                for request in self.decoders.wait(self._trainer):
-                    for batch in batches:
-                        if request in batch.awaited:
-                            batch.note_decoded(request)
-            check_cancelled()
-
-            # 4. Finish the batches, in their order.
-            while batches and not batches[0].awaited:
-                if requests := batches[0].plan_stand_ins():
-                    self._readers.submit(requests)
-                else:
-                    self._finish(batches.popleft())
+            self._wait_for_decoders()
+            while self._under_way and not self._under_way[0].awaited:
+                self._finish_oldest()
         if self._planning_error is not None:
             raise self._planning_error
 
@@ -191,6 +177,7 @@ class VideoStream:
 
     def _plan(self, count: int) -> list[DecodeRequest]:
         plans = []
+        check_cancelled()
         self._in_recipe = True
         try:
             for plan in itertools.islice(self._plans or (), count):
@@ -209,13 +196,27 @@ class VideoStream:
     def _build_augmenter(self) -> None:
         options = self._context.options
         if options.augment is not None and self._augmenter is None:
+            check_cancelled()
             device = self._context.device
             self._augmenter = Augmenter(device, options.pixels, options.augment, self._batch_size)
             self._augmenter.build()
 
-    def _finish(self, batch: Batch) -> None:
+    def _wait_for_decoders(self) -> None:
+        """With no batch under way, it waits for the consumer to make room."""
+        batches = self._under_way
+        if batches[0].awaited if batches else self._plans is not None:
+            for request in self.decoders.wait(self._trainer):
+                for batch in batches:
+                    if request in batch.awaited:
+                        batch.note_decoded(request)
         check_cancelled()
-        started = time.perf_counter()
+
+    def _finish_oldest(self) -> None:
+        check_cancelled()
+        if requests := self._under_way[0].plan_stand_ins():
+            self._readers.submit(requests)
+            return
+        batch, started = self._under_way.popleft(), time.perf_counter()
         batch.finish(self._augmenter)
         self._ready.put(batch)
         if self._augmenter is not None:

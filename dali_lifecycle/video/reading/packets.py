@@ -3,8 +3,9 @@
 import itertools
 import operator
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import av
@@ -14,13 +15,15 @@ import numpy as np
 
 from ..planning.runs import Run, key_packets
 from ..scanning.bitstream import without_packed_mark
-from ..scanning.container import open_container
+from ..scanning.container import fingerprint, open_container
+from ..scanning.images import frame_names
+from ..scanning.info import DAMAGE
 from ..scanning.nal import START_CODE, Malformed, split_units
-from ..scanning.packets import KEY
-from ..storage import BufferedFile, Changed, StoredFile, is_url
+from ..scanning.packets import KEY, PacketTable
+from ..storage import BufferedFile, Changed, StoredFile, Version, is_url
 from ..storage.members import Member
+from ..workers import check_cancelled
 from .images import read_images
-from .known import KnownFile
 
 BLOCK_BYTES = 4 * 2**20
 MOST_RUN_BYTES = 256 * 2**20
@@ -53,22 +56,64 @@ class Block(NamedTuple):
     data: bytes
 
 
+@dataclass
+class KnownFile:
+    """A table of packets, and whether what is read from the file still fits it."""
+
+    table: PacketTable
+    trusts_copies: bool = False
+    """The table is from an index file, which is copied with the data, so any mtime will do."""
+    stale: bool = False
+    """A read has found that the table no longer holds."""
+    copy: Version | None = None
+    """A version of the file that was found to be a copy of the scanned one."""
+    checked: Version | None = None
+    """The version of its archive or folder at the last `check_row`."""
+
+    def check_row(self, file: StoredFile) -> None:
+        """Raises `Changed` if a member has other labels or texts, or a folder other frames."""
+        facts = self.table.facts
+        if not (isinstance(file, Member) or facts.version.is_folder):
+            return
+        if self.checked is not None and is_url(file.name):  # Asking again would cost requests.
+            return
+        version = (file.archive if isinstance(file, Member) else file).version()
+        if version == self.checked:
+            return
+        if isinstance(file, Member):
+            file.check_texts(version)
+        elif not version.proves(facts.version) and frame_names(file) != list(facts.images):
+            raise Changed("has other frames than when it was indexed")
+        self.checked = version
+
+    def proves_unchanged(self, file: StoredFile, version: Version | None) -> bool:
+        """If not, the packets' checksums must decide. Raises `Changed` if there is no doubt.
+
+        Size and mtime can survive a change. The ctime cannot, but a plain copy changes it too.
+        """
+        facts = self.table.facts
+        if version is None:
+            return False
+        same_time = version.changed_ns == facts.changed_ns
+        if version not in (facts.version, self.copy) or not version.is_sure:
+            possible = version.size == facts.size and (same_time or self.trusts_copies)
+            # Mending a file may leave its start, its middle and its end as they were.
+            possible &= self.table.info.cpu_reason != DAMAGE or version == facts.version
+            if not possible or fingerprint(file, version.size) != facts.fingerprint:
+                raise Changed("was being written to while it was read")
+            self.copy = version
+        return same_time and version.is_sure
+
+
 class PacketReader:
     """One open video. It belongs to one thread."""
 
-    def __init__(
-        self,
-        file: StoredFile,
-        known: KnownFile,
-        check_stop: Callable[[], None],
-        blocks: Sequence[Block] = (),
-    ) -> None:
+    def __init__(self, file: StoredFile, known: KnownFile, blocks: Sequence[Block] = ()) -> None:
         self.path = file.name
         self.table = known.table
         self.blocks = list(blocks)
         self.file = file
         self._known = known
-        self._check_stop = check_stop
         # Packets have checksums of their own.
         self._raw = file.unchecked() if isinstance(file, Member) else file
         if is_url(file.name) or self.table.facts.version.is_folder:
@@ -203,7 +248,7 @@ class PacketReader:
         """Go on to a packet, by position and content, since times can be wrong after a seek."""
         offsets, at = np.asarray(self.table.offsets, np.int64), None
         for packet in packets:
-            self._check_stop()
+            check_cancelled()
             if at is not None and self._is(packet, at + 1):
                 at += 1
             elif at is None and from_start:

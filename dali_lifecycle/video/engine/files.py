@@ -1,22 +1,22 @@
 """Opening videos for decoding, each with its table of packets.
 
-No file is asked for its version beforehand. The read that fetches a clip tells whether the table
-still holds, and only if it does not is the file looked at again.
+No file is asked for its version beforehand. A read that finds the table outdated ends in `Changed`.
+Only then is the index asked for a new table, which may take a scan, and the read is done again.
 """
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
+from ..decoding.pyav import decode_frames
 from ..index.index import PacketTables
 from ..index.video import Video
+from ..reading.packets import Block, KnownFile, PacketReader
 from ..scanning.container import blaming_the_file
 from ..scanning.info import can_stand_in
-from ..storage import Changed, StoredFile, Unreadable, interruptible
-from .known import KnownFile
-from .packets import Block, PacketReader
+from ..storage import Changed, StoredFile, Unreadable
 
 TABLE_BYTES = 16 * 2**20
 """The tables that were used last stay in memory, up to this size."""
@@ -25,18 +25,14 @@ T = TypeVar("T")
 
 
 class VideoFiles:
-    """One for a stream. Its threads share it. `check_stop` may raise to end their waiting."""
+    """One for a stream. Its threads share it."""
 
-    def __init__(self, check_stop: Callable[[], None] = lambda: None) -> None:
-        self.check_stop = check_stop
+    def __init__(self) -> None:
         self._tables = PacketTables()
         self._known: OrderedDict[str, KnownFile] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
         self._scanning = [threading.Lock() for _ in range(64)]
-
-    def stop_waiting(self) -> None:
-        self._tables.close()
 
     def close(self) -> None:
         self._known.clear()
@@ -53,11 +49,11 @@ class VideoFiles:
 
         Raises `Unreadable`, also if the file cannot serve the clips that were planned for it.
         """
-        with interruptible(self.check_stop), blaming_the_file("is damaged"):
+        with blaming_the_file("is damaged"):
             known = self._stored(video)
             if known and not known.stale and can_stand_in(known.table.info, video.info):
                 try:
-                    return work(PacketReader(_located(video), known, self.check_stop, blocks))
+                    return work(PacketReader(_located(video), known, blocks))
                 except Changed:
                     known.stale = True
             # A new link to a file changes its version too, so this may take another try.
@@ -68,7 +64,7 @@ class VideoFiles:
     def _stored(self, video: Video) -> KnownFile | None:
         if (known := self._known.get(video.path)) is None:
             table = self._tables.stored(video)
-            known = KnownFile(table, moves=video.index.trusts_copies) if table else None
+            known = KnownFile(table, trusts_copies=video.index.trusts_copies) if table else None
         return known and self._keep(video.path, known)
 
     def _open_anew(self, video: Video) -> PacketReader:
@@ -83,7 +79,7 @@ class VideoFiles:
         if not can_stand_in(known.table.info, video.info):
             fix = video.index.how_to_update
             raise Unreadable(f"has changed since it was indexed, or was indexed wrongly; {fix}")
-        return PacketReader(file, known, self.check_stop)
+        return PacketReader(file, known)
 
     def _keep(self, path: str, known: KnownFile, replace: bool = False) -> KnownFile:
         with self._lock:
@@ -95,6 +91,20 @@ class VideoFiles:
             while self._bytes > TABLE_BYTES and len(self._known) > 1:
                 self._bytes -= self._known.popitem(last=False)[1].table.nbytes
         return known
+
+
+def find_damage(video: Video) -> str:
+    """Decode every frame. Returns what is wrong, or nothing. The index learns of damage."""
+    try:
+        with closing(VideoFiles()) as files:
+            faults = files.use(
+                video, lambda reader: decode_frames(reader, video.segment, lambda *_: None)
+            )
+        if faults and not video.info.cpu_reason:
+            video.index.mark_damaged(video.path)
+    except Unreadable as error:
+        return str(error)
+    return faults[min(faults)] if faults else ""
 
 
 def _located(video: Video) -> StoredFile:
