@@ -67,7 +67,7 @@ class Loader(Managed[StreamSession]):
     """
 
     batch_sampler = None
-    """Lightning reads this from whatever has a `sampler`."""
+    """Internal: Lightning reads this from whatever has a `sampler`."""
 
     def __init__(
         self,
@@ -95,6 +95,7 @@ class Loader(Managed[StreamSession]):
         self._stand_ins: StandInWatch | None = None
         self._cursor = Cursor()
         self._pass = 0
+        """Counts the calls of `iter`. Only the newest iterator is valid."""
         self._announced: Cursor | None = None
         """The cursor for which `on_epoch_start` was last called."""
         self._resets = (0, 0), 0

@@ -21,7 +21,8 @@ class Cursor:
     resharded: bool = False
     """That state had another batch size or number of ranks, so it counted other batches."""
     lead: tuple[int, ...] = ()
-    """With an `epoch_size`, how far such states have shifted each bucket's walk, in all epochs."""
+    """With an `epoch_size`, epochs walk through each bucket's samples. Resuming under another
+    batch size or number of ranks shifts that walk for good, by this many samples in each bucket."""
 
     @property
     def place(self) -> tuple[Any, ...]:

@@ -28,7 +28,7 @@ EXIT_WAIT_SECONDS = 10
 
 
 class LiveLoader(Protocol):
-    """What hooks are given: a `Loader`, or the handle of a plugin's iterator."""
+    """What hooks are given: a `Loader`, or the handle of a drop-in iterator."""
 
     def build(self) -> None: ...
 
@@ -75,6 +75,7 @@ class Residency:
         self.gate = Gate()
         self.reports = Reports()
         self._live: OrderedDict[str, _Live] = OrderedDict()
+        """The least recently used comes first."""
         self._running_hooks: set[tuple[str, int]] = set()
 
     @property
@@ -118,7 +119,10 @@ class Residency:
         keep_spares: bool = False,
         evicted: bool = False,
     ) -> None:
-        """End a loader's session, if it has one. `evicted` says that another needs the room."""
+        """End a loader's session, if it has one. `evicted` says that another needs the room.
+
+        Without `report`, the session was only a measurement, of which nobody is told.
+        """
         if name not in self._live:
             return
         waits = f'The teardown of "{name}" waits for'
