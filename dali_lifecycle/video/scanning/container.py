@@ -1,4 +1,4 @@
-"""Opening a video with PyAV, and nothing that is not one."""
+"""Using PyAV safely: opening nothing but videos, and noticing the damage that FFmpeg finds."""
 
 import itertools
 import math
@@ -11,10 +11,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import av
-import av.container
 import av.logging
-import av.stream
-import av.video
 
 from ...errors import LifecycleError
 from ..storage import BufferedFile, StoredFile, Unreadable, refuse_if_exhausted
@@ -22,6 +19,7 @@ from ..storage.archives import starts_like_archive
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
+PAST_THE_LIMIT = f"past the limit of {MAX_SIDE} a side and {MAX_PIXELS:,} pixels"
 EXACT_PICTURES = {"flags": "+bitexact+unaligned"}
 """With these, a decoder gives the same pictures on every processor, cropped as the stream says."""
 NO_PROBING = {"codec_whitelist": "none", "fflags": "+noparse+nofillin"}
@@ -41,6 +39,18 @@ _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _SAMPLE_BYTES = 8192
 _MOST_STILLS = 8
 """A stream is stills if it has no more frames than this, and another has twice as many."""
+
+Messages = list[tuple[int, str, str]]
+"""The level, the sender and the text of each entry in FFmpeg's log."""
+
+_HARMLESS = re.compile("APP fields|ext header|ignoring|is no keyframe|dimensions 0x0")
+"""Decoders call these errors, and healthy files from some cameras and encoders cause them."""
+_LOST_DATA = re.compile(r"CRC mismatch|checksum|ff asf|packet_\w+ .*invalid|invalid pad")
+_SKIPPING_DEMUXERS = ("ogg", "nut", "asf")
+
+_lock = threading.Lock()
+_listeners = 0
+_undo = ExitStack()
 
 
 @contextmanager
@@ -92,7 +102,7 @@ class _Source:
     """What FFmpeg reads from. It would take a failure of the storage for damage or for the end of
     the file, so that is kept and raised afterwards."""
 
-    def __init__(self, file: StoredFile) -> None:
+    def __init__(self, file: BufferedFile) -> None:
         self.name = f"video{os.path.splitext(file.name)[1].encode('ascii', 'ignore').decode()}"
         self.failure: BaseException | None = None
         self._raw = file.open()
@@ -115,24 +125,19 @@ class _Source:
 
 
 def _open(source: Any, head: bytes, probing: Mapping[str, str]) -> av.container.InputContainer:
-    allowed = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+    options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS, **probing}
+    kind = "mov" if starts_like_mp4(head) else None  # Trying all formats takes a while.
     try:
         return av.open(  # type: ignore[no-any-return]
-            source,
-            "r",
-            format="mov" if starts_like_mp4(head) else None,  # Trying all formats takes a while.
-            buffer_size=2**17,
-            container_options={**allowed, **probing},
-            **_LENIENT_TAGS,
+            source, "r", kind, buffer_size=2**17, container_options=options, **_LENIENT_TAGS
         )
     except av.FFmpegError as error:
         if isinstance(error, OSError):
             refuse_if_exhausted(error)
         if _PLAYLIST.search(head):
             raise Unreadable("is a playlist, not a video; what it names is not fetched") from None
-        if starts_like_mp4(head):
-            raise Unreadable("is cut off or damaged: its index is missing") from None
-        raise Unreadable("is not a video") from None
+        cause = "is cut off or damaged: its index is missing" if kind else "is not a video"
+        raise Unreadable(cause) from None
 
 
 def starts_like_mp4(head: bytes) -> bool:
@@ -146,14 +151,25 @@ def _promised_size(head: bytes) -> int:
         return 0 if size == 2**32 - 1 else size
     start = head.find(_MATROSKA_SEGMENT) + 4
     if head.startswith(b"\x1a\x45\xdf\xa3") and 4 <= start < len(head) - 8 and head[start]:
-        width = 9 - head[start].bit_length()
-        unknown = 2 ** (7 * width) - 1
-        size = int.from_bytes(head[start : start + width], "big") & unknown
-        return 0 if size == unknown else size
+        size, _, is_unknown = matroska_number(head[start:])
+        return 0 if is_unknown else size
     return 0
 
 
-def choose_stream(file: StoredFile, container: av.container.InputContainer) -> av.video.VideoStream:
+def matroska_number(data: bytes) -> tuple[int, int, bool]:
+    """The size at the start of `data`, how many bytes it takes, and whether it means "unknown"."""
+    width = 9 - data[0].bit_length()
+    ones = 2 ** (7 * width) - 1
+    number = int.from_bytes(data[:width], "big") & ones
+    return number, width, number == ones
+
+
+def kind_of(stream: av.VideoStream) -> str:
+    """FFmpeg's first name for the container: "mov" for MP4 too, and "matroska" for WebM."""
+    return stream.container.format.name.partition(",")[0]
+
+
+def choose_stream(file: StoredFile, container: av.container.InputContainer) -> av.VideoStream:
     """The stream that players choose, but not cover art or the stills beside a film."""
     flags = av.stream.Disposition
     streams = [s for s in container.streams.video if not s.disposition & flags.attached_pic]
@@ -164,26 +180,24 @@ def choose_stream(file: StoredFile, container: av.container.InputContainer) -> a
         raise Unreadable("has a codec that FFmpeg cannot decode")
     streams.sort(key=lambda s: (not s.disposition & flags.default, -math.prod(_size(s))))
     if len(streams) > 1:
-        counts = [_count_frames(file, stream.index, 2 * _MOST_STILLS) for stream in streams]
-        streams = [
-            s for s, n in zip(streams, counts, strict=True) if 2 * n > max(counts)
-        ] or streams
-    width, height = _size(streams[0])
-    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
-        raise Unreadable(
-            f"has frames of {width}x{height}, past the limit of {MAX_SIDE} a side and "
-            f"{MAX_PIXELS:,} pixels"
-        )
+        counts = {stream.index: _count_frames(file, stream.index) for stream in streams}
+        streams = [s for s in streams if 2 * counts[s.index] > max(counts.values())] or streams
+    refuse_if_too_large("has frames of", *_size(streams[0]))
     return streams[0]
 
 
-def _count_frames(file: StoredFile, index: int, most: int) -> int:
+def refuse_if_too_large(verb: str, width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
+        raise Unreadable(f"{verb} {width}x{height}, {PAST_THE_LIMIT}")
+
+
+def _count_frames(file: StoredFile, index: int) -> int:
     with open_container(file) as container:
         packets = (packet for packet in container.demux(container.streams[index]) if packet.size)
-        return sum(1 for _ in itertools.islice(packets, most))
+        return sum(1 for _ in itertools.islice(packets, 2 * _MOST_STILLS))
 
 
-def _size(stream: av.video.VideoStream) -> tuple[int, int]:
+def _size(stream: av.VideoStream) -> tuple[int, int]:
     return stream.codec_context.width, stream.codec_context.height
 
 
@@ -203,22 +217,12 @@ def padded_packet(data: "bytes | av.Packet[Any]") -> "av.Packet[Any]":
     return packet
 
 
-Messages = list[tuple[int, str, str]]
-"""The level, the sender and the text of each."""
-
-_HARMLESS = re.compile("APP fields|ext header|ignoring|is no keyframe|dimensions 0x0")
-"""Decoders call these errors, and healthy files from some cameras and encoders cause them."""
-_LOST_DATA = re.compile(r"CRC mismatch|checksum|ff asf|packet_\w+ .*invalid|invalid pad")
-_SKIPPING_DEMUXERS = ("ogg", "nut", "asf")
-
-_lock = threading.Lock()
-_listeners = 0
-_undo = ExitStack()
-
-
 @contextmanager
 def listening() -> Iterator[Messages]:
-    """What FFmpeg logs on this thread. PyAV's settings are as before once no thread listens."""
+    """What FFmpeg logs on this thread. It tells nowhere else of a wrong checksum in FFV1 or Ogg.
+
+    PyAV's settings are as before once no thread listens.
+    """
     global _listeners
     with _lock:
         if not _listeners:

@@ -1,22 +1,24 @@
 """Finding where an MPEG stream, or a Matroska, AVI or FLV file has lost data.
 
 FFmpeg steps over such a hole and only logs it. The frames after it would have wrong numbers, and
-often wrong pixels, so these functions check the container's own structure.
+often wrong pixels. So each container is followed as a chain of packets, elements, chunks or tags,
+and its function returns the byte at which that chain breaks, or None.
 """
 
 import bisect
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
 
-import av.container
+import av
 import numpy as np
 
-from ..storage import StoredFile
+from ..storage import BufferedFile, StoredFile, Unreadable
+from .container import kind_of, matroska_number
+from .order import Order
 from .packets import KEY
 from .survey import Packet, Survey
 
-WHOLE_PACKETS = ("mov", "matroska", "avi", "flv", "ivf", "nut")
+_WHOLE_PACKETS = ("mov", "matroska", "avi", "flv", "ivf", "nut")
 """These containers hold whole packets, even where a recording starts between key frames."""
 
 _TS_STRIDES = (188, 192, 204)
@@ -36,20 +38,45 @@ _AVI_CHUNK = re.compile(rb"[\w ]{4}")
 _AVI_FRAME_COUNT = re.compile(rb"strh.{4}vids.{28}(.{4})", re.DOTALL)
 
 
-def find_hole(raw: BinaryIO, size: int, kind: str, stream_id: int, survey: Survey) -> int | None:
-    """The byte near which video data is missing, if any is. `kind` is the container's."""
-    if kind == "mpegts":
-        return _in_transport_stream(raw, stream_id, survey.packets)
-    if survey.damaged_start and kind in WHOLE_PACKETS:
-        return 0
-    if kind == "matroska":
-        return _in_matroska(raw, size, survey)
-    if kind == "avi":
-        return _in_avi(raw, survey.passed_over + len(survey.packets))
-    return _in_flv(raw, size) if kind == "flv" else None
+def refuse_holes(file: BufferedFile, stream: av.VideoStream, survey: Survey) -> None:
+    """Raises `Unreadable` if the container shows that video data is missing."""
+    kind = kind_of(stream)
+    if mp4_is_cut_off(file, stream.container):
+        raise Unreadable(f"is cut off after {len(survey.packets)} frames")
+    if survey.damaged_start and kind in _WHOLE_PACKETS:
+        _refuse(file, 0)
+    elif kind == "mpegts":
+        _refuse(file, _in_transport_stream(file, stream.id, survey.packets))
+    elif kind == "matroska":
+        _refuse(file, _in_matroska(file, survey))
+    elif kind == "avi":
+        _refuse(file, _in_avi(file, survey.passed_over + len(survey.packets)))
+    elif kind == "flv":
+        _refuse(file, _in_flv(file))
 
 
-def mp4_is_cut_off(file: StoredFile, container: av.container.InputContainer) -> bool:
+def refuse_lost_frames(
+    file: BufferedFile, stream: av.VideoStream, survey: Survey, order: Order
+) -> None:
+    """Raises `Unreadable` for the holes that show only in the pictures."""
+    kind, codec = kind_of(stream), stream.codec_context.codec.canonical_name
+    if order.failed_start and kind in _WHOLE_PACKETS:
+        raise Unreadable("is damaged: its first frames cannot be decoded")
+    # These decoders pass over a packet that they cannot parse, and later frames would move up.
+    skips = codec in ("av1", "mpeg2video") and survey.malformed
+    if skips and len(order.packets) < len(survey.packets):
+        raise Unreadable("is damaged: some of its frames cannot be decoded")
+    # Video CDs and some cameras pad between packets, so only damaged pictures prove a hole.
+    if order.damaged and kind == "mpeg":
+        _refuse(file, _in_program_stream(file))
+
+
+def _refuse(file: BufferedFile, hole: int | None) -> None:
+    if hole is not None:
+        raise Unreadable(f"is damaged: data is missing near byte {hole:,} of {file.size:,}")
+
+
+def mp4_is_cut_off(file: StoredFile, container: av.container.Container) -> bool:
     """Whether it ends within a track or a fragment. The frames before that may all be whole."""
     if not container.format.name.startswith("mov"):
         return False
@@ -61,10 +88,10 @@ def mp4_is_cut_off(file: StoredFile, container: av.container.InputContainer) -> 
     return at > size
 
 
-def _in_transport_stream(raw: BinaryIO, video_id: int, packets: list[Packet]) -> int | None:
-    packets = [packet for packet in packets if packet.position >= 0 and packet.time is not None]
+def _in_transport_stream(file: BufferedFile, video_id: int, packets: list[Packet]) -> int | None:
+    packets = [packet for packet in packets if packet.position >= 0 and packet.pts is not None]
     positions = [packet.position for packet in packets]
-    for position, stream_id in _breaks(raw, max(positions, default=0)):
+    for position, stream_id in _breaks(file, max(positions, default=0)):
         # In streams of 192-byte packets, FFmpeg's positions include a prefix of 4 bytes.
         after = bisect.bisect_left(positions, position - 4)
         # Counters also start again where whole recordings were joined, at a key frame.
@@ -76,20 +103,18 @@ def _in_transport_stream(raw: BinaryIO, video_id: int, packets: list[Packet]) ->
     return None
 
 
-def _breaks(raw: BinaryIO, last_frame: int) -> Iterator[tuple[int, int | None]]:
+def _breaks(file: BufferedFile, last_frame: int) -> Iterator[tuple[int, int | None]]:
     """Where a stream's counter of packets jumps, with its id, or with None where packets stop.
 
     Other bytes may precede and follow the packets, but zeros there are an unfinished download.
     """
-    raw.seek(0)
-    head = raw.read(2**20)
+    head = file.peek(0, 2**20)
     if head.startswith(_ZEROS):
         yield 0, None
     matches = ((re.search(b"(?s)G(.{%d}G){4}" % (n - 1), head), n) for n in _TS_STRIDES)
     at, stride = min(((match.start(), n) for match, n in matches if match), default=(0, 188))
     counters: dict[int, int] = {}
-    raw.seek(at)
-    while len(block := raw.read(stride * _TS_PACKETS_A_READ)) >= stride:
+    while len(block := file.peek(at, stride * _TS_PACKETS_A_READ)) >= stride:
         whole = np.frombuffer(block, np.uint8, len(block) // stride * stride).reshape(-1, stride)
         in_step = int(np.append(whole[:, 0] == ord("G"), False).argmin())
         headers = whole[:in_step, :6].astype(int)
@@ -109,32 +134,23 @@ def _breaks(raw: BinaryIO, last_frame: int) -> Iterator[tuple[int, int | None]]:
                 yield at, None
             return
     # What is left may be the start of a packet, whose frame then lacks its end.
-    raw.seek(at)
-    rest = raw.read(188)
-    if (
-        len(rest) < 188
-        and rest[:1] == b"G"
-        and int.from_bytes(rest[1:3], "big") % 2**13 in counters
-    ):
+    rest = file.peek(at, 188)
+    stream_id = int.from_bytes(rest[1:3], "big") % 2**13
+    if len(rest) < 188 and rest[:1] == b"G" and stream_id in counters:
         yield at, None
 
 
 def _time_leaps(packets: list[Packet], at: int) -> bool:
     """Whether there is room for a missing frame between the packets before `at` and the rest."""
-    before = sorted(packet.time or 0 for packet in packets[max(0, at - _NEIGHBOURS) : max(0, at)])
-    after = sorted(packet.time or 0 for packet in packets[at : at + _NEIGHBOURS])
+    before = sorted(packet.pts or 0 for packet in packets[max(0, at - _NEIGHBOURS) : max(0, at)])
+    after = sorted(packet.pts or 0 for packet in packets[at : at + _NEIGHBOURS])
     usual = [np.median(np.diff(times)) for times in (before, after) if len(times) > 1]
     return bool(before and after and usual and after[0] - before[-1] > 1.5 * max(usual))
 
 
-def break_in_program_stream(raw: BinaryIO) -> int | None:
-    """The byte at which an .mpg or .vob file stops being a chain of packets, if it does.
-
-    Video CDs and some cameras put padding there, so only damaged pictures prove a hole.
-    """
-    raw.seek(0)
-    at = max(0, raw.read(2**20).find(_PACK))
-    while raw.seek(at) == at and len(header := raw.read(14)) == 14:
+def _in_program_stream(file: BufferedFile) -> int | None:
+    at = max(0, file.peek(0, 2**20).find(_PACK))
+    while len(header := file.peek(at, 14)) == 14:
         if header[:3] != _PACK[:3] or header[3] < _PROGRAM_END:
             return at
         if header[:4] == _PACK:  # That of MPEG-2 is longer than that of MPEG-1.
@@ -144,26 +160,22 @@ def break_in_program_stream(raw: BinaryIO) -> int | None:
     return None
 
 
-def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:
-    """The byte at which the file stops being a chain of elements, if it does."""
-    packets = survey.packets
-    steps = np.diff(sorted(packet.time or 0 for packet in packets))
+def _in_matroska(file: BufferedFile, survey: Survey) -> int | None:
+    packets, size = survey.packets, file.size
+    steps = np.diff(sorted(packet.pts or 0 for packet in packets))
     # Where no frame is missing between the first and the last, only the file's ends are in doubt.
     gapless = survey.contiguous and len(steps) > 0 and steps.max() < 1.5 * steps.min()
     last = max(packet.position for packet in packets)
     at, end, is_live = 0, size, False
     while at < end:
-        raw.seek(at)
-        header = raw.read(13).ljust(13, b"\xff")
+        header = file.peek(at, 13).ljust(13, b"\xff")
         id_bytes = 9 - header[0].bit_length()
-        size_bytes = 9 - header[id_bytes].bit_length()
+        length, size_bytes, is_unknown = matroska_number(header[id_bytes:])
         if id_bytes > 4 or size_bytes > 8:
             return at
         element, start = int.from_bytes(header[:id_bytes], "big"), id_bytes + size_bytes
-        unknown = 2 ** (7 * size_bytes) - 1
-        length = int.from_bytes(header[id_bytes:start], "big") & unknown
         if element == _SEGMENT:
-            is_live = length in (0, unknown)
+            is_live = is_unknown or not length
             end = size if is_live else min(size, at + start + length)
         if element in (_SEGMENT, _CLUSTER, _BLOCK_GROUP):  # The chain goes on inside these.
             at += start
@@ -180,17 +192,13 @@ def _in_matroska(raw: BinaryIO, size: int, survey: Survey) -> int | None:
     return None
 
 
-def _in_avi(raw: BinaryIO, frames: int) -> int | None:
-    """The byte at which a list of frames stops being a chain of chunks, if it does.
-
-    The header's count alone cannot tell, since it includes the frames that a recorder left out.
-    """
-    raw.seek(0)
-    stated = _AVI_FRAME_COUNT.search(raw.read(2**16))
+def _in_avi(file: BufferedFile, frames: int) -> int | None:
+    """The header's count alone cannot tell, since it includes frames that a recorder left out."""
+    stated = _AVI_FRAME_COUNT.search(file.peek(0, 2**16))
     if stated and 0 < int.from_bytes(stated[1], "little") <= frames:
         return None
     at, frames_end = 12, 0
-    while raw.seek(at) and len(header := raw.read(12)) == 12:
+    while len(header := file.peek(at, 12)) == 12:
         if not _AVI_CHUNK.match(header):
             return at if at < frames_end else None
         length = int.from_bytes(header[4:8], "little")
@@ -200,13 +208,11 @@ def _in_avi(raw: BinaryIO, frames: int) -> int | None:
     return None
 
 
-def _in_flv(raw: BinaryIO, size: int) -> int | None:
-    """The byte at which the file stops being a chain of tags, if it does."""
-    raw.seek(5)
-    last = at = int.from_bytes(raw.read(4), "big") + 4
-    while raw.seek(at) and len(header := raw.read(11)) == 11:
+def _in_flv(file: BufferedFile) -> int | None:
+    last = at = int.from_bytes(file.peek(5, 4), "big") + 4
+    while len(header := file.peek(at, 11)) == 11:
         if header[0] not in _FLV_TAGS:
             return at
         last, at = at, at + 11 + int.from_bytes(header[1:4], "big") + 4
     # Four bytes follow each tag, and nothing is lost with the last of them.
-    return last if at - 4 > size else None
+    return last if at - 4 > file.size else None

@@ -1,4 +1,8 @@
-"""An image, or a folder of them, as a video. Each file is a packet. A scan reads the first."""
+"""An image, or a folder of them, as a video. Each file is a packet, and a scan reads the first.
+
+FFmpeg decodes JPEG, as it does in the core, and what Pillow would cut down to 8 bits. Pillow
+decodes the rest.
+"""
 
 import functools
 import io
@@ -10,7 +14,7 @@ from typing import Any
 import av
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from PIL.AvifImagePlugin import AvifImageFile
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
@@ -23,20 +27,45 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ..manifest.paths import FRAME_EXTENSIONS, looks_like_image
 from ..storage import StoredFile, Unreadable, Version, file_in, names_in
-from .container import EXACT_PICTURES, MAX_PIXELS, MAX_SIDE, padded_packet
+from .container import EXACT_PICTURES, MAX_PIXELS, PAST_THE_LIMIT, padded_packet, refuse_if_too_large
 from .info import FLIP_X, FLIP_Y, NO_RATE, TRANSPOSE, VideoInfo
 from .packets import DROPPABLE, KEY, SHOWN, PacketTable, StreamFacts
 
 MAX_IMAGE_BYTES = 2**30
 
+_SIGNATURE = re.compile(
+    rb"(?s)(?P<mjpeg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<webp>RIFF....WEBP)|(?P<bmp>BM)"
+    rb"|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<gif>GIF8)|(?P<ppm>P[1-6]\s)|(?P<jp2>....jP  )"
+    rb"|(?P<avif>....ftyp(?:avif|mif1.{4,24}avif))|(?P<heic>....ftyp(?:hei[cx]|mif1))"
+)
+IMAGE_CODECS = tuple(_SIGNATURE.groupindex)
+_PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
+    "mjpeg": JpegImageFile, "png": PngImageFile, "webp": WebPImageFile, "bmp": BmpImageFile,
+    "tiff": TiffImageFile, "gif": GifImageFile, "ppm": PpmImageFile, "jp2": Jpeg2KImageFile,
+    "avif": AvifImageFile,
+}  # fmt: skip
+_UNKNOWN_KIND = re.compile("(?i)unknown|unsupported|not supported|not implemented|cannot handle")
+_ARITHMETIC_JPEG = re.compile(rb"(?s)\xff[\xc9\xca]\0.\x08")
+_DEEP_AV1 = re.compile(rb"(?s)av1C\x81.[\x40-\x7f]")
+_YCBCR = 6
+_ORIENTATION_TAG = ExifTags.Base.Orientation
+_ORIENTATIONS = {
+    2: FLIP_X, 3: FLIP_X | FLIP_Y, 4: FLIP_Y, 5: TRANSPOSE, 6: TRANSPOSE | FLIP_X,
+    7: TRANSPOSE | FLIP_X | FLIP_Y, 8: TRANSPOSE | FLIP_Y,
+}  # fmt: skip
+
+
+
 
 def is_image(file: StoredFile) -> bool:
     """An animated PNG or GIF is a video."""
-    codec = codec_of(file.read(0, 64)[0])
+    codec = _codec_of(file.read(0, 64)[0])
     if codec in ("mjpeg", "bmp", "ppm"):  # A stream of video can start as these do.
         return looks_like_image(file.name)
     if codec in ("png", "gif"):
-        return not is_animated(read_image(file, "", 2**20))
+        data = read_image(file, "", 2**20)
+        with _blaming_the_image():
+            return not getattr(_PLUGINS[codec](io.BytesIO(data)), "is_animated", False)
     return bool(codec)
 
 
@@ -53,7 +82,7 @@ def scan_images(file: StoredFile, version: Version) -> PacketTable:
         first, orientation = decode_image(data)
     except Unreadable as error:
         raise Unreadable(frame_fault(names[0], error)) from None
-    codec, count, pixels = codec_of(data), len(names), first.format.name
+    codec, count, pixels = _codec_of(data), len(names), first.format.name
     info = VideoInfo(
         frames=count,
         width=first.width,
@@ -133,43 +162,15 @@ def read_image(video: StoredFile, name: str, likely_size: int) -> bytes:
     return data + file.read(len(data), size)[0]
 
 
-_SIGNATURE = re.compile(
-    rb"(?s)(?P<mjpeg>\xff\xd8\xff)|(?P<png>\x89PNG)|(?P<webp>RIFF....WEBP)|(?P<bmp>BM)"
-    rb"|(?P<tiff>II[*+]\0|MM\0[*+])|(?P<gif>GIF8)|(?P<ppm>P[1-6]\s)|(?P<jp2>....jP  )"
-    rb"|(?P<avif>....ftyp(?:avif|mif1.{4,24}avif))|(?P<heic>....ftyp(?:hei[cx]|mif1))"
-)
-IMAGE_CODECS = tuple(_SIGNATURE.groupindex)
-_PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
-    "mjpeg": JpegImageFile, "png": PngImageFile, "webp": WebPImageFile, "bmp": BmpImageFile,
-    "tiff": TiffImageFile, "gif": GifImageFile, "ppm": PpmImageFile, "jp2": Jpeg2KImageFile,
-    "avif": AvifImageFile,
-}  # fmt: skip
-_UNKNOWN_KIND = re.compile("(?i)unknown|unsupported|not supported|not implemented|cannot handle")
-_ARITHMETIC_JPEG = re.compile(rb"(?s)\xff[\xc9\xca]\0.\x08")
-_DEEP_AV1 = re.compile(rb"(?s)av1C\x81.[\x40-\x7f]")
-_LIMIT = f"past the limit of {MAX_SIDE} a side and {MAX_PIXELS:,} pixels"
-_PHOTOMETRIC_TAG, _YCBCR = 262, 6
-_ORIENTATION_TAG = 274
-_ORIENTATIONS = {
-    2: FLIP_X, 3: FLIP_X | FLIP_Y, 4: FLIP_Y, 5: TRANSPOSE, 6: TRANSPOSE | FLIP_X,
-    7: TRANSPOSE | FLIP_X | FLIP_Y, 8: TRANSPOSE | FLIP_Y,
-}  # fmt: skip
-
-
-def codec_of(data: bytes) -> str:
+def _codec_of(data: bytes) -> str:
     """An image's format, or nothing. A file's extension is often wrong."""
     found = _SIGNATURE.match(data)
     return (found and found.lastgroup) or ""
 
 
-def is_animated(data: bytes) -> bool:
-    with _blaming_the_image():
-        return bool(getattr(_PLUGINS[codec_of(data)](io.BytesIO(data)), "is_animated", False))
-
-
 def decode_image(data: bytes) -> tuple[av.VideoFrame, int]:
     """The picture as it is stored, and its orientation. Raises `Unreadable`."""
-    if not (codec := codec_of(data)):
+    if not (codec := _codec_of(data)):
         raise Unreadable("is not an image" if data else "is empty")
     with _blaming_the_image():
         if codec == "mjpeg":
@@ -178,7 +179,7 @@ def decode_image(data: bytes) -> tuple[av.VideoFrame, int]:
             frame, orientation = _heic(data), 0
         else:
             frame, orientation = _other(codec, data)
-    _check_size(frame.width, frame.height)
+    refuse_if_too_large("is", frame.width, frame.height)
     return frame, orientation
 
 
@@ -208,7 +209,7 @@ def _jpeg(data: bytes) -> av.VideoFrame:
         if len(frame.format.components) < 4:  # Four are CMYK, in one of several conventions.
             return frame
     except av.FFmpegError as error:
-        _check_size(*JpegImageFile(io.BytesIO(data)).size)
+        refuse_if_too_large("is", *JpegImageFile(io.BytesIO(data)).size)
         if not (isinstance(error, av.error.PatchWelcomeError) or _ARITHMETIC_JPEG.search(data)):
             raise
     _load(image := JpegImageFile(io.BytesIO(data)))
@@ -221,18 +222,18 @@ def _heic(data: bytes) -> av.VideoFrame:
     except ImportError:
         raise Unreadable("is a HEIC image, which needs `pip install pillow-heif`") from None
     image = pillow_heif.open_heif(data, convert_hdr_to_8bit=False)
-    _check_size(*image.size)
+    refuse_if_too_large("is", *image.size)
     return _frame_of(np.asarray(image))
 
 
 def _other(codec: str, data: bytes) -> tuple[av.VideoFrame, int]:
     image = _PLUGINS[codec](io.BytesIO(data))
-    _check_size(*image.size)
+    refuse_if_too_large("is", *image.size)
     if isinstance(image, WebPImageFile) and image.is_animated:
         raise Unreadable("is an animated WebP; convert it to a video")
     if isinstance(image, TiffImageFile) and image.info["compression"] == "raw":
         plain = image.mode != "RGB" and image.tag_v2.get(YCBCRSUBSAMPLING, (1, 1)) == (1, 1)
-        if image.tag_v2.get(_PHOTOMETRIC_TAG) == _YCBCR and not plain:
+        if image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == _YCBCR and not plain:
             raise Unreadable("is an uncompressed TIFF in YCbCr; convert it to PNG")
     if codec == "png":  # Decoding alone looks at no checksum of the pixels.
         PngImageFile(io.BytesIO(data)).verify()
@@ -265,11 +266,11 @@ def _deep_picture(image: ImageFile.ImageFile, data: bytes) -> av.VideoFrame | No
             return frame if frame.format.components[0].bits > 8 else None
     if isinstance(image, AvifImageFile) and _DEEP_AV1.search(data):
         with av.open(io.BytesIO(data), "r", format="mov") as container:
-            stream = container.streams.video[0]
-            if stream.format.components[0].bits > 8:
-                if (stream.width, stream.height) != image.size:
+            context = container.streams.video[0].codec_context
+            if context.format and context.format.components[0].bits > 8:
+                if (context.width, context.height) != image.size:
                     raise Unreadable("is an AVIF of over 8 bits in tiles; convert it to PNG")
-                return next(container.decode(stream))
+                return next(container.decode(video=0))
     return None
 
 
@@ -328,11 +329,6 @@ def _frame_of(values: NDArray[Any]) -> av.VideoFrame:
     return av.VideoFrame.from_ndarray(values[..., :3], "rgb48le" if deep else "rgb24")
 
 
-def _check_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_SIDE or width * height > MAX_PIXELS:
-        raise Unreadable(f"is {width}x{height}, {_LIMIT}")
-
-
 @contextmanager
 def _blaming_the_image() -> Iterator[None]:
     """Pillow raises errors of many types, and only their words tell a rare kind from damage."""
@@ -341,7 +337,7 @@ def _blaming_the_image() -> Iterator[None]:
     except (Unreadable, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise Unreadable(f"is {_LIMIT}") from None
+        raise Unreadable(f"is {PAST_THE_LIMIT}") from None
     except Exception as error:
         if isinstance(error.__cause__, KeyError) or _UNKNOWN_KIND.search(str(error)):
             cause = f"is a kind of image that cannot be decoded ({error}); convert it to PNG"

@@ -1,21 +1,40 @@
-"""A video's frame rate, and whether its frames come at even steps."""
+"""When a video's frames are shown, its frame rate, and whether they come at even steps."""
 
-import av.container
-import av.video
+import av
 import numpy as np
 from numpy.typing import NDArray
 
-DRIFT = 0.45
+from .container import kind_of
+
+_DRIFT = 0.45
 """How far, in frames, an even video may stray from the rate that its container states."""
-_NO_TIMESTAMPS = 0x80
 _DEFAULT_RATE = 25
 _MILLISECOND = 0.001
 _FINEST_TICK = 0.00025
 
 
-def stated_rate(container: av.container.InputContainer, stream: av.video.VideoStream) -> float:
-    kind = container.format.name
-    if not container.format.flags & _NO_TIMESTAMPS and kind != "dv":
+def frame_times(
+    stream: av.VideoStream, stamps: list[int], frames: int, packets: int
+) -> tuple[NDArray[np.float64], float, bool]:
+    """From the shown packets' PTS: the frames' seconds, the rate, and whether it is even."""
+    kind, rate = kind_of(stream), _stated_rate(stream)
+    stamps = sorted(stamps) if kind in ("mov", "matroska") else stamps
+    if kind in ("h264", "hevc"):  # Any stamps in a raw stream are FFmpeg's own invention.
+        stamps = []
+    seconds = np.array(stamps, np.float64) * float(stream.time_base or 1)
+    if len(seconds) != frames or not np.all(np.diff(seconds) > 0):
+        return (seconds[0] if stamps else 0) + np.arange(frames, dtype=float) / rate, rate, True
+    # Where no index states when the first frame is shown, the grid starts at time 0.
+    indexed = kind == "mov" and stream.frames >= packets
+    grid = float(seconds[0]) if indexed else round(seconds[0] * rate) / rate
+    near = np.all(np.abs((seconds - grid) * rate - np.arange(frames)) < _DRIFT)
+    even = even_rate(seconds, rate, stream) if near else 0
+    return seconds, even or rate, bool(even)
+
+
+def _stated_rate(stream: av.VideoStream) -> float:
+    kind = kind_of(stream)
+    if not stream.container.format.flags & av.format.Flags.no_timestamps.value and kind != "dv":
         return float(stream.average_rate or stream.guessed_rate or _DEFAULT_RATE)
     # A raw stream has no container, so FFmpeg makes up its average, and guesses that for a fast
     # stream. For H.264 and MPEG-2, its base rate may be that of the fields.

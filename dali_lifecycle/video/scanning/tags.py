@@ -3,11 +3,10 @@
 import struct
 
 import av
-import av.video
 from av.sidedata.sidedata import Type as SideDataType
 
 from ..storage import StoredFile
-from .container import NO_PROBING, open_container
+from .container import NO_PROBING, kind_of, open_container
 from .info import FLIP_X, FLIP_Y, TRANSPOSE
 from .packets import ColourTags
 
@@ -41,21 +40,21 @@ def _tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> ColourTags:
     return *colours_of(tagged), {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
 
 
-def stream_tags(file: StoredFile, stream: av.video.VideoStream, kind: str) -> ColourTags:
+def stream_tags(file: StoredFile, stream: av.VideoStream) -> ColourTags:
     """Before anything is decoded, which replaces them with the pictures' own."""
     context = stream.codec_context
     may_be_lost = _OPENING_DROPS_TAGS and context.codec.canonical_name in ("hevc", "vp9")
     if may_be_lost and context.colorspace == _UNTAGGED:
-        return tags_in_container(file, stream.index, kind) or _tags_of(context)
+        return tags_in_container(file, stream) or _tags_of(context)
     return _tags_of(context)
 
 
-def tags_in_container(file: StoredFile, stream: int, kind: str) -> ColourTags | None:
-    """None if this `kind` of container has no place for any."""
-    if kind not in ("mov", "matroska"):
+def tags_in_container(file: StoredFile, stream: av.VideoStream) -> ColourTags | None:
+    """None if this kind of container has no place for any."""
+    if kind_of(stream) not in ("mov", "matroska"):
         return None
     with open_container(file, NO_PROBING) as undecoded:
-        tagged = undecoded.streams[stream].codec_context
+        tagged = undecoded.streams[stream.index].codec_context
         assert isinstance(tagged, av.VideoCodecContext)
         return _tags_of(tagged)
 
