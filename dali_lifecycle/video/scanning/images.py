@@ -27,7 +27,13 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from ..manifest.paths import FRAME_EXTENSIONS, looks_like_image
 from ..storage import StoredFile, Unreadable, Version, file_in, names_in
-from .container import EXACT_PICTURES, MAX_PIXELS, PAST_THE_LIMIT, padded_packet, refuse_if_too_large
+from .container import (
+    EXACT_PICTURES,
+    MAX_PIXELS,
+    PAST_THE_LIMIT,
+    padded_packet,
+    refuse_if_too_large,
+)
 from .info import FLIP_X, FLIP_Y, NO_RATE, TRANSPOSE, VideoInfo
 from .packets import DROPPABLE, KEY, SHOWN, PacketTable, StreamFacts
 
@@ -53,8 +59,6 @@ _ORIENTATIONS = {
     2: FLIP_X, 3: FLIP_X | FLIP_Y, 4: FLIP_Y, 5: TRANSPOSE, 6: TRANSPOSE | FLIP_X,
     7: TRANSPOSE | FLIP_X | FLIP_Y, 8: TRANSPOSE | FLIP_Y,
 }  # fmt: skip
-
-
 
 
 def is_image(file: StoredFile) -> bool:

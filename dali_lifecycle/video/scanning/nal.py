@@ -6,7 +6,16 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .inspector import (
-    LAYER_SHIFT, LEADING, OPEN, RASL, SPLICED, UNSURE, ZEROS, Bits, Inspector, Malformed
+    LAYER_SHIFT,
+    LEADING,
+    OPEN,
+    RASL,
+    SPLICED,
+    UNSURE,
+    ZEROS,
+    Bits,
+    Inspector,
+    Malformed,
 )
 from .packets import DROPPABLE, KEY
 
@@ -42,7 +51,6 @@ def split_units(data: bytes | memoryview, length_bytes: int) -> list[bytes | mem
     if at != size:
         raise Malformed
     return found
-
 
 
 def _read_record(record: bytes, is_h264: bool) -> tuple[int, list[bytes]]:

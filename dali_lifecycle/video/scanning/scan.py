@@ -11,10 +11,15 @@ from numpy.typing import NDArray
 
 from ..storage import BufferedFile, Storage, StoredFile, Unreadable
 from ..storage.members import Member
-from .bitstream import INSPECTORS
 from .container import (
-    NO_PROBING, blaming_the_file, choose_stream, demuxer_lost_data, fingerprint, kind_of,
-    listening, open_container, starts_like_mp4
+    NO_PROBING,
+    blaming_the_file,
+    choose_stream,
+    demuxer_lost_data,
+    fingerprint,
+    listening,
+    open_container,
+    starts_like_mp4,
 )
 from .holes import refuse_holes, refuse_lost_frames
 from .images import is_image, scan_images

@@ -1,7 +1,6 @@
 """From a name to bytes. Each kind of storage is a `StoredFile`, which a `Storage` chooses."""
 
-from .folders import file_in, names_in
-from .kinds import Storage, locate
+from .kinds import Storage, file_in, names_in
 from .local import LocalFile
 from .protocol import (
     BufferedFile,
@@ -12,9 +11,9 @@ from .protocol import (
     Version,
     refuse_if_exhausted,
 )
-from .together import Range, read_together
+from .remote import Range, read_together
 from .urls import is_url
-from .waiting import in_parallel, interruptible
+from .waiting import in_parallel
 
 __all__ = [
     "BufferedFile",
@@ -28,9 +27,7 @@ __all__ = [
     "Version",
     "file_in",
     "in_parallel",
-    "interruptible",
     "is_url",
-    "locate",
     "names_in",
     "read_together",
     "refuse_if_exhausted",

@@ -7,6 +7,8 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
+from ...errors import StorageError
+
 _ABOUT_CREDENTIALS = re.compile(r"Credential|Token|RefreshError|PermissionError")
 """In the names of the errors that clients raise before they ask the store."""
 
@@ -23,6 +25,14 @@ async def raise_for_status(response: Any) -> None:
     if response.status >= 400 and not is_missing:
         response.close()
         raise StatusError(response)
+
+
+def ranges_ignored(name: str) -> StorageError:
+    return StorageError(
+        f'The server of "{name}" ignores requests for a range of bytes, so each clip would cost '
+        "the whole file. Use a server that answers them, such as nginx or an object store, or "
+        "download the files."
+    )
 
 
 class Answer(NamedTuple):
@@ -63,8 +73,8 @@ def is_refusal(error: BaseException) -> bool:
         return any(_ABOUT_CREDENTIALS.search(type(cause).__name__) for cause in _causes(error))
     if answer.status == 404:  # The Hub hides a repository from a token that may not read it.
         return answer.headers.get("x-error-code") == "RepoNotFound"
-    passing = answer.status in (408, 429) or "Timeout" in str(error)
-    return 400 <= answer.status < 500 and answer.status not in (410, 416) and not passing
+    transient = answer.status in (408, 429) or "Timeout" in str(error)
+    return 400 <= answer.status < 500 and answer.status not in (410, 416) and not transient
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

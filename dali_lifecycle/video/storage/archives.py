@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from posixpath import dirname, join, normpath, splitext
 from typing import NamedTuple
 
+from ..workers import check_cancelled
 from .protocol import BufferedFile, StoredFile, Unreadable, Version
 from .urls import is_url
-from .waiting import check_stop, in_parallel
+from .waiting import in_parallel
 
 ARCHIVES = (".tar", ".zip")
 COMPRESSED_ARCHIVES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -32,13 +33,14 @@ _ARCHIVE_END = re.compile(
 )
 _COMPRESSED_STARTS = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 _ZIP_HEADER = struct.Struct("<4s22xHH")
+_RANGE_CRC = struct.Struct("<QQI")
 _TAR_RECORD = 10240
 _EARLIER = re.compile(r"^\.earlier-\d+/")
 _MOST_TEXTS_A_ROW = 16
 _PACKED_VERSION = 2
 
 
-class Entry(NamedTuple):
+class MemberInfo(NamedTuple):
     """Where a member's bytes lie in its archive."""
 
     offset: int
@@ -47,9 +49,9 @@ class Entry(NamedTuple):
     method: int = STORED
     crc: int | None = None
     """Of all its bytes. Only a zip file states it."""
-    seal: str = ""
-    """Of its header and, for a text, its bytes too. A listing of version 1 has none."""
-    text_seals: str = ""
+    header_crc: str = ""
+    """A `_range_crc` of its header and, for a text, its bytes. A listing of version 1 has none."""
+    text_crcs: str = ""
     """Those of the texts that may describe it."""
 
     def unpacked(self, stored: bytes) -> bytes:
@@ -75,7 +77,7 @@ class Entry(NamedTuple):
 
 class Listing(NamedTuple):
     version: Version
-    members: dict[str, Entry]
+    members: dict[str, MemberInfo]
     """In the archive's order. Where a name comes again, the earlier ones are in hidden folders."""
     texts: dict[str, str]
     """Bytes that are not UTF-8 are kept as surrogates."""
@@ -95,9 +97,14 @@ class Listing(NamedTuple):
             layout, version, members, texts, checksum = json.loads(zlib.decompress(packed or b""))
         except (zlib.error, TypeError):
             return None
-        entries = {name: Entry(*entry) for name, entry in members.items()}
-        if layout == 1:
-            entries = _with_text_seals(entries, _seals_of_version_1(entries, texts))
+        entries = {name: MemberInfo(*entry) for name, entry in members.items()}
+        if layout == 1:  # It has no CRCs, but it has the texts themselves.
+            crcs = {
+                name: _range_crc(entries[name].offset, text.encode(errors="surrogateescape"))
+                for name, text in texts.items()
+                if entries[name].method == STORED
+            }
+            entries = _with_text_crcs(entries, crcs)
         return cls(Version(*version), entries, texts, checksum, layout)
 
 
@@ -128,11 +135,10 @@ def list_archive(archive: StoredFile) -> Listing:
     head, version = file.read(0, 512)
     if head.startswith(_COMPRESSED_STARTS):
         raise Unreadable(IS_COMPRESSED)
-    is_zip = archive.name.lower().endswith(".zip")
+    kind = "zip" if archive.name.lower().endswith(".zip") else "tar"
     try:
-        found = _list_zip(archive, file) if is_zip else _list_tar(file)
+        found = _list_zip(archive, file) if kind == "zip" else _list_tar(file)
     except (tarfile.TarError, zipfile.BadZipFile, struct.error, zlib.error, ValueError) as error:
-        kind = "zip" if is_zip else "tar"
         raise Unreadable(
             f"is cut off, damaged or not a {kind} file ({error}). Fetch or pack it again"
         ) from None
@@ -145,25 +151,25 @@ def list_archive(archive: StoredFile) -> Listing:
         if text is not None:
             texts[name] = text
     checksum = zlib.crc32(json.dumps(texts, sort_keys=True).encode())
-    members = _with_text_seals(members, {name: members[name].seal for name in texts})
+    members = _with_text_crcs(members, {name: members[name].header_crc for name in texts})
     return Listing(version, members, texts, checksum)
 
 
-_Found = tuple[str, Entry, str | None]
+_Found = tuple[str, MemberInfo, str | None]
 """A member's name, its entry and, if it is a text, that."""
 
 
 def _list_tar(file: BufferedFile) -> list[_Found]:
     found: list[_Found] = []
-    latest: dict[str, tuple[Entry, str | None]] = {}
+    latest: dict[str, tuple[MemberInfo, str | None]] = {}
     links: dict[int, str] = {}
     with file.open() as raw, tarfile.open(fileobj=raw, mode="r:", encoding="utf-8") as tar:
         for member in tar:
-            check_stop()
+            check_cancelled()
             name = _member_name(member.name)
             if member.isreg():
                 method = SPARSE if member.issparse() else STORED
-                entry = Entry(member.offset_data, member.size, member.size, method)
+                entry = MemberInfo(member.offset_data, member.size, member.size, method)
                 header = file.read(member.offset, member.offset_data)[0]
                 found.append(_found(file, name, entry, member.offset, header))
                 latest[name] = found[-1][1:]
@@ -172,7 +178,7 @@ def _list_tar(file: BufferedFile) -> list[_Found]:
                 # tar stores a file that it is given twice as a link to itself.
                 if (target := _member_name(join(folder, member.linkname))) != name:
                     links[len(found)] = target
-                    found.append((name, Entry(0, 0, 0), None))
+                    found.append((name, MemberInfo(0, 0, 0), None))
         _check_end(file, tar.offset)
     # A link that leads out of the archive stays an empty member.
     for place, target in links.items():
@@ -185,8 +191,7 @@ def _list_tar(file: BufferedFile) -> list[_Found]:
 
 def _check_end(file: BufferedFile, end: int) -> None:
     """tarfile takes a damaged header, a missing one or a stretch of zeros for the end."""
-    size = file.version().size
-    rest = file.read(end, end + 2**24)[0]
+    size, rest = file.size, file.peek(end, 2**24)
     if rest[:512] != bytes(512):
         raise tarfile.ReadError(f"there is no header at byte {end:,}")
     if rest.strip(b"\0"):
@@ -213,7 +218,7 @@ def _list_zip(archive: StoredFile, file: BufferedFile) -> list[_Found]:
             raise zipfile.BadZipFile(f"there is no header at byte {at:,}")
         method = ENCRYPTED if info.flag_bits & 1 else info.compress_type
         start = at + _ZIP_HEADER.size + sum(lengths)
-        entry = Entry(start, info.file_size, info.compress_size, method, info.CRC)
+        entry = MemberInfo(start, info.file_size, info.compress_size, method, info.CRC)
         return _found(archive, _zip_name(info), entry, at, header)
 
     return in_parallel(find, infos) if is_url(archive.name) else list(map(find, infos))
@@ -232,44 +237,36 @@ def _member_name(name: str) -> str:
     return normpath(f"/{name}").lstrip("/")
 
 
-def _found(file: StoredFile, name: str, entry: Entry, at: int, header: bytes) -> _Found:
+def _found(file: StoredFile, name: str, entry: MemberInfo, at: int, header: bytes) -> _Found:
     small = max(entry.size, entry.stored_size) <= MOST_TEXT_BYTES
     if not (name.lower().endswith(TEXTS) and small and entry.method in (STORED, DEFLATED)):
-        return name, entry._replace(seal=seal(at, header)), None
+        return name, entry._replace(header_crc=_range_crc(at, header)), None
     whole = file.read(at, entry.offset + entry.stored_size)[0]
     text = entry.unpacked(whole[entry.offset - at :]).decode(errors="surrogateescape")
-    return name, entry._replace(seal=seal(at, whole)), text
+    return name, entry._replace(header_crc=_range_crc(at, whole)), text
 
 
-def _with_text_seals(members: dict[str, Entry], seals: dict[str, str]) -> dict[str, Entry]:
+def _with_text_crcs(members: dict[str, MemberInfo], crcs: dict[str, str]) -> dict[str, MemberInfo]:
     """A text may describe the members that have its stem or, if none has, its first stem."""
-    stems = {name: splitext(stored_name(name))[0] for name in members if seals}
-    others = {name: stem for name, stem in stems.items() if name not in seals}
+    stems = {name: splitext(stored_name(name))[0] for name in members if crcs}
+    others = {name: stem for name, stem in stems.items() if name not in crcs}
     taken, by_stem = set(others.values()), defaultdict[str, list[str]](list)
-    for name, sealed in seals.items():
-        by_stem[stems[name] if stems[name] in taken else first_stem(stems[name])].append(sealed)
+    for name, crc in crcs.items():
+        by_stem[stems[name] if stems[name] in taken else first_stem(stems[name])].append(crc)
     for name, stem in others.items():
         found = (by_stem[each][:_MOST_TEXTS_A_ROW] for each in sorted({stem, first_stem(stem)}))
-        members[name] = members[name]._replace(text_seals="".join(map("".join, found)))
+        members[name] = members[name]._replace(text_crcs="".join(map("".join, found)))
     return members
 
 
-def _seals_of_version_1(members: dict[str, Entry], texts: dict[str, str]) -> dict[str, str]:
-    """It has no headers, but it has the texts themselves."""
-    stored = {name: text for name, text in texts.items() if members[name].method == STORED}
-    return {
-        name: seal(members[name].offset, text.encode(errors="surrogateescape"))
-        for name, text in stored.items()
-    }
+def _range_crc(start: int, data: bytes) -> str:
+    """The place and the CRC of some bytes, as a text to which others can be added.
+
+    A collection can have millions, and tuples would take thrice the memory.
+    """
+    return _RANGE_CRC.pack(start, start + len(data), zlib.crc32(data)).hex()
 
 
-_SEAL = struct.Struct("<QQI")
-
-
-def seal(start: int, data: bytes) -> str:
-    return _SEAL.pack(start, start + len(data), zlib.crc32(data)).hex()
-
-
-def opened(seals: str) -> list[tuple[int, int, int]]:
-    """The start, the end and the checksum of each."""
-    return list(_SEAL.iter_unpack(bytes.fromhex(seals)))
+def unpack_range_crcs(crcs: str) -> list[tuple[int, int, int]]:
+    """The start, the end and the CRC of each."""
+    return list(_RANGE_CRC.iter_unpack(bytes.fromhex(crcs)))

@@ -57,7 +57,5 @@ class HubFileSystem(HfFileSystem):
         place = self.resolve_path(path)
         if not hasattr(place, "repo_id"):  # A bucket.
             return self.url(path)
-        return hf_hub_url(
-            place.repo_id, place.path_in_repo, repo_type=place.repo_type, revision=place.revision,
-            endpoint=self.endpoint,
-        )  # fmt: skip
+        where = {"repo_type": place.repo_type, "revision": place.revision}
+        return hf_hub_url(place.repo_id, place.path_in_repo, endpoint=self.endpoint, **where)

@@ -3,20 +3,20 @@
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from ...errors import ConfigurationError, StorageError
 from .archives import (
     COMPRESSED_ARCHIVES,
     IS_COMPRESSED,
-    Entry,
     Listing,
+    MemberInfo,
     archive_ends,
     list_archive,
 )
-from .folders import ArchiveFolder, by_folder
 from .local import LocalFile
-from .members import Member
+from .members import ArchiveFolder, Member
 from .protocol import StoredFile, Unreadable, Version
 from .remote import RemoteFile
 from .urls import Url, from_name, is_local, is_url, is_web, public_options
@@ -63,7 +63,7 @@ class Storage:
         self._listed: dict[str, Version] = {}
         self._listings: dict[str, Listing] = {}
         self._archives: dict[str, StoredFile] = {}
-        self._in_folders: dict[str, tuple[Listing, dict[str, dict[str, Entry]]]] = {}
+        self._in_folders: dict[str, tuple[Listing, dict[str, dict[str, MemberInfo]]]] = {}
 
     def name_of(self, url: str) -> str:
         """A URL's name, by which it is found from now on."""
@@ -152,7 +152,7 @@ class Storage:
         listing, archive = self._listings[outer], self._archives[outer]
         if inner not in listing.members:
             if (found := self._in_folders.get(outer)) is None or found[0] is not listing:
-                found = self._in_folders[outer] = listing, by_folder(listing.members)
+                found = self._in_folders[outer] = listing, _by_folder(listing.members)
             if members := found[1].get(inner):
                 return ArchiveFolder(name, archive, listing.version, members)
             raise Unreadable("does not exist in its archive")
@@ -265,6 +265,29 @@ class Storage:
         return RemoteFile(name, url, options, known, self._since)
 
 
-def locate(name: str) -> StoredFile:
-    """A file that needs no options: a local one, or a member of a local archive."""
-    return Storage().locate(name)
+def _by_folder(members: Mapping[str, MemberInfo]) -> dict[str, dict[str, MemberInfo]]:
+    folders: dict[str, dict[str, MemberInfo]] = {}
+    for path, entry in members.items():
+        folder, _, name = path.rpartition("/")
+        folders.setdefault(folder, {})[name] = entry
+    return folders
+
+
+def names_in(folder: StoredFile) -> list[str]:
+    """In any order."""
+    if isinstance(folder, ArchiveFolder):
+        return list(folder.members)
+    if isinstance(folder, RemoteFile):
+        return [name for name, _, _ in folder.entries()]
+    return LocalFile(folder.name).names()
+
+
+def file_in(folder: StoredFile, name: str) -> StoredFile:
+    path = f"{folder.name}/{name}"
+    if isinstance(folder, ArchiveFolder):
+        if name not in folder.members:
+            raise Unreadable("does not exist in its archive")
+        return Member(path, folder.archive, folder.listed, folder.members[name])
+    if isinstance(folder, RemoteFile):
+        return replace(folder, name=path, url=f"{folder.url.rstrip('/')}/{name}", known=None)
+    return LocalFile(path)

@@ -1,4 +1,4 @@
-"""What every kind of storage offers, and how it fails."""
+"""What every kind of storage offers, how it fails, and a buffer over any of them."""
 
 import errno
 import io
@@ -74,9 +74,6 @@ class StoredFile(Protocol):
         The version is None where it would cost another request.
         """
 
-    def open(self) -> BinaryIO:
-        """A file object that can seek. The caller closes it."""
-
 
 def refuse_if_exhausted(error: Exception) -> None:
     """Raise if an error of the system or of FFmpeg says nothing about the file."""
@@ -89,12 +86,13 @@ def refuse_if_exhausted(error: Exception) -> None:
 
 
 class BufferedFile:
-    """A `StoredFile` that keeps the last blocks of another."""
+    """A `StoredFile` that keeps the last blocks of another, for code that reads a few bytes."""
 
     def __init__(self, file: StoredFile, block_bytes: int = 2**18, blocks: int = 4) -> None:
         self.name = file.name
         self._file = file
         self._version = file.version()
+        self.size = self._version.size
         self._block_bytes = block_bytes
         self._blocks: deque[tuple[int, bytes]] = deque(maxlen=blocks)
         """Each with its place in the file, the newest first."""
@@ -103,21 +101,25 @@ class BufferedFile:
         return self._version
 
     def read(self, start: int, end: int) -> tuple[bytes, Version]:
-        end, pieces = min(end, self._version.size), []
+        return self.peek(start, end - start), self._version
+
+    def peek(self, start: int, count: int) -> bytes:
+        end, pieces = min(start + count, self.size), []
         while start < end:
             first, block = self._block_at(start, end)
             pieces.append(block[start - first : end - first])
             start = first + len(block)
-        return b"".join(pieces), self._version
+        return b"".join(pieces)
 
     def find(self, data: bytes, start: int, slack: int) -> int:
         """How far after `start` these bytes lie, if at most `slack`. Else -1."""
         first, block = self._blocks[0] if self._blocks else (0, b"")
         if first <= start and block.startswith(data, start - first):
             return 0
-        return self.read(start, start + len(data) + slack)[0].find(data)
+        return self.peek(start, len(data) + slack).find(data)
 
     def open(self) -> BinaryIO:
+        """A file object, for libraries that want one."""
         if self._version.is_folder:
             raise Unreadable("is not a regular file")
         return cast(BinaryIO, _Cursor(self))
@@ -128,7 +130,7 @@ class BufferedFile:
             if first <= start < first + len(block):
                 return first, block
         held = (first for first, _ in blocks if first > start)
-        end = min(max(end, start + self._block_bytes), self._version.size, *held)
+        end = min(max(end, start + self._block_bytes), self.size, *held)
         block, version = self._file.read(start, end)
         if len(block) < end - start or version not in (None, self._version):
             raise Changed("was being written to while it was read")
@@ -139,7 +141,6 @@ class BufferedFile:
 class _Cursor(io.RawIOBase):
     def __init__(self, file: BufferedFile) -> None:
         self._file = file
-        self._size = file.version().size
         self._at = 0
 
     def readable(self) -> bool:
@@ -149,13 +150,13 @@ class _Cursor(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        at = offset + (0, self._at, self._size)[whence]
+        at = offset + (0, self._at, self._file.size)[whence]
         if at < 0:
             raise OSError("The position is before the start of the file.")
         self._at = at
         return at
 
     def read(self, size: int = -1) -> bytes:
-        data, _ = self._file.read(self._at, self._size if size < 0 else self._at + size)
+        data = self._file.peek(self._at, self._file.size if size < 0 else size)
         self._at += len(data)
         return data

@@ -6,25 +6,26 @@ import inspect
 import os
 import re
 import threading
-import time
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
-from .answers import Answer, is_refusal, raise_for_status
-from .protocol import FOLDER_SIZE, BufferedFile, Unreadable, Version, refuse_if_exhausted
+from ..workers import check_cancelled
+from .answers import Answer, is_refusal, raise_for_status, ranges_ignored
+from .members import Member
+from .protocol import FOLDER_SIZE, StoredFile, Unreadable, Version, refuse_if_exhausted
 from .urls import is_web
 from .waiting import (
-    POLL_SECONDS,
-    PassingFailure,
-    check_stop,
-    leave_alone,
+    TransientError,
+    back_off,
+    in_parallel,
     on_a_thread,
     retried,
+    wait_for,
     wait_for_turn,
 )
 
@@ -40,8 +41,8 @@ _VALIDATORS = ("ETag", "etag", "generation", "blob_id", *_DATES, "mtime")
 """What the kinds of server call the thing that changes with a file's content."""
 _NO_SECRET = re.compile(r"(?i)url|endpoint|region")
 
-_file_systems: dict[tuple[int, str, str], Any] = {}
-_fresh_since: dict[tuple[int, str, str], float] = {}
+_clients: dict[tuple[int, str, str], tuple[Any, float]] = {}
+"""fsspec's file systems, each with the time from which what it has cached dates."""
 _connecting = threading.Lock()
 
 
@@ -63,21 +64,30 @@ class RemoteFile:
         return f"{scheme}://{rest.partition('/')[0]}"
 
     def version(self) -> Version:
-        return self.known or retried(self.name, self._ask_for_version)
+        if self.known:
+            return self.known
+        # The Hub tells of a file by listing its folder.
+        seconds = LISTING_SECONDS if self.url.startswith("hf://") else TIMEOUT_SECONDS
+        info = self._call("info", seconds, self.url)
+        if info["type"] == "directory":
+            return _version({"size": FOLDER_SIZE, "etag": self.entries()})
+        if info["type"] != "file":
+            raise Unreadable("is not a regular file")
+        return _version(info)
 
     def read(self, start: int, end: int) -> tuple[bytes, None]:
         if start >= end:
             return b"", None
-        return retried(self.name, lambda: self._read(start, end, {})), None
-
-    def open(self) -> BinaryIO:
-        return BufferedFile(self, 2**20).open()
+        data = self._call("cat_file", _seconds_for(end - start), self.url, start=start, end=end)
+        if len(data) > end - start:
+            raise ranges_ignored(self.name)
+        return data, None
 
     def entries(self) -> list[tuple[str, bool, Version | None]]:
         """What the folder holds: each name, whether it is a folder, and its version if told."""
         seconds = TIMEOUT_SECONDS if is_web(self.url) else LISTING_SECONDS
-        found = retried(self.name, lambda: self._call("ls", seconds, self.url, detail=True))
-        own = self._file_system()._strip_protocol(self.url).rstrip("/")  # noqa: SLF001
+        found = self._call("ls", seconds, self.url, detail=True)
+        own = self.client()._strip_protocol(self.url).rstrip("/")  # noqa: SLF001
         entries: dict[str, tuple[bool, Version | None]] = {}
         for entry in found:
             # A web page also links to its parent, and to itself in other orders.
@@ -90,85 +100,26 @@ class RemoteFile:
         return [(name, *entries[name]) for name in sorted(entries)]
 
     def upload(self, path: str) -> None:
-        seconds = seconds_for(os.path.getsize(path))
-        retried(self.name, lambda: self._call("put_file", seconds, path, self.url))
+        self._call("put_file", _seconds_for(os.path.getsize(path)), path, self.url)
 
-    def event_loop(self) -> asyncio.AbstractEventLoop | None:
-        """Where fsspec makes this file's requests, if it can make many at a time."""
-        return getattr(self._file_system(), "loop", None)
-
-    async def request(self, start: int, end: int) -> bytes:
-        """One try, on the `event_loop`. It gives no bytes if it fails."""
-        arguments = self._range_arguments(start, end, {})
+    async def request(self, system: Any, start: int, end: int) -> bytes:
+        """One try, on the event loop of the file's client. It gives no bytes if it fails."""
         try:
-            # Connecting would block the loop, so a client that has just been dropped is a failure.
-            return await _file_systems[self._key()]._cat_file(self.url, **arguments)  # type: ignore[no-any-return]  # noqa: SLF001
+            data: bytes = await system._cat_file(self.url, start=start, end=end)  # noqa: SLF001
         except Exception as error:
-            self._explained(error)  # It notes how long the server wants to be left alone.
+            with suppress(StorageError):
+                self._explained(error)  # It notes for how long the server wants a pause.
             return b""
-
-    def _ask_for_version(self) -> Version:
-        if not is_web(self.url):
-            seconds = LISTING_SECONDS if self._is_on_the_hub() else TIMEOUT_SECONDS
-            info = self._call("info", seconds, self.url)
-            if info["type"] == "directory":
-                return _version({"size": FOLDER_SIZE, "etag": self.entries()})
-            if info["type"] != "file":
-                raise Unreadable("is not a regular file")
-            return _version(info)
-        # fsspec's own `info` takes any failure for a missing file, and a signature is for GET only.
-        answer: dict[str, Any] = {}
-        self._read(0, 1, answer)
-        if "size" not in answer:
-            raise self._ignores_ranges()
-        return _version(answer)
-
-    def _is_on_the_hub(self) -> bool:
-        return self.url.startswith("hf://")
-
-    def _range_arguments(self, start: int, end: int, answer: dict[str, Any]) -> dict[str, Any]:
-        """For fsspec's `cat_file`. A web server's `answer` tells the size and the version."""
-
-        async def check(response: Any) -> None:
-            """Runs before the body is fetched, which may be the whole of a large file."""
-            headers, status = response.headers, response.status
-            answer.update({key: headers[key] for key in _VALIDATORS if key in headers})
-            sent = re.fullmatch(r"bytes (\d+|\*)-?\d*/(\d+)", headers.get("Content-Range", ""))
-            if sent or status == 416:
-                answer["size"] = int(sent[2]) if sent else 0
-            elif status == 200 and response.content_length is not None:
-                answer["size"] = response.content_length
-            if status == 200 and not start and answer.get("size", end + 1) <= end:
-                return
-            if status == 200 or (status == 206 and not (sent and sent[1] == str(start))):
-                response.close()
-                raise _NoBody if end == 1 else self._ignores_ranges()
-            if status == 416:
-                response.close()
-                raise _NoBody
-
-        checks = {"raise_for_status": check} if is_web(self.url) or self._is_on_the_hub() else {}
-        return {"start": start, "end": end, **checks}
-
-    def _read(self, start: int, end: int, answer: dict[str, Any]) -> bytes:
-        arguments = self._range_arguments(start, end, answer)
-        try:
-            data: bytes = self._call("cat_file", seconds_for(end - start), self.url, **arguments)
-        except _NoBody:
-            return b""
-        if len(data) > end - start:
-            raise self._ignores_ranges()
-        if len(data) < min(end, answer.get("size", 0)) - start:
-            raise PassingFailure("the server sent a part of what was asked for")
-        return data
+        return data if len(data) == end - start else b""
 
     def _call(self, method: str, seconds: float, *arguments: Any, **named: Any) -> Any:
-        """Call the file system on another thread, so that this one can stop waiting."""
-        for is_renewed in (False, True):
-            check_stop()
+        """Call the client on another thread, so that this one can stop waiting."""
+
+        def attempt(may_reconnect: bool = not is_web(self.url)) -> Any:
+            check_cancelled()
             wait_for_turn(self.site)
-            system = self._file_system()
-            if system.async_impl or (self._is_on_the_hub() and method == "cat_file"):
+            system = self.client()
+            if system.async_impl or (method == "cat_file" and self.url.startswith("hf://")):
                 call = getattr(system, f"_{method}")(*arguments, **named)
                 future = asyncio.run_coroutine_threadsafe(call, system.loop)
             else:
@@ -176,19 +127,21 @@ class RemoteFile:
             wait_for(future, seconds)
             if (error := future.exception()) is None:
                 return future.result()
-            if is_renewed or is_web(self.url) or not is_refusal(error):
-                break
+            if method == "cat_file" and Answer.behind(error).status == 416:  # Past the file's end.
+                return b""
+            if not (may_reconnect and is_refusal(error)):
+                raise self._explained(error)
             # A client reads its credentials once, and they may have been renewed since.
             with _connecting:
-                if _file_systems.get(self._key()) is system:
-                    del _file_systems[self._key()]
-        assert error is not None
-        raise self._explained(error)
+                if _clients.get(self._key(), (None,))[0] is system:
+                    del _clients[self._key()]
+            return attempt(may_reconnect=False)
+
+        return retried(self.name, attempt)
 
     def _explained(self, error: BaseException) -> BaseException:
         """An error of ours that does not lead back to the library's, which may quote secrets."""
-        ours = isinstance(error, LifecycleError | PassingFailure | _NoBody)
-        if ours or not isinstance(error, Exception):
+        if isinstance(error, LifecycleError | TransientError) or not isinstance(error, Exception):
             return error
         refuse_if_exhausted(error)
         answer = Answer.behind(error)
@@ -198,17 +151,15 @@ class RemoteFile:
                 f'The server refuses "{self.name}": {cause}. Check the credentials and the rest of '
                 "storage_options=, which go only to the hosts that you name, or sign the URL again."
             )
-        if answer.status == 416:
-            return _NoBody()
         if isinstance(error, FileNotFoundError | NotADirectoryError) or answer.status in (404, 410):
             return Unreadable("does not exist")
         if (seconds := answer.seconds_to_wait()) > 0:
-            leave_alone(self.site, seconds, cause + ", a rate limit" * (answer.status == 429))
+            back_off(self.site, seconds, cause + ", a rate limit" * (answer.status == 429))
         if isinstance(error, TypeError | NotImplementedError):
             return ConfigurationError(
                 f'fsspec cannot use "{self.name}": {cause}. Check storage_options=.'
             )
-        return PassingFailure(cause)
+        return TransientError(cause)
 
     def _described(self, error: Exception) -> str:
         text = str(error).replace(self.url, self.name)
@@ -216,34 +167,26 @@ class RemoteFile:
             text = text.replace(secret, "...")
         return without_secrets(f"{type(error).__name__}: {text}".rstrip(":. "))
 
-    def _ignores_ranges(self) -> StorageError:
-        return StorageError(
-            f'The server of "{self.name}" ignores requests for a range of bytes, so each clip '
-            "would cost the whole file. Use a server that answers them, such as nginx or an "
-            "object store, or download the files."
-        )
-
     def _key(self) -> tuple[int, str, str]:
         """A connection does not survive a fork."""
         scheme, _, rest = self.url.partition("://")
         site = scheme if is_web(self.url) else f"{scheme}://{rest.partition('/')[0]}"
         return os.getpid(), site, repr(self.options)
 
-    def _file_system(self) -> Any:
-        key = self._key()
-        if (system := _file_systems.get(key)) is None or _fresh_since[key] < self.since:
+    def client(self) -> Any:
+        """The fsspec file system that serves this file."""
+        system, since = _clients.get(key := self._key(), (None, 0))
+        if system is None or since < self.since:
             with _connecting:
-                if (system := _file_systems.get(key)) is None:
-                    system = self._connect()
-                elif _fresh_since[key] < self.since:
+                system, since = _clients.get(key) or (self._connect(), self.since)
+                if since < self.since:
                     system.invalidate_cache()
-                _fresh_since[key] = max(self.since, _fresh_since.get(key, 0))
-                _file_systems[key] = system
+                _clients[key] = system, max(since, self.since)
         return system
 
     def _connect(self) -> Any:
         try:
-            return _client(self.url, self.options)
+            return _new_client(self.url, self.options)
         except ImportError as error:
             raise ConfigurationError(
                 f'"{self.name}" is read with fsspec, and a package is missing ({error}). Run '
@@ -256,7 +199,43 @@ class RemoteFile:
             raise self._explained(error) from None
 
 
-def _client(url: str, given: Mapping[str, Any]) -> Any:
+class Range(NamedTuple):
+    file: StoredFile
+    start: int
+    end: int
+
+
+def read_together(ranges: Sequence[Range]) -> list[bytes]:
+    """A range that failed gives no bytes. Reading it by itself tries again, and tells why.
+
+    A request that a thread makes by itself wakes fsspec's thread and is woken by it, and each
+    waking takes the GIL from the training loop. Ranges that go together share that cost.
+    """
+    places = [f.in_archive(a, b) if isinstance(f, Member) else (f, a, b) for f, a, b in ranges]
+    remote = [(f, f.client(), a, b) for f, a, b in places if isinstance(f, RemoteFile)]
+    loops = {getattr(client, "loop", None) for _, client, _, _ in remote}
+    if len(remote) < len(places) or len(loops) != 1 or (loop := loops.pop()) is None:
+        return in_parallel(_read_or_empty, places)
+
+    async def request_all() -> list[bytes]:
+        return await asyncio.gather(*(RemoteFile.request(*each) for each in remote))
+
+    for file, *_ in remote:
+        wait_for_turn(file.site)
+    future = asyncio.run_coroutine_threadsafe(request_all(), loop)
+    with suppress(TransientError):
+        wait_for(future, _seconds_for(sum(end - start for _, start, end in ranges)))
+        return future.result()
+    return [b""] * len(ranges)
+
+
+def _read_or_empty(wanted: tuple[StoredFile, int, int]) -> bytes:
+    with suppress(Exception):
+        return wanted[0].read(*wanted[1:])[0]
+    return b""
+
+
+def _new_client(url: str, given: Mapping[str, Any]) -> Any:
     """A new file system. Its own tries are turned off, since they would multiply with ours."""
     import fsspec
 
@@ -286,26 +265,8 @@ def _client(url: str, given: Mapping[str, Any]) -> Any:
     return system
 
 
-class _NoBody(Exception):
-    """The range lies past the file's end, or the answer's headers were all that was wanted."""
-
-
-def seconds_for(nbytes: int) -> float:
+def _seconds_for(nbytes: int) -> float:
     return TIMEOUT_SECONDS + nbytes / SLOWEST_BYTES_A_SECOND
-
-
-def wait_for(future: "Future[Any]", seconds: float) -> None:
-    """Raises `PassingFailure` after so long. Then, or when told to stop, it cancels the call."""
-    done, deadline = threading.Lock(), time.monotonic() + seconds
-    done.acquire()
-    future.add_done_callback(lambda _: done.release())
-    try:
-        while not done.acquire(timeout=POLL_SECONDS):
-            check_stop()
-            if time.monotonic() > deadline:
-                raise PassingFailure(f"no answer came in {seconds:.0f} s")
-    finally:
-        future.cancel()
 
 
 def _without_query(folder: str) -> str:

@@ -1,15 +1,14 @@
-"""Waiting for storage: trying again after a passing failure, and giving up when told to stop."""
+"""Waiting for storage: retries, the pauses that servers ask for, timeouts and parallel requests."""
 
-import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, as_completed
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
-from typing import TypeVar
+from contextlib import closing
+from typing import Any, TypeVar
 
+from ..._core.warn import log
 from ...errors import StorageError
 from ..workers import POLL_SECONDS, ThreadPool, check_cancelled
 
@@ -22,39 +21,21 @@ PARALLEL_REQUESTS = 32
 T = TypeVar("T")
 R = TypeVar("R")
 
-_check: ContextVar[Callable[[], None]] = ContextVar("check_stop", default=lambda: None)
 # Not the module's own generator, whose state belongs to the user's script.
 _jitter = random.SystemRandom()
-_left_alone_until: dict[str, float] = {}
-
-log = logging.getLogger("dali_lifecycle")
+_paused_until: dict[str, float] = {}
 
 
-class PassingFailure(Exception):
+class TransientError(Exception):
     """Another try may succeed. Its text is the cause."""
 
 
-@contextmanager
-def interruptible(check: Callable[[], None]) -> Iterator[None]:
-    """While this thread waits for storage it calls `check`, which may raise to give up."""
-    token = _check.set(check)
-    try:
-        yield
-    finally:
-        _check.reset(token)
-
-
-def check_stop() -> None:
-    _check.get()()
-    check_cancelled()
-
-
 def retried(name: str, call: Callable[[], T]) -> T:
-    """Raises `StorageError` if `call` keeps raising `PassingFailure`."""
+    """Raises `StorageError` if `call` keeps raising `TransientError`."""
     for pause in (*PAUSES, 0):
         try:
             return call()
-        except PassingFailure as failure:
+        except TransientError as failure:
             cause = str(failure)
         # Ranks that failed together should not all come back at the same moment.
         _sleep_until(time.monotonic() + pause * _jitter.uniform(0.7, 1.3))
@@ -64,28 +45,43 @@ def retried(name: str, call: Callable[[], T]) -> T:
     )
 
 
-def leave_alone(site: str, seconds: float, cause: str) -> None:
+def back_off(site: str, seconds: float, cause: str) -> None:
     """Hold back every request of this process to a server that has asked for that."""
     if seconds > LONGEST_WAIT:
         raise StorageError(
             f"{site} answers with {cause}, and asks for a wait of {seconds:.0f} s. The loader "
             f"waits for at most {LONGEST_WAIT} s. Try again later; it goes on from the same batch."
         )
-    now, before = time.monotonic(), _left_alone_until.get(site, 0)
-    _left_alone_until[site] = max(before, now + seconds)
+    now, before = time.monotonic(), _paused_until.get(site, 0)
+    _paused_until[site] = max(before, now + seconds)
     if before <= now:
         log.warning("Waiting %.0f s, as %s asks. It answers with %s.", seconds, site, cause)
 
 
 def wait_for_turn(site: str) -> None:
-    while (until := _left_alone_until.get(site, 0)) > time.monotonic():
+    """Sleep for as long as this server has asked."""
+    while (until := _paused_until.get(site, 0)) > time.monotonic():
         _sleep_until(until)
 
 
 def _sleep_until(until: float) -> None:
     while (left := until - time.monotonic()) > 0:
-        check_stop()
+        check_cancelled()
         time.sleep(min(left, POLL_SECONDS))
+
+
+def wait_for(future: "Future[Any]", seconds: float) -> None:
+    """Raises `TransientError` after so long. Then, or when cancelled, it ends the call."""
+    done, deadline = threading.Lock(), time.monotonic() + seconds
+    done.acquire()
+    future.add_done_callback(lambda _: done.release())
+    try:
+        while not done.acquire(timeout=POLL_SECONDS):
+            check_cancelled()
+            if time.monotonic() > deadline:
+                raise TransientError(f"no answer came in {seconds:.0f} s")
+    finally:
+        future.cancel()
 
 
 def on_a_thread(call: Callable[[], T]) -> "Future[T]":
@@ -108,14 +104,14 @@ def in_parallel(call: Callable[[T], R], items: Sequence[T]) -> list[R]:
     results: dict[int, R] = {}
     numbers = iter(range(len(items)))
 
-    def work(outer: Callable[[], None] = _check.get()) -> None:  # noqa: B008
-        with interruptible(outer):
-            for number in numbers:
-                check_stop()
-                results[number] = call(items[number])
+    def work() -> None:
+        for number in numbers:
+            check_cancelled()
+            results[number] = call(items[number])
 
     with closing(ThreadPool("storage", PARALLEL_REQUESTS)) as threads:
         workers = [threads.submit(work) for _ in items[:PARALLEL_REQUESTS]]
+        check_cancelled()
         for worker in as_completed(workers):
             worker.result()
     return [results[number] for number in range(len(items))]

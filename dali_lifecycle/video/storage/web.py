@@ -1,5 +1,6 @@
-"""fsspec's client for web servers, with our own handling of redirects and proxies."""
+"""fsspec's client for web servers, with our own handling of ranges, redirects and proxies."""
 
+import re
 import string
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,9 +11,9 @@ from urllib.request import getproxies, proxy_bypass
 
 from fsspec.implementations.http import HTTPFileSystem
 
-from .answers import raise_for_status
+from .answers import raise_for_status, ranges_ignored
 from .urls import Url, public_options
-from .waiting import PassingFailure
+from .waiting import TransientError
 
 MOST_REDIRECTS = 10
 TARGETS_KEPT = 2**15
@@ -35,13 +36,48 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
     def invalidate_cache(self, path: str | None = None) -> None:
         self._targets, self._proxies = {}, {}
 
-    async def set_session(self) -> Any:
-        return SimpleNamespace(get=self._answer)
+    async def _cat_file(self, url: str, start: int, end: int) -> bytes:
+        async with self._range(url, start, end) as (response, size):
+            status, sent = response.status, response.headers.get("Content-Range", "")
+            if status == 416:
+                return b""
+            # This comes before the body is fetched, which may be the whole of a large file.
+            is_whole_and_small = not start and size is not None and size <= end
+            if not (sent.startswith(f"bytes {start}-") if status == 206 else is_whole_and_small):
+                raise ranges_ignored(Url.parse(url).name)
+            data: bytes = await response.read()
+        if len(data) < min(end, size or 0) - start:
+            raise TransientError("the server sent a part of what was asked for")
+        return data
+
+    async def _info(self, url: str) -> dict[str, Any]:
+        """fsspec's own takes any failure for a missing file, and a signature is for GET only."""
+        async with self._range(url, 0, 1) as (response, size):
+            if size is None:
+                raise ranges_ignored(Url.parse(url).name)
+            if response.status == 206:  # So that the connection can be used again.
+                await response.content.read(1)
+        found = {name: response.headers.get(name) for name in ("ETag", "Last-Modified")}
+        return {"type": "file", "size": size, **found}
 
     @asynccontextmanager
-    async def _answer(self, given: Any, **options: Any) -> AsyncIterator[Any]:
+    async def _range(self, url: str, start: int, end: int) -> AsyncIterator[tuple[Any, int | None]]:
+        """The response, and the size of the whole file if that tells it."""
+        headers = {**self.kwargs["headers"], "Range": f"bytes={start}-{end - 1}"}
+        async with self._response(url, **self.kwargs | {"headers": headers}) as response:
+            if response.status == 404:
+                raise FileNotFoundError
+            sent = re.fullmatch(r"bytes [\d*-]+/(\d+)", response.headers.get("Content-Range", ""))
+            otherwise = {416: 0, 200: response.content_length}.get(response.status)
+            yield response, int(sent[1]) if sent else otherwise
+
+    async def set_session(self) -> Any:
+        """fsspec lists a folder through this."""
+        return SimpleNamespace(get=self._response)
+
+    @asynccontextmanager
+    async def _response(self, given: Any, **options: Any) -> AsyncIterator[Any]:
         url, targets = str(given), self._targets
-        check = options.pop("raise_for_status", None)
         response = await self._from_known_target(url, options)
         if response is None:
             target, response = await self._follow(url, options)
@@ -50,9 +86,8 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
                 if len(targets) > TARGETS_KEPT:
                     del targets[next(iter(targets))]
         async with response:
-            if callable(check):
-                await check(response)
-            await raise_for_status(response)
+            if response.status != 416:  # The range lies past the file's end.
+                await raise_for_status(response)
             yield response
 
     async def _from_known_target(self, url: str, options: dict[str, Any]) -> Any:
@@ -80,7 +115,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             response.release()
             # Only what cannot be sent, such as a space, is quoted.
             target = urljoin(target, quote(location, string.punctuation, errors="surrogateescape"))
-        raise PassingFailure(f"the server redirects more than {MOST_REDIRECTS} times")
+        raise TransientError(f"the server redirects more than {MOST_REDIRECTS} times")
 
     async def _ask(self, url: str, target: str, options: dict[str, Any]) -> Any:
         """One request on the way from `url`. Only that URL's own host gets the secrets."""
