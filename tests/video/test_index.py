@@ -15,8 +15,10 @@ import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -28,7 +30,6 @@ from dali_lifecycle.video.index import build, scanners
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.index import Index
 from dali_lifecycle.video.index.migration import old_entry
-from dali_lifecycle.video.scanning import survey
 from dali_lifecycle.video.scanning.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
@@ -515,11 +516,25 @@ def test_an_ordinary_mp4_is_known_from_its_headers_as_it_is_from_decoding(
     tmp_path, monkeypatch, settings
 ):
     path = clips.write(tmp_path / "a.mp4", 3, 30, (96, 128), **settings)
-    with monkeypatch.context() as patch:
-        patch.setattr(survey, "next_frame", lambda *_: pytest.fail("A picture was decoded."))
-        from_headers = scan(path)
-    monkeypatch.setattr("dali_lifecycle.video.scanning.scan.frame_from_headers", lambda *_: None)
-    assert scan(path) == from_headers
+    data = Path(path).read_bytes()
+    # A file that does not start with this box takes the way of all other containers.
+    (other := tmp_path / "b.mp4").write_bytes(data.replace(b"ftyp", b"free", 1))
+    codecs_allowed, av_open = [], av.open
+
+    def noting(*arguments, container_options, **named):
+        codecs_allowed.append(container_options.get("codec_whitelist", "all"))
+        return av_open(*arguments, container_options=container_options, **named)
+
+    monkeypatch.setattr(av, "open", noting)
+    from_headers = scan(path)
+    assert codecs_allowed == ["none"]
+    decoded = scan(str(other))
+    assert codecs_allowed[1] == "all"
+    tables = [PacketTable.unpack(found.packed_table) for found in (from_headers, decoded)]
+    for table in tables:
+        table.facts = table.facts._replace(status_ns=0, changed_ns=0, fingerprint=0)
+    assert tables[0].pack() == tables[1].pack()
+    assert from_headers.packed_times == decoded.packed_times
 
 
 @pytest.mark.slow

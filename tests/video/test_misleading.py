@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from av.bitstream import BitStreamFilterContext
 
-from dali_lifecycle.video.scanning.headers import h264_crops_the_corner
+from dali_lifecycle.video.scanning.bitstream import INSPECTORS
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
 
@@ -177,7 +177,8 @@ def test_a_crop_is_found_behind_scaling_matrices_and_a_cycle_of_frame_offsets():
         fields += "0" * (-len(fields) % 8)
         return bytes([0x67, 100, 0, 30]) + int(fields, 2).to_bytes(len(fields) // 8, "big")
 
-    assert [h264_crops_the_corner(sequence(top)) for top in (0, 2)] == [False, True]
+    reasons = [INSPECTORS["h264"](b"\0\0\1" + sequence(top)).cpu_reason() for top in (0, 2)]
+    assert reasons == ["", "cropped at the top or the left"]
 
 
 def test_the_size_changes_in_mid_stream(tmp_path, route):

@@ -1,27 +1,26 @@
 """From a name to bytes."""
 
-import io
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-from dali_lifecycle.video.scanning import scan
 from dali_lifecycle.video.scanning.packets import PacketTable
-from dali_lifecycle.video.storage import Unreadable, Version, locate
+from dali_lifecycle.video.scanning.scan import scan
+from dali_lifecycle.video.storage import BufferedFile, Storage, Unreadable, Version
 
 from .. import clips
 
 
 def test_a_read_tells_the_version_that_it_came_from(tmp_path):
     (tmp_path / "a").write_bytes(b"0123456789")
-    file = locate(str(tmp_path / "a"))
+    file = Storage().locate(str(tmp_path / "a"))
     first = file.version()
     assert file.read(2, 5) == (b"234", first) and file.read(8, 20)[0] == b"89"
     (tmp_path / "a").write_bytes(b"abcdef")
     assert file.read(2, 5) == (b"cde", file.version()) and file.version() != first
-    with file.open() as opened:
+    with BufferedFile(file).open() as opened:
         assert opened.read() == b"abcdef"
 
 
@@ -31,8 +30,8 @@ def test_a_read_tells_the_version_that_it_came_from(tmp_path):
 )
 def test_what_is_no_file_is_refused_at_once(tmp_path, make, cause):
     make(tmp_path / "a")
-    file = locate(str(tmp_path / "a"))
-    uses = [file.version, file.open, lambda: file.read(0, 4)]
+    file = Storage().locate(str(tmp_path / "a"))
+    uses = [file.version, lambda: BufferedFile(file).open(), lambda: file.read(0, 4)]
     if make is os.mkdir:
         assert uses.pop(0)().is_folder
     for use in uses:
@@ -50,14 +49,10 @@ class InMemory(NamedTuple):
     def read(self, start, end):
         return self.data[start:end], self.version()
 
-    def open(self):
-        return io.BytesIO(self.data)
-
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
-def test_the_scan_needs_only_the_protocol(tmp_path, monkeypatch, name):
+def test_the_scan_needs_only_the_protocol(tmp_path, name):
     path = clips.write(tmp_path / name)
-    local = PacketTable.unpack(scan.scan(path).packed_table)
-    monkeypatch.setattr(scan, "locate", lambda name: InMemory(name, Path(path).read_bytes()))
-    other = PacketTable.unpack(scan.scan("elsewhere").packed_table)
+    local = PacketTable.unpack(scan(path).packed_table)
+    other = PacketTable.unpack(scan(InMemory("elsewhere", Path(path).read_bytes())).packed_table)
     assert other.info == local.info and other.offsets == local.offsets

@@ -73,11 +73,6 @@ def is_image(file: StoredFile) -> bool:
     return bool(codec)
 
 
-def was_misread(info: VideoInfo) -> bool:
-    """Whether facts from release 0.3.0 or before may be wrong. It took these images for videos."""
-    return info.codec == "apng" or (info.frames == 1 and info.codec in ("gif", "av1", "hevc"))
-
-
 def scan_images(file: StoredFile, version: Version) -> PacketTable:
     """The table of an image or of a folder. Raises `Unreadable`."""
     names = frame_names(file) if version.is_folder else [""]
@@ -103,17 +98,7 @@ def scan_images(file: StoredFile, version: Version) -> PacketTable:
         has_audio=False,
     )
     facts = StreamFacts(
-        stream=0,
-        origin=0.0,
-        contiguous=False,
-        standalone=True,
-        needs_counting=False,
-        length_bytes=0,
-        reorder_depth=0,
-        codec_tag="",
-        preambles=[""],
         status_ns=version.status_ns,
-        fingerprint=0,
         # The core takes ordinary JPEG alone, whose colours are the same in every file.
         pixel_format=pixels if codec == "mjpeg" and re.fullmatch("yuvj.*|gray", pixels) else "",
         size=version.size,

@@ -83,13 +83,10 @@ class VideoInfo(NamedTuple):
 
 def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
     """Whether a file as it is `now` may serve the clips that were planned for it earlier."""
-    if (now.width, now.height, now.orientation) != (
-        planned.width,
-        planned.height,
-        planned.orientation,
-    ):
+    shape = planned.width, planned.height, planned.orientation
+    if (now.width, now.height, now.orientation) != shape:
         return False
-    if not planned.frames <= now.frames <= planned.frames + planned.missing_frames:
+    if not 0 <= now.frames - planned.frames <= planned.missing_frames:
         return False
     if now.rate == NO_RATE:
         return True

@@ -26,44 +26,37 @@ ColourTags = tuple[str, bool, str]
 _COLUMNS = (
     "offsets", "sizes", "ranks", "checksums", "preambles", "flags", "of_frame", "keys", "key_ranks",
 )  # fmt: skip
-_STORED_TYPES: dict[str, Any] = {
-    "u1": "B",
-    "<i2": "h",
-    "<u2": "H",
-    "<i4": "i",
-    "<u4": "I",
-    "<i8": "q",
-}
-"""The letter by which a `memoryview` knows each."""
+_STORED_TYPES: dict[str, Any] = {n: np.dtype(n).char for n in "u1 <i2 <u2 <i4 <u4 <i8".split()}
+"""From the narrowest on, with the letter by which a `memoryview` knows each."""
 _ITEM_BYTES = {name: np.dtype(name).itemsize for name in _STORED_TYPES}
 _RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _STORED_TYPES}
 
 
 class StreamFacts(NamedTuple):
-    """What it takes to read and decode the packets."""
+    """What it takes to read and decode the packets. The defaults are those of images."""
 
-    stream: int
-    origin: float
+    stream: int = 0
+    origin: float = 0.0
     """When frame 0 is shown, in the container's seconds."""
-    contiguous: bool
+    contiguous: bool = False
     """Each packet lies whole at its offset, so that reading it needs no demuxer."""
-    standalone: bool
+    standalone: bool = True
     """A decoder needs only the packets and their preamble. If not, the container sets it up."""
-    needs_counting: bool
+    needs_counting: bool = False
     """Packets do not match frames, so frames are found by counting from the start."""
-    length_bytes: int
-    """The size of the length before each unit of H.264 or HEVC; 0 with start codes."""
-    reorder_depth: int
+    length_bytes: int = 0
+    """The size of the length before each NAL unit of H.264 or HEVC; 0 with start codes."""
+    reorder_depth: int = 0
     """How many pictures a decoder must hold back to put them in order."""
-    codec_tag: str
+    codec_tag: str = ""
     """Of MPEG-4: the four letters from which FFmpeg learns the encoder's quirks."""
-    preambles: list[str]
+    preambles: Sequence[str] = ("",)
     """The parameter sets that must precede a key frame, in hexadecimal."""
-    status_ns: int
+    status_ns: int = 0
     """From the `Version` of the file that was scanned."""
-    fingerprint: int
+    fingerprint: int = 0
     """Tells a mere copy of that file, whose `status_ns` differs, from a changed one."""
-    pixel_format: str
+    pixel_format: str = ""
     """PyAV's name for it; empty if the format, the size or the colour tags change in mid-stream."""
     size: int = 0
     changed_ns: int = 0

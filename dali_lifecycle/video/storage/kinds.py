@@ -52,15 +52,17 @@ class Storage:
         self._allows_all = options is not None
         self._options = dict(options or {})
         self._folders: dict[str, Url] = {}
-        """By name with a slash: those that the user gave, with the secrets for all they hold."""
+        """The folders that the user gave, by name with a slash. Their secrets serve their files."""
         self._given: set[str] = set()
+        """The files that the user gave by their URLs."""
         self._sites: set[str] = set()
-        """Those that the user named. They alone get the options, which may hold secrets."""
+        """The hosts that the user named. They alone get the options, which may hold secrets."""
         self._since = time.time()
         self._urls: dict[str, str] = {}
-        """Those that cannot be told from their names."""
+        """By name, the URLs that differ from their names, as by a signature."""
         self._variants: dict[str, dict[str, str]] = {}
         self._listed: dict[str, Version] = {}
+        """The versions that came with a folder's listing. Each spares one request."""
         self._listings: dict[str, Listing] = {}
         self._archives: dict[str, StoredFile] = {}
         self._in_folders: dict[str, tuple[Listing, dict[str, dict[str, MemberInfo]]]] = {}
@@ -93,9 +95,8 @@ class Storage:
         self._given.add(self.split(name)[0])
         self._sites.add(Url.parse(url).site)
         if and_neighbours and name.count("/") > 2:
-            self._folders.setdefault(
-                name[: name.rindex("/") + 1], Url.parse(url)._replace(query="")
-            )
+            folder = name[: name.rindex("/") + 1]
+            self._folders.setdefault(folder, Url.parse(url)._replace(query=""))
         return name
 
     def allow_folder(self, url: Url) -> str:
@@ -130,7 +131,7 @@ class Storage:
         return [] if self._allows_all else [n for n in doubted if not self.allows(names[n])]
 
     def archives(self) -> list[str]:
-        """Those that have been listed."""
+        """The archives that have been listed."""
         return list(self._listings)
 
     def split(self, name: str) -> tuple[str, str]:
@@ -215,9 +216,8 @@ class Storage:
         try:
             self._remote(name).upload(path)
         except Unreadable:
-            raise StorageError(
-                f'"{name}" cannot be written. Create its bucket or folder.'
-            ) from None
+            fix = "Create its bucket or folder"
+            raise StorageError(f'"{name}" cannot be written. {fix}.') from None
 
     def listing(self, archive: str) -> Listing:
         """What an archive holds, with its texts. Raises `Unreadable`."""

@@ -22,19 +22,14 @@ class Member:
     """A `StoredFile` that lies where a listing of its archive, at the version `listed`, has it."""
 
     def __init__(
-        self,
-        name: str,
-        archive: StoredFile,
-        listed: Version,
-        info: MemberInfo,
-        checked: bool = True,
+        self, name: str, archive: StoredFile, listed: Version, info: MemberInfo, check: bool = True
     ) -> None:
         info.refuse_if_unreadable()
         self.name = name
         self.archive = archive
         self._listed = listed
         self._info = info
-        self._checked = checked
+        self._checks = check
         self._inflated: tuple[bytes, Version | None] | None = None
         self._crc_end = self._crc = 0
         """How many bytes have been read from the start on, and their CRC."""
@@ -63,7 +58,7 @@ class Member:
 
     def unchecked(self) -> "Member":
         """For a caller that has checksums of its own, and calls `check_texts`."""
-        return Member(self.name, self.archive, self._listed, self._info, checked=False)
+        return Member(self.name, self.archive, self._listed, self._info, check=False)
 
     def check_texts(self, version: Version) -> None:
         """Raises `Changed` if the archive, which has this version, has other texts for its row."""
@@ -83,14 +78,14 @@ class Member:
         info = self._info
         start, end = (info.offset + min(at, info.stored_size) for at in (start, end))
         crcs, first, last = info.header_crc + info.text_crcs, start, end
-        if self._checked and is_url(self.name):
+        if self._checks and is_url(self.name):
             for begins, ends, _ in unpack_range_crcs(crcs):
                 if start - NEAR_BYTES <= begins and ends <= end + NEAR_BYTES:
                     first, last = min(first, begins), max(last, ends)
         data, version = self.archive.read(first, last)
         if self._listed.proves(version):
             return data[start - first : end - first], self.version()
-        if self._checked and info.size:
+        if self._checks and info.size:
             now = version or self.archive.version()
             # A listing of version 1 has no CRCs of headers, so there the version has to do.
             if now.size != self._listed.size or not (info.header_crc or now == self._listed):
@@ -109,7 +104,7 @@ class Member:
 
     def _add_to_crc(self, start: int, data: bytes) -> None:
         info, end = self._info, start + len(data)
-        if self._checked and info.crc is not None and start <= self._crc_end < end:
+        if self._checks and info.crc is not None and start <= self._crc_end < end:
             crc = zlib.crc32(memoryview(data)[self._crc_end - start :], self._crc)
             if end == info.size and crc != info.crc:
                 raise Changed("is damaged: it has a wrong CRC")

@@ -85,17 +85,10 @@ def wait_for(future: "Future[Any]", seconds: float) -> None:
 
 
 def on_a_thread(call: Callable[[], T]) -> "Future[T]":
-    """The thread is a daemon, so that a request that hangs cannot keep the process alive."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, name="dali-lifecycle request", daemon=True).start()
+    """Nothing waits for the thread, so a request that hangs holds up nothing else."""
+    threads = ThreadPool("request", 1)
+    future = threads.submit(call)
+    future.add_done_callback(lambda _: threads.cancel())
     return future
 
 

@@ -56,7 +56,7 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
             if size is None:
                 raise ranges_ignored(Url.parse(url).name)
             if response.status == 206:  # So that the connection can be used again.
-                await response.content.read(1)
+                await response.read()
         found = {name: response.headers.get(name) for name in ("ETag", "Last-Modified")}
         return {"type": "file", "size": size, **found}
 
