@@ -18,7 +18,8 @@ from ..scanning.bitstream import without_packed_mark
 from ..scanning.container import fingerprint, open_container
 from ..scanning.images import frame_names
 from ..scanning.info import DAMAGE
-from ..scanning.nal import START_CODE, Malformed, split_units
+from ..scanning.inspector import Malformed
+from ..scanning.nal import START_CODE, split_units
 from ..scanning.packets import KEY, PacketTable
 from ..storage import BufferedFile, Changed, StoredFile, Version, is_url
 from ..storage.members import Member
