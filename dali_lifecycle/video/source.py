@@ -130,19 +130,18 @@ class VideoSource(EngineSource):
         index: PathLike | None = None,
         interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
     ) -> None:
-        self.batch_size = whole_number("batch_size", batch_size, 1)
+        batch_size = whole_number("batch_size", batch_size, 1)
         self.shuffle = bool(shuffle)
         drawn = self.shuffle if random_start is None else bool(random_start)
         timing = Timing(frames, stride, fps, clips_per_video, clip_step, drawn)
         framing = Framing(resize, crop, crop_mode, hflip, scale, ratio, interpolation)
         pixels = Pixels.of(dtype, layout, mean, std)
         options = OutputOptions(pixels, augment, bool(skip_bad), decoders, cpu_threads)
-        self.skip_bad, self.decoders = options.skip_bad, options.decoders
         extras = checked_extras(extras)
 
         self.videos = VideoSet(
             videos, root=root, classes=classes, labels=labels, segments=segments, columns=columns,
-            multi_label=multi_label, encoding=encoding, skip_bad=self.skip_bad,
+            multi_label=multi_label, encoding=encoding, skip_bad=skip_bad,
             folder_fps=folder_fps, storage_options=storage_options, index=index,
         )  # fmt: skip
         self.files: list[str] = self.videos.files
@@ -153,11 +152,11 @@ class VideoSource(EngineSource):
             rows = [video.row for video in self.videos]
             chances = checked_weights(weights, len(self.files), "rows")[rows]
         recipe = RegularRecipe(
-            self.videos, timing, framing, extras, self.batch_size, self.shuffle, weights is not None
+            self.videos, timing, framing, extras, batch_size, self.shuffle, weights is not None
         )
-        clips = min(self.batch_size, recipe.samples)
+        clips = min(batch_size, recipe.samples)
         check_batch_size(clips, timing.frames, recipe.size, pixels.dtype.itemsize)
-        order = EpochOrder(recipe.samples, self.batch_size, self.shuffle, chances)
+        order = EpochOrder(recipe.samples, batch_size, self.shuffle, chances)
         super().__init__(recipe, order, options, numberings_of(self.videos))
 
     def __repr__(self) -> str:

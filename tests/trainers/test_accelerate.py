@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 
 import dali_lifecycle as dl
 from dali_lifecycle.accelerate import prepare
-from dali_lifecycle.video.sampling.regular import RegularRecipe
 
 from ..clips import ids
 from ..support import plain
@@ -67,23 +66,32 @@ def test_accumulation_ends_with_the_epoch_and_every_way_to_resume_is_exact(video
             assert resumed.weights() == whole.weights()
 
 
-def test_skipped_batches_are_not_even_planned(videos, monkeypatch):
-    accelerator, planned, plan = Accelerator(), [], RegularRecipe.plan
+def test_skipped_batches_are_not_even_planned(manager, videos):
+    accelerator, planned, found = Accelerator(), [], dl.VideoSet(videos[:14])
 
-    def spy(recipe, seed, epoch, draws):
-        planned.extend(draw.place for draw in draws)
-        return plan(recipe, seed, epoch, draws)
+    def sample(video, rng):
+        planned.append(video.row)
+        return {"video": dl.Clip(video, [0]), "row": video.row}
 
+    batches = prepare(accelerator, manager.add("train", dl.ClipSource(found, sample, batch_size=4)))
+    assert len(list(batches)) == 4
+    manager.teardown()
+    planned.clear()
+    rest = accelerator.skip_first_batches(batches, 2)
+    assert [row for batch in rest for row in batch["row"].tolist()] == list(range(8, 14))
+    assert planned == list(range(8, 14))
+
+
+def test_skipping_gives_the_rest_of_the_epoch_that_was_set(videos):
+    accelerator = Accelerator()
     with new_manager(videos) as manager:
         batches = prepare(accelerator, manager["train"])
         epochs = [ids({"video": 255 * batch["video"]}) for _ in range(2) for batch in batches]
         assert_exact_epochs(epochs, 2)
-        monkeypatch.setattr(RegularRecipe, "plan", spy)
         batches.set_epoch(1)
         rest = accelerator.skip_first_batches(batches, 2)
         assert len(rest) == 2
         assert [ids({"video": 255 * batch["video"]}) for batch in rest] == epochs[6:]
-    assert planned == list(range(8, 14))
 
 
 def test_an_error_loses_no_batch_and_a_break_ends_the_pass(manager, videos):

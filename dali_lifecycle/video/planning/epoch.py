@@ -287,13 +287,10 @@ class EpochOrder:
         """From a place in a bucket to one of its items. Without `epoch_size`, a lap is an epoch."""
         bucket = self._buckets[number]
         seed = derive(seed, lap, number) if number else derive(seed, lap)
-        if (cumulative := bucket.cumulative) is not None:
-            return lambda place: int(
-                cumulative.searchsorted(
-                    uniform(seed, np.array([place]))[0] * cumulative[-1], "right"
-                )
-            )
-        return Permutation(bucket.samples, seed).__getitem__ if self.shuffle else int
+        if (sums := bucket.cumulative) is None:
+            return Permutation(bucket.samples, seed).__getitem__ if self.shuffle else int
+        total, find = sums[-1], sums.searchsorted
+        return lambda place: int(find(uniform(seed, np.array([place]))[0] * total, "right"))
 
 
 def _interleaved(
@@ -308,9 +305,8 @@ def _interleaved(
     while first < sum(counts):
         early, late = np.array([first - margin, first + margin + _STEPS_SORTED]) / slots.sum()
         starts = np.clip(early * slots - 1, 0, counts).astype(np.intp)
-        numbers, positions = _batches_between(
-            starts, np.clip(late * slots + 2, 0, counts).astype(np.intp)
-        )
+        stops = np.clip(late * slots + 2, 0, counts).astype(np.intp)
+        numbers, positions = _batches_between(starts, stops)
         times = (positions + uniform(seed, numbers << 32 | positions)) / slots[numbers]
         order = times.argsort(kind="stable")[first - starts.sum() : np.count_nonzero(times < late)]
         yield from zip(numbers[order].tolist(), positions[order].tolist(), strict=True)

@@ -310,6 +310,7 @@ def _resampled(info: VideoInfo, first: int, end: int, fps: float) -> NDArray[np.
     times = times - times[0]
     gaps = np.diff(times, append=times[-1] + 1 / info.rate)
     last_gap = gaps[-2] if len(gaps) > 1 else gaps[-1]
+    # The margin keeps rounded timestamps from adding a tick at the end.
     count = max(1, math.ceil((times[-1] + last_gap) * fps - 0.05))
     if count > MAX_TICKS:
         raise ConfigurationError(
