@@ -21,7 +21,7 @@ from harness import DATA, Peak, collection, host_mib, main, video
 
 from dali_lifecycle import PipelineManager, VideoSource
 from dali_lifecycle.video.index.cache import IndexCache
-from dali_lifecycle.video.index.file import IndexWriter
+from dali_lifecycle.video.index.file import write_file
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
 
@@ -124,13 +124,11 @@ def prepare_a_million():
         table = pyarrow.table({"path": paths, "label": [n % 1000 for n in range(10**6)]})
         pyarrow.parquet.write_table(table, MILLION / "train.parquet")
         found = scan(str(original))
+        # As in a real collection, the videos are of some thousands of kinds.
+        infos = itertools.cycle(found.info._replace(missing_frames=n) for n in range(5000))
         with open(MILLION / "part", "wb") as file:
-            writer = IndexWriter(file, "")
-            for number, path in enumerate(paths):
-                # As in a real collection, the videos are of some thousands of kinds.
-                info = found.info._replace(missing_frames=number % 5000)
-                writer.add_video(path, info, b"", found.packed_table)
-            writer.finish()
+            records = ((path, next(infos), b"", found.packed_table) for path in paths)
+            write_file(file, "", records, {}, [])
         os.rename(MILLION / "part", MILLION / "videos.index")
     return {"index MiB": os.path.getsize(MILLION / "videos.index") // 2**20}
 

@@ -25,8 +25,8 @@ _PROTOCOLS = """__bool__ __contains__ __enter__ __exit__ __getitem__ __iter__ __
 # These have no underscore, but the documentation does not give them to users.
 _UNDOCUMENTED = """Audio.* Clip.format Clip.interpolation Estimate.at_least
     *Source.as_source *Source.kind *Source.collate VideoSource.batch_size VideoSource.decoders
-    VideoSource.shuffle VideoSource.skip_bad Video.access Video.cells Video.end Video.first
-    Video.info Video.schema Video.stamp Loader.batch_layout Loader.batch_sampler Loader.check_state
+    VideoSource.shuffle VideoSource.skip_bad Video.index Video.cells Video.end Video.first
+    Video.info Video.schema Loader.batch_layout Loader.batch_sampler Loader.check_state
     Loader.check_skip Loader.data_group Loader.data_rank Loader.data_size Loader.expect_valid
     Loader.last_valid Loader.live_since Loader.placement Loader.removed Loader.start_pass
     PipelineManager.data_rank PipelineManager.residency <MemoryTimeline.spans*""".split()

@@ -3,14 +3,13 @@
 import math
 import os
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import VideoError, shortened
-from ..manifest.labels import Label
+from ..manifest.labels import assign_labels
 from ..manifest.messages import printable
 from ..manifest.options import ReadOptions
 from ..manifest.paths import looks_like_archive
@@ -35,50 +34,6 @@ class Skipped(NamedTuple):
     """Its place in `files`."""
 
 
-@dataclass(eq=False, repr=False)
-class Videos(Sequence[Video]):
-    """Columns with an entry for each row. A `Video` is made when it is asked for, since millions
-    of them would take seconds and gigabytes."""
-
-    rows: Sequence[int]
-    """Those that can be read."""
-    paths: Sequence[str]
-    labels: Sequence[Label]
-    infos: Sequence[Any]
-    bounds: Sequence[int]
-    """Each row's first frame and end, in turn. Empty if no row has a segment."""
-    carried: Sequence[Sequence[Any]]
-    schema: Schema
-    source: Index
-    _made: dict[int, Video] = field(default_factory=dict)
-    """So that `is` and `id` tell videos apart."""
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @overload
-    def __getitem__(self, index: int) -> Video: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Video]: ...
-    def __getitem__(self, index: int | slice) -> Video | Sequence[Video]:
-        if isinstance(index, slice):
-            return list(map(self._video, self.rows[index]))
-        return self._video(self.rows[index])
-
-    def __iter__(self) -> Iterator[Video]:
-        return map(self._video, self.rows)
-
-    def _video(self, row: int) -> Video:
-        if video := self._made.get(row):
-            return video
-        info = self.infos[row]
-        first, end = self.bounds[2 * row : 2 * row + 2] or (0, info.frames)
-        cells = tuple([column[row] for column in self.carried])
-        path, label = self.paths[row], self.labels[row]
-        video = Video(row, path, label, info, first, end, cells, self.schema, self.source)
-        return self._made.setdefault(row, video) if self.source.keeps_videos else video
-
-
 def read_collection(
     videos: Any, storage: Storage, *, columns: Any, **arguments: Any
 ) -> tuple[Manifest, ReadOptions]:
@@ -90,31 +45,60 @@ def read_collection(
     return read_manifest(videos, options), options
 
 
-def open_videos(
-    manifest: Manifest,
-    labels: Sequence[Label],
-    schema: Schema,
-    segments: str | None,
-    index: Index,
-    folder_fps: float = FOLDER_FPS,
-) -> tuple[Videos, list[Skipped]]:
-    paths, bounds = manifest.rows.paths, array("q")
-    infos = index.facts(paths)
-    for row, info in enumerate(infos):
-        if not isinstance(info, str) and info.rate == NO_RATE:
-            infos[row] = info._replace(rate=folder_fps)
-    for row, segment in enumerate(manifest.rows.segments if any(manifest.rows.segments) else ()):
-        first = end = 0
-        if not isinstance(info := infos[row], str):
-            first, end = _frame_range(info, segment, segments)
-            if first >= end:
-                infos[row] = f"has {info.frames} frames, none of them in the segment {segment}"
-        bounds.extend((first, end) if first < end else (0, 0))
-    skipped = [Skipped(paths[n], info, n) for n, info in enumerate(infos) if isinstance(info, str)]
-    rows: Sequence[int] = range(len(paths))
-    if skipped:
-        rows = array("q", (row for row in rows if not isinstance(infos[row], str)))
-    return Videos(rows, paths, labels, infos, bounds, manifest.carried, schema, index), skipped
+class Catalog:
+    """Columns with an entry for each row of a manifest.
+
+    A `Video` is made when it is asked for, since millions of them would take seconds and gigabytes.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        options: ReadOptions,
+        index: Index,
+        classes: Any = None,
+        labels: str | None = None,
+        folder_fps: float = FOLDER_FPS,
+    ) -> None:
+        self._labels, names = assign_labels(manifest.rows, classes, labels, options)
+        self._index, self._carried = index, manifest.carried
+        self._made: dict[int, Video] = {}
+        """So that `is` and `id` tell videos apart."""
+        self._bounds = array("q")
+        """Each row's first frame and end, in turn. Empty if no row has a segment."""
+        multi_label, given = bool(options.multi_label), classes is not None
+        self.schema = Schema(names, multi_label, manifest.column_types, given)
+        self.paths = manifest.rows.paths
+        self.infos: list[Any] = index.facts(self.paths)
+        """Each row's `VideoInfo`, or why it cannot be read."""
+        for row, info in enumerate(self.infos):
+            if not isinstance(info, str) and info.rate == NO_RATE:
+                self.infos[row] = info._replace(rate=folder_fps)
+        if any(manifest.rows.segments):
+            self._place_segments(manifest.rows.segments, options.segments)
+        self.skipped = skipped_rows(self.paths, self.infos)
+        self.readable: Sequence[int] = range(len(self.paths))
+        if self.skipped:
+            self.readable = array("q", (n for n in self.readable if type(self.infos[n]) is not str))
+
+    def video(self, row: int) -> Video:
+        if video := self._made.get(row):
+            return video
+        path, label, info = self.paths[row], self._labels[row], self.infos[row]
+        first, end = self._bounds[2 * row : 2 * row + 2] or (0, info.frames)
+        cells = tuple([column[row] for column in self._carried])
+        video = Video(row, path, label, info, first, end, cells, self.schema, self._index)
+        return self._made.setdefault(row, video) if self._index.keeps_videos else video
+
+    def _place_segments(self, segments: Iterable[Any], unit: str | None) -> None:
+        for row, (info, segment) in enumerate(zip(self.infos, segments, strict=True)):
+            first = end = 0
+            if not isinstance(info, str):
+                first, end = _frame_range(info, segment, unit)
+                if first >= end:
+                    cause = f"has {info.frames} frames, none of them in the segment {segment}"
+                    self.infos[row] = cause
+            self._bounds.extend((first, end) if first < end else (0, 0))
 
 
 def _frame_range(
@@ -132,6 +116,11 @@ def _frame_range(
     bounds = [(bound + duration if bound < 0 else bound) - TIME_TOLERANCE for bound in (start, end)]
     first, last = np.searchsorted(times, bounds)
     return int(first), int(last)
+
+
+def skipped_rows(paths: Sequence[str], facts: Iterable[object]) -> list[Skipped]:
+    """The rows that have a cause in place of their facts."""
+    return [Skipped(paths[n], cause, n) for n, cause in enumerate(facts) if isinstance(cause, str)]
 
 
 def describe_skipped(rows: Sequence[Row], entry: Skipped) -> str:

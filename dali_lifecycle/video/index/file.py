@@ -1,4 +1,4 @@
-"""The index that belongs to a collection and moves with it: one file, which is never changed.
+"""The index file, which belongs to a collection and moves with it. It is never changed in place.
 
 It has a header, a record for each video and each archive, and a directory. Opening it reads the
 header and the directory. A record is read when its video is decoded.
@@ -12,7 +12,7 @@ import struct
 import zlib
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -29,14 +29,17 @@ VERSION = 2
 WHOLE_BYTES = 64 * 2**20
 """An index up to this size is held in memory, which spares a read for each clip."""
 MISSING = -1
-_MARK = b"dali-lifecycle index\n"
-_HEADER = struct.Struct(f"<{len(_MARK)}sIQII")
+MARK = b"dali-lifecycle index\n"
+_HEADER = struct.Struct(f"<{len(MARK)}sIQII")
 """The mark, the version, where the directory starts, the length of its JSON, and its checksum."""
 _RECORD = struct.Struct("<II")
 """A checksum of the name and of both parts, and the length of the first part."""
 _COLUMNS = ("<u8", "<u8", "<u4", "<u4")
 """Each video's key, in rising order; its record's start and length; and its place in `infos`."""
 _PATHS_TRIED = 200
+
+Record = tuple[str, VideoInfo, bytes, bytes]
+"""A video's path, facts, packed times and packed table."""
 
 
 class IndexFile:
@@ -93,9 +96,8 @@ class IndexFile:
         # NumPy's own search would hand over the GIL.
         key = int.from_bytes(_key(name), "little")
         row = bisect.bisect_left(self._keys, key, key=int)
-        if row == len(self._keys) or int(self._keys[row]) != key:
-            return b"", b""
-        if self.outdated[self._info_numbers[row]]:
+        is_there = row < len(self._keys) and int(self._keys[row]) == key
+        if not is_there or self.outdated[self._info_numbers[row]]:
             return b"", b""
         return self._record(name, int(self._starts[row]), int(self._lengths[row]))
 
@@ -136,7 +138,7 @@ class IndexFile:
             self._whole = self._file.read(0, size)[0]
         header = self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
         mark, version, start, text_length, checksum = _HEADER.unpack(header)
-        if mark != _MARK:
+        if mark != MARK:
             raise Unreadable("is a file of another kind")
         if not 1 <= version <= VERSION:
             raise Unreadable(f"has version {version}, and this release reads 1 to {VERSION}")
@@ -146,52 +148,39 @@ class IndexFile:
         return directory, text_length, version
 
 
-def is_index(head: bytes) -> bool:
-    return head.startswith(_MARK)
+def write_file(
+    file: BinaryIO,
+    folder: str,
+    videos: Iterable[Record],
+    causes: Mapping[str, str],
+    listings: Iterable[tuple[str, bytes]],
+) -> None:
+    """Write an index, whose paths are relative to `folder`, into an empty file."""
 
-
-class IndexWriter:
-    """Writes an index, whose paths are relative to `folder`, into an empty file."""
-
-    def __init__(self, file: BinaryIO, folder: str) -> None:
-        self._file = file
-        self._skip = len(folder)
-        self._infos: dict[VideoInfo, int] = {}
-        self._causes: dict[str, str] = {}
-        self._archives: dict[str, tuple[int, int]] = {}
-        self._rows = array("Q")
-        file.write(bytes(_HEADER.size))
-
-    def add_video(self, path: str, info: VideoInfo, times: bytes, table: bytes) -> None:
-        name = path[self._skip :]
-        number = self._infos.setdefault(info._replace(load_times=None), len(self._infos))
-        key = int.from_bytes(_key(name), "little")
-        self._rows.extend((key, *self._write(name, times, table), number))
-
-    def add_cause(self, path: str, cause: str) -> None:
-        self._causes[path[self._skip :]] = cause
-
-    def add_listing(self, archive: str, packed: bytes) -> None:
-        name = archive[self._skip :]
-        self._archives[name] = self._write(name, b"", packed)
-
-    def finish(self) -> None:
-        rows = np.array(self._rows, np.uint64).reshape(-1, len(_COLUMNS))
-        rows = rows[rows[:, 0].argsort()]
-        infos = [info[:-1] for info in self._infos]
-        text = json.dumps([infos, self._causes, self._archives, len(rows)]).encode()
-        text += b" " * (-len(text) % 8)  # NumPy is slow on numbers that are not aligned.
-        columns = (rows[:, place].astype(kind).tobytes() for place, kind in enumerate(_COLUMNS))
-        directory, start = b"".join([text, *columns]), self._file.tell()
-        self._file.write(directory)
-        self._file.seek(0)
-        checksum = zlib.crc32(directory, len(text))
-        self._file.write(_HEADER.pack(_MARK, VERSION, start, len(text), checksum))
-
-    def _write(self, name: str, first: bytes, second: bytes) -> tuple[int, int]:
+    def write_record(name: str, first: bytes, second: bytes) -> tuple[int, int]:
         body = len(first).to_bytes(4, "little") + first + second
-        record = zlib.crc32(os.fsencode(name) + body).to_bytes(4, "little") + body
-        return self._file.tell(), self._file.write(record)
+        checksum = zlib.crc32(os.fsencode(name) + body).to_bytes(4, "little")
+        return file.tell(), file.write(checksum + body)
+
+    skip, cells = len(folder), array("Q")
+    infos: dict[tuple[object, ...], int] = {}
+    file.write(bytes(_HEADER.size))
+    for path, info, times, table in videos:
+        name, number = path[skip:], infos.setdefault(info[:-1], len(infos))
+        key = int.from_bytes(_key(name), "little")
+        cells.extend((key, *write_record(name, times, table), number))
+    archives = {path[skip:]: write_record(path[skip:], b"", packed) for path, packed in listings}
+    causes = {path[skip:]: cause for path, cause in causes.items()}
+
+    rows = np.array(cells, np.uint64).reshape(-1, len(_COLUMNS))
+    rows = rows[rows[:, 0].argsort()]
+    text = json.dumps([list(infos), causes, archives, len(rows)]).encode()
+    text += b" " * (-len(text) % 8)  # NumPy is slow on numbers that are not aligned.
+    columns = (rows[:, place].astype(kind).tobytes() for place, kind in enumerate(_COLUMNS))
+    directory, start = b"".join([text, *columns]), file.tell()
+    file.write(directory)
+    file.seek(0)
+    file.write(_HEADER.pack(MARK, VERSION, start, len(text), zlib.crc32(directory, len(text))))
 
 
 def _key(name: str) -> bytes:

@@ -1,24 +1,22 @@
 """`VideoSet`: a collection of videos, read and indexed."""
 
 import dataclasses
-import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any, Literal, overload
 
 from ..._core.arguments import positive_number
 from ..._core.classes import Numbering
+from ..._core.warn import log
 from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
 from ..manifest.dataframes import is_dataframe
-from ..manifest.labels import assign_labels, check_labels_argument
+from ..manifest.labels import check_labels_argument
 from ..scanning.info import VideoInfo
-from .catalog import FOLDER_FPS, Skipped, Videos, open_videos, read_collection, skipped_error
+from .catalog import FOLDER_FPS, Catalog, Skipped, read_collection, skipped_error
 from .index import Index
-from .video import Schema, Video
-
-log = logging.getLogger("dali_lifecycle")
+from .video import Video
 
 PathLike = str | os.PathLike[str]
 
@@ -86,17 +84,9 @@ class VideoSet(Sequence[Video]):
         storage_options: Mapping[str, Any] | None = None,
         index: PathLike | None = None,
     ) -> None:
-        arguments = {
-            "root": root,
-            "classes": classes,
-            "labels": labels,
-            "segments": segments,
-            "columns": columns,
-            "multi_label": multi_label or None,
-            "encoding": encoding,
-            "storage_options": storage_options,
-            "index": index,
-        }
+        reading = {"root": root, "segments": segments, "columns": columns, "encoding": encoding}
+        others = {"classes": classes, "labels": labels, "multi_label": multi_label or None}
+        arguments = reading | others | {"storage_options": storage_options, "index": index}
         given = [name for name, value in arguments.items() if value is not None]
         if (folder_fps := positive_number("folder_fps", folder_fps)) != FOLDER_FPS:
             given.append("folder_fps")
@@ -106,30 +96,33 @@ class VideoSet(Sequence[Video]):
                 f"videos has been read already, so {'=, '.join(given)}= would have no effect. "
                 "Pass that to the VideoSet that reads the list."
             )
+        self._rows: Sequence[int]
+        """The readable ones. `_video` and `_infos` go by these numbers."""
+        self._video: Callable[[int], Video]
+        self._infos: Sequence[VideoInfo]
         if isinstance(videos, VideoSet):
-            self._videos: Sequence[Video] = videos
-            schema, files, skipped = videos[0].schema, videos.files, videos.skipped
+            self._rows, self._video, self._infos = videos._rows, videos._video, videos._infos
+            files, skipped = videos.files, videos.skipped
         elif is_read:
-            self._videos = _renumbered(videos)
-            schema, files, skipped = self[0].schema, [video.path for video in self], []
+            picked = _renumbered(videos)
+            self._rows, self._video = range(len(picked)), picked.__getitem__
+            self._infos = [video.info for video in picked]
+            files, skipped = [video.path for video in picked], []
         else:
             check_labels_argument(labels)
             opened = Index(storage_options, index)
             manifest, options = read_collection(
-                videos, opened.storage, root=root, segments=segments, columns=columns,
-                multi_label=multi_label, encoding=encoding,
-            )  # fmt: skip
-            numbers, names = assign_labels(manifest.rows, classes, labels, options)
-            schema = Schema(names, bool(multi_label), manifest.column_types, classes is not None)
-            self._videos, skipped = open_videos(
-                manifest, numbers, schema, segments, opened, folder_fps
+                videos, opened.storage, multi_label=multi_label, **reading
             )
-            files = list(manifest.rows.paths)
-            if skipped and not (skip_bad and self._videos):
+            catalog = Catalog(manifest, options, opened, classes, labels, folder_fps)
+            self._rows, self._video, self._infos = catalog.readable, catalog.video, catalog.infos
+            files, skipped = list(catalog.paths), catalog.skipped
+            if skipped and not (skip_bad and self._rows):
                 raise skipped_error(manifest.rows, skipped)
             if skipped:
                 message = "Skipping %d of %d videos; .skipped lists them."
                 log.warning(message, len(skipped), len(files))
+        schema = self[0].schema
         self.files: list[str] = files
         self.skipped: list[Skipped] = skipped
         self.classes: list[str] = schema.classes
@@ -137,17 +130,19 @@ class VideoSet(Sequence[Video]):
         self.column_types: dict[str, type] = dict(schema.column_types)
 
     def __len__(self) -> int:
-        return len(self._videos)
+        return len(self._rows)
 
     @overload
     def __getitem__(self, index: int) -> Video: ...
     @overload
     def __getitem__(self, index: slice) -> Sequence[Video]: ...
     def __getitem__(self, index: int | slice) -> Video | Sequence[Video]:
-        return self._videos[index]
+        if isinstance(index, slice):
+            return list(map(self._video, self._rows[index]))
+        return self._video(self._rows[index])
 
     def __iter__(self) -> Iterator[Video]:
-        return iter(self._videos)
+        return map(self._video, self._rows)
 
     def __repr__(self) -> str:
         return f"<VideoSet of {len(self)} videos in {len(self.classes)} classes>"
@@ -155,12 +150,7 @@ class VideoSet(Sequence[Video]):
 
 def infos_of(videos: VideoSet) -> Iterable[VideoInfo]:
     """Each video's facts, without the cost of making the videos."""
-    inner = videos._videos  # noqa: SLF001
-    if isinstance(inner, VideoSet):
-        return infos_of(inner)
-    if isinstance(inner, Videos):
-        return map(inner.infos.__getitem__, inner.rows)
-    return (video.info for video in inner)
+    return map(videos._infos.__getitem__, videos._rows)  # noqa: SLF001
 
 
 def numberings_of(videos: Iterable[Video]) -> list[Numbering]:

@@ -1,4 +1,4 @@
-"""Writing and updating the index that belongs to a collection."""
+"""Writing and updating an index file."""
 
 import fcntl
 import hashlib
@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError, StorageError
 from ..manifest.paths import shared_folder
@@ -19,8 +19,8 @@ from ..storage import BufferedFile, Storage, Unreadable, is_url
 from ..storage.urls import is_web
 from .build import Build
 from .cache import CachedListings, IndexCache, cache_file, in_queries
-from .catalog import Skipped, read_collection
-from .file import IndexFile, IndexWriter, is_index
+from .catalog import Skipped, read_collection, skipped_rows
+from .file import MARK, IndexFile, Record, write_file
 from .index import name_given
 from .migration import may_be_misread
 from .scanners import Scanners
@@ -66,17 +66,13 @@ def write_index(
         kept -= _take_known_damage(build)
         scanned = build.complete(scanners)
         if build.infos:
-            with open(work / "index", "wb") as file:
-                _write(file, build, old, kept)
+            _write(work / "index", build, _records(build, old, kept))
             if is_url(output):
                 storage.upload(str(work / "index"), output)
             else:
                 os.replace(work / "index", output)
         journal.file.unlink(missing_ok=True)
-    causes = build.causes
-    skipped = [
-        Skipped(path, causes[path], n) for n, path in enumerate(rows.paths) if path in causes
-    ]
+    skipped = skipped_rows(rows.paths, map(build.causes.get, rows.paths))
     return Written(rows, skipped, len(build.infos), scanned)
 
 
@@ -107,7 +103,7 @@ def _old_index(storage: Storage, output: str) -> IndexFile | None:
         if not os.path.exists(output):
             return None
         raise ConfigurationError(f'The output "{output}" {error}. Choose another.') from None
-    if head and not is_index(head):
+    if head and not head.startswith(MARK):
         raise ConfigurationError(
             f'The output "{output}" exists and is not an index. Choose another, or remove it.'
         )
@@ -146,26 +142,27 @@ def _details(cache: IndexCache, paths: list[str]) -> dict[str, tuple[bytes, byte
     return {path: (times.get(path, b""), table) for path, table in tables.items() if table}
 
 
-def _write(file: BinaryIO, build: Build, old: IndexFile | None, kept: set[str]) -> None:
-    storage, journal, paths = build.storage, build.cache, sorted(build.infos)
-    # A URL that this run was not allowed to fetch may well be a good video.
-    causes = {path: cause for path, cause in build.causes.items() if storage.allows(path)}
-    files = {storage.split(path)[0] for path in (*paths, *causes)}
-    writer = IndexWriter(file, shared_folder(files))
-    for some in in_queries(paths):
-        details = _details(journal, [path for path in some if path not in kept])
+def _records(build: Build, old: IndexFile | None, kept: set[str]) -> Iterator[Record]:
+    for some in in_queries(sorted(build.infos)):
+        details = _details(build.cache, [path for path in some if path not in kept])
         for path in some:
             times, table = old.load(path) if old and path in kept else details.get(path, (b"", b""))
             if not table:
                 raise StorageError(
-                    f'The results cannot be kept in "{journal.file.parent}". Check that its disk '
-                    "has room, and run the command again."
+                    f'The results cannot be kept in "{build.cache.file.parent}". Check that its '
+                    "disk has room, and run the command again."
                 )
-            writer.add_video(path, build.infos[path], times, table)
-    for path, cause in causes.items():
-        writer.add_cause(path, cause)
-    for archive in sorted(files.intersection(storage.archives())):
-        writer.add_listing(archive, storage.listing(archive).pack())
-    writer.finish()
-    file.flush()
-    os.fsync(file.fileno())
+            yield path, build.infos[path], times, table
+
+
+def _write(path: Path, build: Build, records: Iterator[Record]) -> None:
+    storage = build.storage
+    # A URL that this run was not allowed to fetch may well be a good video.
+    causes = {name: cause for name, cause in sorted(build.causes.items()) if storage.allows(name)}
+    files = {storage.split(name)[0] for name in (*build.infos, *causes)}
+    archives = sorted(files.intersection(storage.archives()))
+    listings = ((archive, storage.listing(archive).pack()) for archive in archives)
+    with open(path, "wb") as file:
+        write_file(file, shared_folder(files), records, causes, listings)
+        file.flush()
+        os.fsync(file.fileno())
