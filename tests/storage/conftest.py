@@ -1,10 +1,12 @@
 """Every client here talks to a server that the test has started on the loopback address."""
 
+import functools
 import io
 import json
 import os
 import shutil
 import socket
+import sqlite3
 import tarfile
 import uuid
 from contextlib import closing, contextmanager
@@ -12,7 +14,6 @@ from contextlib import closing, contextmanager
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.index.scanners import Scanners
 from dali_lifecycle.video.storage import waiting
 
 from .. import clips
@@ -179,14 +180,16 @@ def bucket(s3_endpoint, isolated):
 
 @pytest.fixture
 def scanned(monkeypatch):
-    """The names of the videos that have been handed to the scanners."""
-    names, submit = [], Scanners.submit
+    """The names of the videos whose scans have been stored, in a cache or a journal."""
+    names = []
 
-    def spy(self, files, folder):
-        names.extend(file.name for file in files)
-        return submit(self, files, folder)
+    class Watched(sqlite3.Connection):
+        def executemany(self, query, rows):
+            if "INTO videos" in query:
+                names.extend(path.decode() for path, *_ in rows)
+            return super().executemany(query, rows)
 
-    monkeypatch.setattr(Scanners, "submit", spy)
+    monkeypatch.setattr(sqlite3, "connect", functools.partial(sqlite3.connect, factory=Watched))
     return names
 
 

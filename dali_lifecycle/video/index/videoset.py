@@ -96,14 +96,13 @@ class VideoSet(Sequence[Video]):
                 f"videos has been read already, so {'=, '.join(given)}= would have no effect. "
                 "Pass that to the VideoSet that reads the list."
             )
+        if isinstance(videos, VideoSet):
+            vars(self).update(vars(videos))
+            return
         self._rows: Sequence[int]
         """The readable ones. `_video` and `_infos` go by these numbers."""
         self._video: Callable[[int], Video]
-        self._infos: Sequence[VideoInfo]
-        if isinstance(videos, VideoSet):
-            self._rows, self._video, self._infos = videos._rows, videos._video, videos._infos
-            files, skipped = videos.files, videos.skipped
-        elif is_read:
+        if is_read:
             picked = _renumbered(videos)
             self._rows, self._video = range(len(picked)), picked.__getitem__
             self._infos = [video.info for video in picked]
