@@ -8,11 +8,11 @@ from typing import Any
 from tqdm import tqdm
 
 from ..video.engine.files import find_damage
-from ..video.index.catalog import Skipped, describe_skipped, open_videos, read_collection
+from ..video.index.catalog import Catalog, Skipped, describe_skipped, read_collection
 from ..video.index.index import Index
 from ..video.index.scanners import usable_cores
-from ..video.index.video import Schema, Video
-from ..video.manifest.labels import NO_LABEL, assign_labels
+from ..video.index.video import Video
+from ..video.manifest.labels import NO_LABEL
 from ..video.manifest.messages import printable
 
 VALUES_SHOWN = 6
@@ -21,10 +21,9 @@ VALUES_SHOWN = 6
 def run(videos: str, decode: bool, listing: dict[str, Any]) -> bool:
     index = Index(listing.pop("storage_options"), listing.pop("index"))
     manifest, options = read_collection(videos, index.storage, **listing)
-    rows = manifest.rows
-    labels, classes = assign_labels(rows, None, None, options)
-    schema = Schema(classes, bool(options.multi_label), manifest.column_types)
-    readable, skipped = open_videos(manifest, labels, schema, options.segments, index)
+    catalog = Catalog(manifest, options, index)
+    rows, schema, skipped = manifest.rows, catalog.schema, catalog.skipped
+    readable = list(map(catalog.video, catalog.readable))
     if decode:
         skipped = sorted(skipped + _damaged(readable), key=lambda entry: entry.row)
     bad = {entry.row for entry in skipped}
@@ -37,7 +36,7 @@ def run(videos: str, decode: bool, listing: dict[str, Any]) -> bool:
         minutes = sum(n / info.rate for n, info in zip(lengths, infos, strict=True)) / 60
         each = f"{min(lengths)} to {max(lengths)} each"
         print(f"  frames     {sum(lengths)} ({minutes:.1f} min), {each}")
-        _tally("classes", (classes[label] for video in good for label in _labels(video)))
+        _tally("classes", (schema.classes[label] for video in good for label in _labels(video)))
         if schema.column_types:
             kinds = (f"{key} ({kind.__name__})" for key, kind in schema.column_types.items())
             print(f"  carried    {printable(', '.join(kinds))}")

@@ -1,8 +1,10 @@
 """The index and its cache."""
 
+import fcntl
 import itertools
 import json
 import os
+import pickle
 import random
 import resource
 import shutil
@@ -10,8 +12,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import textwrap
-import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
@@ -26,7 +27,7 @@ from typer.testing import CliRunner
 
 import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
-from dali_lifecycle.video.index import build, scanners
+from dali_lifecycle.video.index import build
 from dali_lifecycle.video.index.cache import IndexCache, cache_file
 from dali_lifecycle.video.index.index import Index
 from dali_lifecycle.video.index.migration import old_entry
@@ -41,11 +42,17 @@ from . import test_audio, test_damage, unusual
 
 
 @pytest.fixture(autouse=True)
-def probed(tmp_path, monkeypatch):
-    """The files that this process has scanned, starting from an empty cache."""
+def opened(tmp_path, monkeypatch):
+    """The videos that this process has opened, starting from an empty cache."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    paths = []
-    monkeypatch.setattr(scanners, "scan", lambda file: paths.append(file.name) or scan(file))
+    paths, system_open = set(), os.open
+
+    def watched(path, *arguments, **settings):
+        if str(path).endswith(".mp4"):
+            paths.add(path)
+        return system_open(path, *arguments, **settings)
+
+    monkeypatch.setattr(os, "open", watched)
     return paths
 
 
@@ -74,13 +81,15 @@ def test_the_facts(tmp_path):
     assert PacketTable.unpack(scan(path).packed_table).keys.tolist() == [0, 10, 20]
 
 
-def test_a_file_is_opened_again_only_when_it_has_changed(videos, tmp_path, probed):
+def test_a_file_is_opened_again_only_when_it_has_changed(videos, tmp_path, opened):
     copy = shutil.copy(videos[0], tmp_path)
     first = facts([copy, copy, videos[1]])
-    assert facts([videos[1], copy]) == first and len(probed) == 2
+    assert opened == {copy, videos[1]}
+    opened.clear()
+    assert facts([videos[1], copy]) == first and not opened
     os.utime(copy, ns=(1, 1))
     facts([videos[1], copy])
-    assert probed[2:] == [copy]
+    assert opened == {copy}
     assert cache_file().is_relative_to(tmp_path / "cache")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["00.mp4", "cache"]
 
@@ -104,10 +113,12 @@ def replacing(old, new):
         replacing(b"CREATE TABLE", b"CREATE \xd4ABLE"),
     ],
 )
-def test_a_damaged_cache_is_rebuilt(videos, probed, harm):
+def test_a_damaged_cache_is_rebuilt(videos, opened, harm):
     first = facts(videos[:3])
     harm(cache_file())
-    assert facts(videos[:3]) == facts(videos[:3]) == first and len(probed) == 6
+    for scanned in (set(videos[:3]), set()):
+        opened.clear()
+        assert facts(videos[:3]) == first and opened == scanned
 
 
 def test_a_cache_that_cannot_be_written_costs_a_warning(videos, tmp_path, caplog):
@@ -118,7 +129,7 @@ def test_a_cache_that_cannot_be_written_costs_a_warning(videos, tmp_path, caplog
 
 @pytest.mark.parametrize("pragma", ["query_only = ON", "max_page_count = 1"])
 def test_a_full_or_read_only_cache_is_kept_and_still_read(
-    videos, probed, monkeypatch, caplog, pragma
+    videos, opened, monkeypatch, caplog, pragma
 ):
     facts(videos[:3])
     connect = sqlite3.connect
@@ -129,7 +140,8 @@ def test_a_full_or_read_only_cache_is_kept_and_still_read(
         return database
 
     monkeypatch.setattr(sqlite3, "connect", restricted)
-    assert len(facts(videos)) == len(probed) == 26
+    opened.clear()
+    assert len(facts(videos)) == 26 and opened == set(videos[3:])
     assert ("readonly" if "only" in pragma else "full") in caplog.text
     assert len(cached(videos[:3])) == 3
 
@@ -166,27 +178,26 @@ def test_too_many_open_files_is_no_fault_of_the_videos(videos, manager, spare, w
 COUNTING = """
     import sys
     import dali_lifecycle as dl
-    from dali_lifecycle.video.index.scanners import Scanners
 
-    asked, submit = [], Scanners.submit
-    Scanners.submit = lambda self, *job: asked.append(job) or submit(self, *job)
-    print(sum(video.frames for video in dl.VideoSet(sys.argv[1:])), len(asked))
+    print(sum(video.frames for video in dl.VideoSet(sys.argv[1:])))
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("damaged", [False, True])
-def test_processes_that_start_together_scan_each_file_once(videos, tmp_path, probed, damaged):
+def test_processes_that_start_together_scan_each_file_once(videos, tmp_path, opened, damaged):
     if damaged:
         cache_file().parent.mkdir(parents=True)
         cache_file().write_text("junk" * 99)
     paths = links(videos, tmp_path, 300)
     with ThreadPoolExecutor() as threads:
         results = list(threads.map(lambda _: script(COUNTING, *paths), range(3)))
-    frames, scanned = zip(*(map(int, result.stdout.split()) for result in results), strict=True)
-    assert frames == (3600,) * 3 and sum(scanned) == 300
+    assert [int(result.stdout) for result in results] == [3600] * 3
+    with closing(sqlite3.connect(cache_file())) as database:
+        # A row that is stored a second time gets a new number.
+        assert database.execute("SELECT max(rowid) FROM details").fetchone() == (300,)
     assert not any(result.stderr for result in results)
-    assert len(facts(paths)) == 300 and probed == []
+    assert len(facts(paths)) == 300 and not opened
 
 
 HOLDING = """
@@ -234,18 +245,14 @@ def test_a_flipped_bit_in_a_path_costs_only_a_scan(videos):
         assert sorted(tables) == paths and cached(paths) == first
 
 
-def test_a_rank_that_met_the_damage_keeps_the_index_that_another_rebuilt(videos, monkeypatch):
-    facts(videos[:1])
-    cache_file().write_text("junk" * 99)
-    remove = IndexCache._remove_if_damaged
-
-    def overtaken(cache, *arguments):
-        monkeypatch.setattr(IndexCache, "_remove_if_damaged", remove)
-        facts(videos[:3])
-        return remove(cache, *arguments)
-
-    monkeypatch.setattr(IndexCache, "_remove_if_damaged", overtaken)
-    assert len(cached(videos[:3])) == 3
+def test_a_rank_that_met_the_damage_keeps_the_index_that_another_rebuilt(videos, tmp_path):
+    facts(videos[:3])
+    rebuilt = shutil.copy(cache_file(), tmp_path)
+    with ThreadPoolExecutor(1) as thread, another_rank_in_a_damaged_index(videos):
+        loading = thread.submit(cached, videos[:3])
+        assert not wait([loading], 0.2).done
+        os.replace(rebuilt, cache_file())
+    assert len(loading.result()) == len(cached(videos[:3])) == 3
 
 
 def test_a_rank_goes_on_in_the_index_that_replaced_its_own(videos, caplog):
@@ -281,15 +288,10 @@ def test_a_rank_whose_journal_another_has_deleted_goes_on_storing(videos, monkey
 def another_rank_in_a_damaged_index(videos):
     """It stays in the middle of a query until the block ends."""
     facts(videos[:1])
-    inside, leave = threading.Event(), threading.Event()
-    with closing(IndexCache()) as other, ThreadPoolExecutor(1) as thread:
-        thread.submit(other._attempt, lambda _: (inside.set(), leave.wait(60)))
-        try:
-            assert inside.wait(60)
-            cache_file().write_text("junk" * 99)
-            yield
-        finally:
-            leave.set()
+    with open(cache_file().with_suffix(".lock")) as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        cache_file().write_text("junk" * 99)
+        yield
 
 
 def test_a_damaged_index_is_replaced_only_when_no_rank_is_using_it(videos, caplog):
@@ -324,44 +326,43 @@ def test_a_damaged_table_of_packets_is_noticed(videos):
             PacketTable.unpack(packed[:at] + bytes([packed[at] ^ 4]) + packed[at + 1 :])
 
 
+RAISING_AT_CTRL_C = "signal.signal(signal.SIGINT, signal.default_int_handler)"
+
+
 @pytest.mark.slow
 def test_ctrl_c_stops_the_indexing_and_keeps_what_is_done(videos, tmp_path):
-    paths = links(videos, tmp_path, 6000)
-    # The script waits after its first results, so it cannot finish before the signal comes.
-    code = """
-        import signal, sys, time
-        import dali_lifecycle as dl
-        from dali_lifecycle.video.index.cache import IndexCache
-
-        def store_and_wait(cache, scans, store=IndexCache.store):
-            store(cache, scans)
-            if scans:
-                IndexCache.store = store
-                print(len(scans), flush=True)
-                time.sleep(60)
-
-        IndexCache.store = store_and_wait
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        dl.VideoSet(sys.argv[1])
-    """
-    command = [sys.executable, "-c", textwrap.dedent(code), tmp_path]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
-        done = int(process.stdout.readline())
-        process.send_signal(signal.SIGINT)
-        assert process.communicate()[1].endswith("KeyboardInterrupt\n")
-    assert done <= len(cached(paths)) < 6000
+    paths = links(videos, tmp_path, 600)
+    cache_file().parent.mkdir(parents=True)
+    code = f"import signal, dali_lifecycle as dl; {RAISING_AT_CTRL_C}; dl.VideoSet('{tmp_path}')"
+    # Another rank has claimed one video, so the script cannot finish before the signal comes.
+    with closing(build.Claims(cache_file().with_suffix(".claims"))) as claims:
+        assert claims.take(paths[-1])
+        command = [sys.executable, "-c", code]
+        with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True) as process:
+            while not (done := len(cached(paths))) and process.poll() is None:
+                time.sleep(0.02)
+            process.send_signal(signal.SIGINT)
+            assert process.communicate()[1].endswith("KeyboardInterrupt\n")
+    assert 0 < done <= len(cached(paths)) < 600
 
 
 def test_memory_holds_nothing_that_grows_with_a_video(tmp_path):
     ticks = [n + n // 3 * 2 for n in range(600)]
     path = clips.write(tmp_path / "a.mp4", 0, 600, (32, 32), ticks=ticks, options={"g": "1"})
-    info = facts([path])[path]
+    info, unused = facts([path])[path], facts([path])[path]
     assert len(repr(info)) < 500 + len(path)
     assert (30 * info.times()).round().tolist() == ticks
     cache_file().unlink()
-    Index.times.cache_clear()
-    assert (30 * info.times()).round().tolist() == ticks
+    assert (30 * unused.times()).round().tolist() == ticks
+
+
+@pytest.mark.parametrize("own_index", [False, True])
+def test_videos_can_be_pickled(tmp_path, own_index):
+    path = clips.write(tmp_path / "a.mp4", 0, 5, ticks=[0, 1, 2, 6, 10])
+    CliRunner().invoke(app, ["index", path, "--output", f"{tmp_path}/index"])
+    videos = dl.VideoSet(path, index=tmp_path / "index" if own_index else None)
+    (video,) = pickle.loads(pickle.dumps(videos))
+    assert video == videos[0] and round(30 * video.time_of(3)) == 6
 
 
 def old_entries():
@@ -402,6 +403,10 @@ def test_a_sample_with_tables_of_packets_opens_whole(tmp_path, version):
     assert table.info.has_audio is False and not (table.facts.images or table.facts.clock_restarts)
 
 
+MARK = {"references": 99}
+"""No scan finds this, so facts that have it come from an older entry."""
+
+
 def as_version_2_had_it(path, **changes):
     """Write an entry into an index of version 2. By default it says H.264 at an even rate."""
     info = VideoInfo(12, 128, 96, "h264", 30.0, 0, 0, "bt601", False, 8, "", 16)._replace(**changes)
@@ -412,18 +417,18 @@ def as_version_2_had_it(path, **changes):
     return path
 
 
-def test_an_older_entry_spares_the_scan_of_an_ordinary_mp4(videos, tmp_path, probed):
+def test_an_older_entry_spares_the_scan_of_an_ordinary_mp4(tmp_path):
     install("index-v2.sqlite", tmp_path)
-    path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"))
-    assert facts([path]) == cached([path]) == {path: scan(path).info} and not probed
+    path = as_version_2_had_it(clips.write(tmp_path / "a.mp4"), **MARK)
+    assert facts([path]) == cached([path]) == {path: scan(path).info._replace(**MARK)}
 
 
-def test_an_older_entry_learns_that_its_file_has_sound(tmp_path, probed):
+def test_an_older_entry_learns_that_its_file_has_sound(tmp_path):
     install("index-v2.sqlite", tmp_path)
     path = shutil.copy(test_audio.write(tmp_path / "a.mp4").path, f"{tmp_path}/b.mp4")
-    as_version_2_had_it(path, frames=125, width=64, height=48, rate=25.0)
-    probed.clear()
-    assert facts([path])[path].has_audio is True and not probed
+    as_version_2_had_it(path, frames=125, width=64, height=48, rate=25.0, **MARK)
+    info = facts([path])[path]
+    assert info.has_audio is True and info.references == 99
 
 
 def test_an_index_file_is_written_beside_an_older_cache(tmp_path):
@@ -458,26 +463,29 @@ def as_version_3_had_it(path, like=None):
     """Write an entry into an index of version 3, from the scan of this file or of another."""
     stamp = Stamp(os.stat(path).st_size, os.stat(path).st_mtime_ns)
     with closing(IndexCache(cache_file(3))) as cache:
-        cache.store([(str(path), scan(str(like or path))._replace(stamp=stamp))])
+        found = scan(str(like or path))
+        cache.store([(str(path), found._replace(stamp=stamp, info=found.info._replace(**MARK)))])
     return str(path)
 
 
-def test_an_entry_of_version_3_spares_the_scan(tmp_path, probed):
+def test_an_entry_of_version_3_spares_the_scan(tmp_path):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.jpg")
     videos = [clips.write(tmp_path / name) for name in ("a.mp4", "a.mkv", "a.ts")]
     paths = [as_version_3_had_it(path) for path in (*videos, tmp_path / "a.jpg")]
-    assert Index().facts(paths) == [scan(path).info for path in paths] and not probed
+    assert Index().facts(paths) == [scan(path).info._replace(**MARK) for path in paths]
     with closing(IndexCache()) as cache:
         assert cache.load_tables(paths) == {path: scan(path).packed_table for path in paths}
 
 
-def test_what_version_3_got_wrong_is_scanned_again(tmp_path, probed):
-    still = clips.write(tmp_path / "still.mp4", frames=1, codec="libx265")
+def test_what_version_3_got_wrong_is_scanned_again(tmp_path):
+    # With B-frames allowed, x265 may give a lone frame a time that the muxer refuses.
+    options = {"x265-params": "log-level=none:bframes=0"}
+    still = clips.write(tmp_path / "still.mp4", frames=1, codec="libx265", options=options)
     cut = test_damage.cut_in_sound(tmp_path / "cut.mp4")
     paths = [as_version_3_had_it(cut, like=clips.write(tmp_path / "a.mp4"))]
     paths += map(as_version_3_had_it, [still, clips.write(tmp_path / "b.mkv", codec="libsvtav1")])
     assert "cut off" in dl.VideoSet(paths, skip_bad=True).skipped[0].cause
-    assert sorted(probed) == sorted(paths)
+    assert cached(paths) == {path: scan(path).info for path in paths[1:]}
 
 
 def check_the_sample(cache, stamps):
@@ -543,5 +551,5 @@ def test_a_scanning_process_imports_as_its_parent_does(tmp_path, monkeypatch):
         (tmp_path / "av.py").write_text("raise SystemExit")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*filter(None, sys.path), tmp_path])  # Python ignores a Path.
-    with closing(WorkerProcess(scanners.__name__)) as process:
+    with closing(WorkerProcess("dali_lifecycle.video.index.scanners")) as process:
         assert process.is_ready(wait=True)
