@@ -89,6 +89,3 @@ def clear_frames(error: BaseException) -> None:
                 with suppress(RuntimeError):  # The frame is still running.
                     entry.tb_frame.clear()
             entry = entry.tb_next
-
-
-unpin = clear_frames
