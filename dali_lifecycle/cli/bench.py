@@ -89,7 +89,7 @@ def measure(found: VideoSet, seconds: float, budget: str | None, **clips: Any) -
 
     shares = {stage: busy / report.seconds for stage, busy in report.busy_seconds.items()}
     decoded, with_close_keys = _decoding_costs(examined) if examined else (0.0, 0.0)
-    if not source.shuffle:  # A clip may then go on from the one before, and need no key frame.
+    if not clips.get("shuffle"):  # A clip may then follow the one before without a key frame.
         decoded = min(decoded, sum(len(video.segment) for video in found) / len(source))
 
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"

@@ -131,8 +131,8 @@ class VideoSource(EngineSource):
         interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
     ) -> None:
         batch_size = whole_number("batch_size", batch_size, 1)
-        self.shuffle = bool(shuffle)
-        drawn = self.shuffle if random_start is None else bool(random_start)
+        shuffle = bool(shuffle)
+        drawn = shuffle if random_start is None else bool(random_start)
         timing = Timing(frames, stride, fps, clips_per_video, clip_step, drawn)
         framing = Framing(resize, crop, crop_mode, hflip, scale, ratio, interpolation)
         pixels = Pixels.of(dtype, layout, mean, std)
@@ -152,11 +152,11 @@ class VideoSource(EngineSource):
             rows = [video.row for video in self.videos]
             chances = checked_weights(weights, len(self.files), "rows")[rows]
         recipe = RegularRecipe(
-            self.videos, timing, framing, extras, batch_size, self.shuffle, weights is not None
+            self.videos, timing, framing, extras, batch_size, shuffle, weights is not None
         )
         clips = min(batch_size, recipe.samples)
         check_batch_size(clips, timing.frames, recipe.size, pixels.dtype.itemsize)
-        order = EpochOrder(recipe.samples, batch_size, self.shuffle, chances)
+        order = EpochOrder(recipe.samples, batch_size, shuffle, chances)
         super().__init__(recipe, order, options, numberings_of(self.videos))
 
     def __repr__(self) -> str:
