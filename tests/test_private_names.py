@@ -124,7 +124,9 @@ def test_a_counter_of_an_iterator(arrays, monkeypatch, name):
         DALIGenericIterator(shuffling(arrays), ["sample"], reader_name="Reader")
 
 
-@pytest.mark.parametrize("name", ["advance", "on_run_start", "on_iteration_done", "saved key"])
+@pytest.mark.parametrize(
+    "name", ["advance", "on_run_start", "on_iteration_done", "is_last_batch", "saved key"]
+)
 def test_a_part_of_lightnings_loop(manager, loader, rename, monkeypatch, name):
     pl = pytest.importorskip("lightning.pytorch")
     from dali_lifecycle.lightning import LifecycleCallback
@@ -144,6 +146,8 @@ def test_a_part_of_lightnings_loop(manager, loader, rename, monkeypatch, name):
     if name == "saved key":
         name = "_batches_that_stepped"
         monkeypatch.setattr(loop, "on_save_checkpoint", lambda: {f"{name}_v2": 0})
+    elif name == "is_last_batch":
+        rename(loop.batch_progress, name)
     else:
         rename(loop, name)
     with refused("Lightning", name):

@@ -6,6 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from .._core.patching import require
 from .._core.report import SessionReport
 from .._core.state import check_version
 from .._trainers.ranks import follow_trainer, from_all_ranks, from_data_ranks
@@ -204,6 +205,7 @@ class LifecycleCallback(_Callback):
     ) -> None:
         """Set Lightning's counters in the checkpoint to the point from which it must resume."""
         if self._loaded is None and self._fit and (point := self._fit.tracker.point()):
+            require(trainer, "fit_loop", has=lambda _, key: key in checkpoint["loops"])
             checkpoint["loops"]["fit_loop"] = point.loops
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

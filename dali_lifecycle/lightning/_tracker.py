@@ -58,6 +58,9 @@ class FitTracker:
         self._manager = manager
         self._loop = trainer.fit_loop.epoch_loop
         require(self._loop, "on_save_checkpoint", "scheduler_progress")
+        require(self._loop.batch_progress, "is_last_batch")
+        epochs = trainer.fit_loop.epoch_progress.current
+        require(epochs, "ready", "started", "processed", "completed")
         require(self._loop, _LOGGED_STEPS, has=lambda it, key: key in it.on_save_checkpoint())
         keys = _EPOCHS, _EPOCH_LOOP, _BATCHES, _OPTIMISER
         require(trainer.fit_loop, *keys, has=lambda it, key: key in it.state_dict())

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from accelerate.utils import extract_model_from_parallel
@@ -14,6 +14,7 @@ from .._trainers.ranks import follow_accelerator
 from ..errors import ConfigurationError
 from ..loader import Loader
 
+Stage = Literal["train", "evaluate", "predict"]
 NO_LABEL = -1
 """The label of a video that has none."""
 IGNORED = -100
@@ -35,16 +36,19 @@ class ModelInputs(dict[str, Any]):
 class Batches:
     """Renames and selects the keys of a loader's batches for one trainer's model."""
 
-    def __init__(self, trainer: Any, loader: Loader, predicting: bool) -> None:
+    def __init__(self, trainer: Any, loader: Loader, stage: Stage) -> None:
         follow_accelerator(loader, trainer.accelerator, trainer.get_tp_size())
         loader.expect_valid()
+        if stage != "train":
+            # As in Lightning, a source that draws at random does so by the training epoch.
+            loader.set_epoch(int(trainer.state.epoch or 0))
         self.loader = loader
-        self.predicting = predicting
+        self.stage = stage
         self.batch_size = loader.batch_size
         self.dataset = range(loader.num_samples * loader.data_rank[1])
         self.skip = 0
         """How many batches the next pass leaves out."""
-        self.on_inputs: Callable[[ModelInputs], None] = lambda inputs: None
+        self.on_inputs: Callable[[ModelInputs], None] = self._require_labels
         """Checks or changes each batch's inputs, before Trainer gets them."""
         model = extract_model_from_parallel(trainer.model, keep_torch_compile=False)
         # peft wraps a model, while `add_adapter` changes it in place.
@@ -79,8 +83,8 @@ class Batches:
         missing: torch.Tensor = labels == NO_LABEL
         return missing if missing.any() and self.loader.state_dict()["kind"] != "factory" else None
 
-    def require_labels(self, inputs: ModelInputs) -> None:
-        if self.needs_labels and self.missing_labels(inputs) is not None:
+    def _require_labels(self, inputs: ModelInputs) -> None:
+        if self.stage == "train" and self.needs_labels and self.missing_labels(inputs) is not None:
             raise ConfigurationError(
                 f'Loader "{self.loader.name}" has videos without a label, which '
                 f"{type(self._model).__name__} cannot learn from. Label them, or leave them out."

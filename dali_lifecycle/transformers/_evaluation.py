@@ -46,7 +46,7 @@ class Evaluation:
             self.held_labels = inputs["labels"]
             if not batches.has_own_loss:
                 inputs["labels"] = inputs["labels"].masked_fill(missing, IGNORED)
-            if batches.predicting or batches.needs_labels:
+            if batches.stage == "predict" or batches.needs_labels:
                 self._loss_rows = min(inputs.rows, int((~missing).sum()))
         own = {key: self._column(inputs, key)[: self._rows] for key in self._columns}
         step = own, self._loss_rows, self._rows

@@ -20,7 +20,7 @@ from ..errors import ConfigurationError, UsageError
 from ..loader import Loader
 from ..memory.usage import explain_out_of_memory
 from ..video.index.videoset import VideoSet
-from ._batches import IGNORED, Batches, ModelInputs
+from ._batches import IGNORED, Batches, ModelInputs, Stage
 from ._checkpoints import STATE_STEM, load_renamed_weights, resume
 from ._evaluation import Evaluation, Predictions
 
@@ -112,24 +112,22 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
         """Trainer's hook: the training loader in the shape of a `DataLoader`."""
-        if not _is_loader(self.train_dataset):
-            return super().get_train_dataloader()
-        batches = _batches(self, self.train_dataset)
-        batches.on_inputs = batches.require_labels
-        return batches
+        if _is_loader(self.train_dataset):
+            return _batches(self, self.train_dataset, "train")
+        return super().get_train_dataloader()
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         """Trainer's hook: an evaluation loader in the shape of a `DataLoader`."""
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
         if _is_loader(data):
-            return _evaluation_batches(self, data, predicting=False)
+            return _batches(self, data, "evaluate")
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Trainer's hook: the loader to predict on, in the shape of a `DataLoader`."""
         if _is_loader(test_dataset):
-            return _evaluation_batches(self, test_dataset, predicting=True)
+            return _batches(self, test_dataset, "predict")
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int = 0) -> Any:
@@ -171,15 +169,11 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         evaluation = Evaluation(dataloader, self.args)
         main_input = getattr(self.model, "main_input_name", "input_ids")
         compute = self.compute_metrics and evaluation.with_columns(self.compute_metrics, main_input)
+        hooks = {"gather_function": evaluation.gather, "compute_metrics": compute}
         with (
             _releasing([] if stays else [loader]),
             patched(dataloader, on_inputs=evaluation.begin_step),
-            patched(
-                self,
-                _evaluation=evaluation,
-                gather_function=evaluation.gather,
-                compute_metrics=compute,
-            ),
+            patched(self, _evaluation=evaluation, **hooks),
         ):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         self._columns = evaluation.columns()
@@ -190,8 +184,8 @@ class LifecycleTrainerMixin(_Base):  # type: ignore[misc]
         evaluation = self._evaluation
         if evaluation is None:
             return super().prediction_step(model, inputs, *args, **kwargs)
-        held = evaluation.held_labels
         loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
+        held = evaluation.held_labels
         if held is not None and logits is not None and "labels" in self.label_names:
             given = [held if name == "labels" else inputs.get(name) for name in self.label_names]
             labels = given[0] if len(given) == 1 else tuple(given)
@@ -271,9 +265,11 @@ def _require_hooks() -> None:
     require(Trainer, *hooks, "compute_loss", "_issue_warnings_after_load")
 
 
-def _batches(trainer: Any, loader: Loader, *, predicting: bool = False) -> Batches:
-    """A loader's batches for a trainer, whose collator must have no work of its own to do."""
+def _batches(trainer: Any, loader: Loader, stage: Stage) -> Batches:
+    """A loader's batches for a trainer, unless one of its settings cannot apply to them."""
     _require_hooks()
+    if stage != "train" and trainer.args.batch_eval_metrics:
+        raise ConfigurationError("batch_eval_metrics works only with a DataLoader. Turn it off.")
     collator = trainer.data_collator
     if collator is not default_collator and type(collator) not in _PLAIN_COLLATORS:
         message = (
@@ -284,16 +280,7 @@ def _batches(trainer: Any, loader: Loader, *, predicting: bool = False) -> Batch
         if all(isinstance(data, Loader) for data in _data_sets(trainer)):
             raise ConfigurationError(f"{message} Then leave data_collator out.")
         warn(message)
-    return Batches(trainer, loader, predicting)
-
-
-def _evaluation_batches(trainer: Any, loader: Loader, *, predicting: bool) -> Batches:
-    if trainer.args.batch_eval_metrics:
-        raise ConfigurationError("batch_eval_metrics works only with a DataLoader. Turn it off.")
-    batches = _batches(trainer, loader, predicting=predicting)
-    # As in Lightning, a source that draws at random does so by the training epoch.
-    loader.set_epoch(int(trainer.state.epoch or 0))
-    return batches
+    return Batches(trainer, loader, stage)
 
 
 def _data_sets(trainer: Any) -> list[Any]:
