@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import os
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
@@ -93,10 +92,10 @@ def kernel_of(device: torch.device) -> int | None:
     return kernel.value
 
 
-def _load_checked(file: os.PathLike[str]) -> bytes | None:
+def _load_checked(file: Path) -> bytes | None:
     """Another process may be writing it, so it starts with a digest of the rest."""
     with suppress(OSError):
-        stored = Path(file).read_bytes()
+        stored = file.read_bytes()
         if hashlib.blake2b(stored[64:]).digest() == stored[:64]:
             return stored[64:]
     return None

@@ -14,6 +14,7 @@ from .colour import GRAY, RGB
 
 _EXACT_BILINEAR = 0xC0002
 """The flags with which FFmpeg's scaler rounds accurately, and alike on every processor."""
+_PLANAR = ("yuv4", "yuvj4", "yuva4", "gbrp", "gray")
 _UNSPECIFIED = 2
 _LIMITED = 1
 
@@ -36,19 +37,13 @@ class PictureFormat(NamedTuple):
 @functools.cache
 def _planar(name: str) -> tuple[int, int, int] | None:
     """The depth and the two shifts, if a pixel format is one or three planes of whole numbers."""
-    if (
-        not name.startswith(("yuv4", "yuvj4", "yuva4", "gbrp", "gray"))
-        or "f" in name
-        or "msb" in name
-    ):
+    if not name.startswith(_PLANAR) or "f" in name or "msb" in name:
         return None
     pixels = av.VideoFormat(name, 4, 4)
     if pixels.is_big_endian:
         return None
-    rows, columns = (
-        3 - side.bit_length() for side in (pixels.chroma_height(), pixels.chroma_width())
-    )
-    return pixels.components[0].bits, rows, columns
+    sides = pixels.chroma_height(), pixels.chroma_width()
+    return pixels.components[0].bits, 3 - sides[0].bit_length(), 3 - sides[1].bit_length()
 
 
 def format_of(table: PacketTable) -> PictureFormat | None:
@@ -98,10 +93,8 @@ def _converted(frame: av.VideoFrame, scaler: VideoReformatter, full_range: bool)
     if pixels.is_rgb or pixels.has_palette:
         name, levels = "gbrp", "JPEG"
     else:
-        name, levels = (
-            "gray" if len(pixels.components) < 3 else "yuv444p",
-            "JPEG" if full_range else "MPEG",
-        )
+        name = "gray" if len(pixels.components) < 3 else "yuv444p"
+        levels = "JPEG" if full_range else "MPEG"
         frame.colorspace = _UNSPECIFIED  # The scaler refuses some, even where it applies none.
     if (bits := pixels.components[0].bits) > 8:
         name += f"{bits if bits in (10, 12, 14) else 16}le"

@@ -12,9 +12,8 @@ from ..sampling.pixels import Pixels
 from ..sampling.plans import Size, View
 from ..scanning.images import IMAGE_CODECS
 from ..scanning.info import FLIP_X, FLIP_Y, VideoInfo
-from .colour import Levels, colour_levels, stored_levels
+from .colour import SIGNAL_TOP, Levels, colour_levels, stored_levels
 from .formats import PictureFormat
-from .hdr import SIGNAL_TOP
 
 
 class Span(NamedTuple):
@@ -76,9 +75,8 @@ def _levels(form: PictureFormat, pixels: Pixels) -> tuple[Levels, tuple[str, boo
     if form.transfer and pixels.format == "rgb24" and not pixels.ycbcr:
         signals = colour_levels(form.colorspace, form.full_range, form.depth, SIGNAL_TOP, False)
         return signals, (form.transfer, form.colorspace != "bt709")
-    return colour_levels(
-        form.colorspace, form.full_range, form.depth, pixels.top, pixels.ycbcr
-    ), None
+    levels = colour_levels(form.colorspace, form.full_range, form.depth, pixels.top, pixels.ycbcr)
+    return levels, None
 
 
 def _spans(

@@ -19,9 +19,9 @@ from ..._core.interrupts import uninterrupted
 from ...errors import PipelineError
 from ..sampling.pixels import Pixels
 from ..sampling.plans import INTERPOLATIONS
+from .colour import tones_of
 from .formats import PictureFormat
 from .geometry import Transform
-from .hdr import tones_of
 
 SOURCES = Path(__file__).with_name("core")
 VARIABLE = "DALI_LIFECYCLE_CORE"
@@ -213,10 +213,8 @@ def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
     height, width = transform.size[::-1] if transform.transposed else transform.size
     _, channel, down, across = pixels.steps(frames, (height, width))
     origin = transform.upside_down * (height - 1) * down + transform.mirrored * (width - 1) * across
-    down, across = (
-        -down if transform.upside_down else down,
-        -across if transform.mirrored else across,
-    )
+    down = -down if transform.upside_down else down
+    across = -across if transform.mirrored else across
     steps = (across, down) if transform.transposed else (down, across)
     rows, columns = transform.rows, transform.columns
     spans = *rows[0], *rows[1], *columns[0], *columns[1]

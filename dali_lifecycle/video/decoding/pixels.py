@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..sampling.pixels import Pixels
+from .colour import GAIN_BITS, GAMUT_BITS, Tones, place_of, tones_of
 from .formats import PictureFormat
 from .geometry import Span, Transform
-from .hdr import GAIN_BITS, GAMUT_BITS, Tones, place_of, tones_of
 
 WEIGHT_BITS = 14
 

@@ -8,8 +8,7 @@ from typing import Any
 import av
 
 from ..planning.runs import Run, key_packets, plan_runs
-from ..reading.images import read_picture
-from ..reading.packets import PacketReader
+from ..reading.packets import PacketReader, read_picture
 from ..scanning.bitstream import INSPECTORS
 from ..scanning.container import Messages, decoder_complains, listening, make_strict, padded_packet
 from ..scanning.images import frame_fault

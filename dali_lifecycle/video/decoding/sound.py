@@ -181,11 +181,8 @@ def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
     """
     if not pieces:
         return np.zeros((wanted.channels, wanted.length), np.float32)
-    rate, layout, margin = (
-        pieces[0].kind[0],
-        av.AudioLayout(f"{wanted.channels}c"),
-        round(MARGIN_SECONDS * wanted.rate),
-    )
+    rate, layout = pieces[0].kind[0], av.AudioLayout(f"{wanted.channels}c")
+    margin = round(MARGIN_SECONDS * wanted.rate)
     start -= margin / wanted.rate
     length = math.ceil((wanted.length + 2 * margin) * rate / wanted.rate)
     track = np.zeros((wanted.channels, length), np.float32)

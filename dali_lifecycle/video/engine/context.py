@@ -21,19 +21,6 @@ from .files import VideoFiles
 T = TypeVar("T")
 
 
-class RefusedFiles:
-    """Those that the card has failed on. Each is kept from it until the file changes."""
-
-    def __init__(self) -> None:
-        self._versions: dict[str, Version | None] = {}
-
-    def add(self, path: str) -> None:
-        self._versions[path] = _version(path)
-
-    def __contains__(self, path: str) -> bool:
-        return path in self._versions and self._versions[path] == _version(path)
-
-
 @dataclass
 class Context:
     """`refused` and `once` belong to the loader, so they outlive a teardown."""
@@ -43,7 +30,8 @@ class Context:
     config: DecoderConfig
     options: OutputOptions
     budgeted_batch_bytes: int | None
-    refused: RefusedFiles
+    refused: dict[str, Version | None]
+    """The files that the card has failed on. Each is kept from it until the file changes."""
     once: Once
     files: VideoFiles = field(default_factory=VideoFiles)
     pools: list[ThreadPool] = field(default_factory=list)
@@ -52,6 +40,12 @@ class Context:
         """A pool that the stream cancels and closes."""
         self.pools.append(pool := ThreadPool(name, count))
         return pool
+
+    def refuse(self, path: str) -> None:
+        self.refused[path] = _version(path)
+
+    def is_refused(self, path: str) -> bool:
+        return path in self.refused and self.refused[path] == _version(path)
 
     def attempt(
         self,

@@ -66,10 +66,9 @@ class Decoders:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._python = context.threads("decode", context.config.threads)
-        self._sound = context.threads(
-            "sound", -(-context.config.threads // THREADS_A_SOUND_PROCESS)
-        )
+        threads = context.config.threads
+        self._python = context.threads("decode", threads)
+        self._sound = context.threads("sound", -(-threads // THREADS_A_SOUND_PROCESS))
         self._remote_sound = context.threads("sound", REMOTE_SOUND_THREADS)
         self._sounds_decoded = itertools.count(1)
         self._pool = ctypes.c_void_p()
@@ -110,18 +109,18 @@ class Decoders:
                 if isinstance(spare, SpareDecoder) and spare.fits(specs, larger):
                     handle = spares.pop(key).handle
                     break
-            packed = b"".join(
-                native.DECODER_SPEC.pack(CODECS[s.codec], s.bit_depth, s.height, s.width)
-                for s in specs
-            )
+            packed = b"".join(native.DECODER_SPEC.pack(CODECS[s.codec], *s[1:4]) for s in specs)
             self._quick.pool_add_decoder(self._pool, packed, len(specs), handle)
 
     def start(self, tasks: Tasks) -> None:
         """A request without tasks has failed, and ends at once."""
         check_cancelled()
-        self._tasks_left |= {request: len(own) for request, own in tasks.items() if len(own) > 1}
+        for request, own in tasks.items():
+            if len(own) > 1:
+                self._tasks_left[request] = len(own)
+            elif not own:
+                self._end(request)
         self._start([task for own in tasks.values() for task in own])
-        self._end([request for request, own in tasks.items() if not own])
 
     def wait(self, trainer: int) -> list[DecodeRequest]:
         """Sleep until there is news. Returns the requests that are decoded, or have failed.
@@ -130,11 +129,9 @@ class Decoders:
         thread pauses or asks for another batch, so that the two do not compete for the GIL.
         """
         if self._pool:
-            count, results = ctypes.c_int32(), self._results
-            self._library.pool_wait(
-                self._pool, WATCH_SECONDS, trainer, results, len(results), count
-            )
-            for result in results[: count.value]:
+            count, wait = ctypes.c_int32(), self._library.pool_wait
+            wait(self._pool, WATCH_SECONDS, trainer, self._results, _RESULTS_A_CALL, count)
+            for result in self._results[: count.value]:
                 self._take_result(self._in_core.pop(result.ticket), result)
             if time.monotonic() > self._next_watch:
                 self._watch()
@@ -214,19 +211,19 @@ class Decoders:
             for task in tasks:
                 if task.request.sound is not None:
                     threads = self._remote_sound if is_url(task.request.video.path) else self._sound
-                    threads.submit(self._run, self._decode_sound, task)
+                    threads.post(self._run, self._decode_sound, task)
                 elif task.job is None:
-                    self._python.submit(self._run, self._decode_in_python, task)
+                    self._python.post(self._run, self._decode_in_python, task)
         except Exception as error:
             # The error ends the stream, so it does not matter which of the tasks have started.
             clear_frames(error)
             for task in tasks:
                 task.request.error = error
-            self._end([task.request for task in tasks])
+                self._end(task.request)
 
-    def _end(self, requests: list[DecodeRequest]) -> None:
-        if requests and not is_cancelled():
-            self._ended += requests
+    def _end(self, request: DecodeRequest) -> None:
+        if not is_cancelled():
+            self._ended.append(request)
             self.wake()
 
     def _take_result(self, task: Task, result: native.Result) -> None:
@@ -254,7 +251,7 @@ class Decoders:
             )
             self._ended.append(request)
         else:
-            context.refused.add(request.video.path)
+            context.refuse(request.video.path)
             message = f'The GPU could not decode "{path}" ({cause}), so the CPU will.'
             context.once.log(("refused", path), message)
             self._again_on_the_cpu(task)
@@ -310,8 +307,9 @@ class Decoders:
                 threading.Thread(target=keep, args=(task, options), daemon=True).start()
 
     def _run(self, decode: Callable[[Task, PacketReader], None], task: Task) -> None:
+        check_cancelled()
         self._context.attempt(task.request, task.frames, partial(decode, task), task.blocks)
-        self._end([task.request])
+        self._end(task.request)
 
     def _decode_in_python(self, task: Task, reader: PacketReader) -> None:
         driver.use_side_stream(self._context.device)

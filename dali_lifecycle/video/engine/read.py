@@ -72,16 +72,16 @@ class Readers:
             elif fetches and all(fetch.is_on_the_way for fetch in fetches):
                 on_the_way.append((request, fetches))
             else:
-                self._remote.submit(self._read, [(request, fetches)])
+                self._remote.post(self._read, [(request, fetches)])
         if sounds:
             self._then(sounds)
         for wanted in _by_batch(at_hand):
             count = readers_for(self._seconds, self._cpu_seconds)
             for first in range(min(count, len(wanted))):
                 thread = self._local[next(self._turns) % count]
-                thread.submit(self._read_timed, wanted[first::count], count)
+                thread.post(self._read_timed, wanted[first::count], count)
         for wanted in _by_batch(on_the_way):
-            self._remote.submit(self._read, wanted)
+            self._remote.post(self._read, wanted)
 
     def busy_seconds(self) -> float:
         """How long a thread that was in use has worked, on average."""
@@ -113,7 +113,7 @@ class Readers:
                 f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
                 "Its colours, and those of others like it, may be approximate.",
             )
-        on_gpu = not (context.card.cpu_reason(info) or reader.path in context.refused)
+        on_gpu = not (context.card.cpu_reason(info) or context.is_refused(reader.path))
         return tasks_of(request, reader, context.options, context.config.clip_frames, on_gpu)
 
 

@@ -5,7 +5,7 @@ import logging
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import torch
@@ -26,7 +26,8 @@ from ..decoding.config import BatchNeeds, DecoderConfig, Routes, choose_config
 from ..planning.epoch import EpochOrder
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import Recipe, Workload
-from .context import Context, RefusedFiles
+from ..storage import Version
+from .context import Context
 from .outage import Outage
 from .stream import VideoStream
 
@@ -84,50 +85,40 @@ class _Fit:
     videos: int
 
 
+@dataclass(eq=False)
 class VideoEngine:
     """Meets the `Source` protocol."""
 
+    name: str
+    kind: str
+    recipe: Recipe
+    order: EpochOrder
+    options: OutputOptions
+    budget: int | None
+    numberings: Sequence[Numbering] = ()
+    on_request: bool = False
+    """No batch is begun before a stream's `request` or `read` asks for it."""
+    outage: Outage = field(default_factory=Outage)
+
     takes_spares = True
 
-    def __init__(
-        self,
-        name: str,
-        kind: str,
-        recipe: Recipe,
-        order: EpochOrder,
-        options: OutputOptions,
-        budget: int | None,
-        numberings: Sequence[Numbering] = (),
-        *,
-        on_request: bool = False,
-        outage: Outage | None = None,
-    ) -> None:
-        """With `on_request`, no batch is begun before a stream's `request` or `read` asks."""
-        self._on_request = on_request
-        self.kind = kind
-        self.numberings = numberings
-        self._name = name
-        self._recipe = recipe
-        self._order = order
-        self._options = options
-        self._budget = budget
-        self._refused = RefusedFiles()
-        self._outage = outage or Outage()
+    def __post_init__(self) -> None:
+        self._refused: dict[str, Version | None] = {}
         self._once = Once()
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
-        if budget is not None:
+        if self.budget is not None:
             # A budget that cannot be met is refused before anything is allocated.
             self._fit_to(None, None)
 
     @functools.cached_property
     def identity(self) -> Mapping[str, str | int | bool]:
-        return {"list order": self._recipe.fingerprint(), **self._order.identity}
+        return {"list order": self.recipe.fingerprint(), **self.order.identity}
 
     def size(self, placement: Placement) -> EpochSize:
-        return self._order.epoch_size(placement)
+        return self.order.epoch_size(placement)
 
     def reshard(self, placement: Placement, saved: LoaderState) -> Cursor | None:
-        return self._order.reshard(placement, saved)
+        return self.order.reshard(placement, saved)
 
     def estimate(self, placement: Placement) -> Estimate:
         on_cpu = placement.device.type == "cpu"
@@ -149,15 +140,15 @@ class VideoEngine:
             placement.device,
             fit.routes.card,
             fit.config,
-            self._options,
+            self.options,
             fit.needs.batch_bytes if counted else None,
             self._refused,
             self._once,
         )
-        stream = VideoStream(context, placement, cursor, self._recipe, self._order, self._outage)
+        stream = VideoStream(context, placement, cursor, self.recipe, self.order, self.outage)
         try:
             with uninterrupted():
-                stream.decoders.open(spares or {}, larger=self._budget is None)
+                stream.decoders.open(spares or {}, larger=self.budget is None)
         except BaseException:
             stream.close()
             raise
@@ -170,8 +161,8 @@ class VideoEngine:
         return self._fits[key]
 
     def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
-        tried = self._order.some_draws(SAMPLES_TRIED)
-        loads = {size: self._recipe.workload(seed, draws) for size, draws in tried.items()}
+        tried = self.order.some_draws(SAMPLES_TRIED)
+        loads = {size: self.recipe.workload(seed, draws) for size, draws in tried.items()}
         kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()))
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
@@ -181,7 +172,7 @@ class VideoEngine:
         each = [self._needs(batch_size, load) for batch_size, load in loads.items()]
         heaviest = max(each, key=lambda needs: needs.batch_bytes)
         needs = replace(heaviest, augment_bytes=max(needs.augment_bytes for needs in each))
-        config = choose_config(self._name, needs, routes, self._options, own_cores(), self._budget)
+        config = choose_config(self.name, needs, routes, self.options, own_cores(), self.budget)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
             reasons["the memory_budget has no room for a decoder"] = fast
@@ -189,16 +180,16 @@ class VideoEngine:
 
     def _needs(self, batch_size: int, workload: Workload) -> BatchNeeds:
         levels = batch_size * workload.sample_pixels * 3
-        itemsize = self._options.pixels.dtype.itemsize
+        itemsize = self.options.pixels.dtype.itemsize
         # Values of 16 bits are worked out in 32.
         copies = AUGMENT_COPIES + (4 if itemsize == 2 else itemsize)
         return BatchNeeds(
             batch_size=batch_size,
             batch_bytes=levels * itemsize + batch_size * workload.other_bytes,
             clip_frames=workload.clip_frames,
-            augment_bytes=0 if self._options.augment is None else levels * copies,
+            augment_bytes=0 if self.options.augment is None else levels * copies,
             in_order=workload.in_order,
-            on_request=self._on_request,
+            on_request=self.on_request,
         )
 
     def _log_routes(self, fit: _Fit, device: torch.device) -> None:
@@ -213,7 +204,7 @@ class VideoEngine:
             why = ", ".join(f"{reason} ({n})" for reason, n in fit.cpu_reasons.most_common())
             self._once.log(
                 "routes",
-                f'Loader "{self._name}" decodes {fit.cpu_reasons.total()} of {fit.videos} videos '
+                f'Loader "{self.name}" decodes {fit.cpu_reasons.total()} of {fit.videos} videos '
                 f"on the CPU, which is slower: {fit.routes.card.absent or why}.",
                 logging.WARNING if device.type == "cuda" else logging.INFO,
             )

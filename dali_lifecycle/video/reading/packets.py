@@ -1,4 +1,7 @@
-"""A run's packets, from the file: straight from their offsets, or else through a demuxer."""
+"""A run's packets: straight from their offsets, through a demuxer, or from image files.
+
+Whatever does not fit the table of packets raises `Changed`. Reading never scans.
+"""
 
 import itertools
 import operator
@@ -6,6 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import av
@@ -16,15 +20,14 @@ import numpy as np
 from ..planning.runs import Run, key_packets
 from ..scanning.bitstream import without_packed_mark
 from ..scanning.container import fingerprint, open_container
-from ..scanning.images import frame_names
+from ..scanning.images import decode_image, frame_names, jpeg_orientation, read_image
 from ..scanning.info import DAMAGE
 from ..scanning.inspector import Malformed
 from ..scanning.nal import START_CODE, split_units
 from ..scanning.packets import KEY, PacketTable
-from ..storage import BufferedFile, Changed, StoredFile, Version, is_url
+from ..storage import BufferedFile, Changed, StoredFile, Unreadable, Version, in_parallel, is_url
 from ..storage.members import Member
 from ..workers import check_cancelled
-from .images import read_images
 
 BLOCK_BYTES = 4 * 2**20
 MOST_RUN_BYTES = 256 * 2**20
@@ -141,7 +144,7 @@ class PacketReader:
         """A run's packets in one piece; None if that would be too large."""
         table = self.table
         if table.facts.images:
-            images = read_images(self.file, table, run.packets, MOST_RUN_BYTES)
+            images = _read_images(self.file, table, run.packets)
             return None if images is None else _joined(b"", images)
         sizes = _picked(table.sizes, run)
         if table.facts.contiguous:
@@ -275,6 +278,39 @@ class PacketReader:
             if packet is None or not self._is(packet, wanted):
                 raise Changed(_CHANGED)
             yield packet
+
+
+def _read_images(file: StoredFile, table: PacketTable, frames: list[int]) -> list[bytes] | None:
+    """These frames' files.
+
+    None if they would be too large, or if a file is at fault. `read_picture` then tells which.
+    """
+    likely_size = table.sizes[0]
+    if len(frames) * likely_size > MOST_RUN_BYTES:
+        return None
+    names = [table.facts.images[frame] for frame in frames]
+    read = partial(read_image, file, likely_size=likely_size)
+    try:
+        images = in_parallel(read, names) if is_url(file.name) else list(map(read, names))
+    except Changed:
+        raise
+    except Unreadable:
+        return None
+    return images if set(map(jpeg_orientation, images)) == {table.info.orientation} else None
+
+
+def read_picture(file: StoredFile, table: PacketTable, frame: int) -> av.VideoFrame:
+    """Raises an `Unreadable` that speaks of the frame's own file, or `Changed`."""
+    info, data = table.info, read_image(file, table.facts.images[frame], table.sizes[0])
+    picture, orientation = decode_image(data)
+    if (picture.width, picture.height, orientation) != (info.width, info.height, info.orientation):
+        if frame == 0:
+            raise Changed("has changed since it was indexed")
+        # A folder keeps its version when its files are overwritten, as by a resize in place.
+        read_picture(file, table, 0)
+    if orientation != info.orientation:
+        raise Unreadable("has another orientation in its EXIF tag than the first frame")
+    return picture
 
 
 def _picked(column: Sequence[int], run: Run) -> list[int]:

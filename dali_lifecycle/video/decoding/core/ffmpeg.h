@@ -87,7 +87,7 @@ class CpuDecoder {
     if (cuda) uploader_.emplace(*cuda, uploads);
   }
 
-  void decode(const Job& job, Pulse& pulse) {
+  void decode(const Job& job, Heartbeat& heartbeat) {
     auto transforms = job.transforms();
     // A job that ends early frees the decoder, with whatever it still holds.
     Owned<> context = take_context(job);
@@ -96,7 +96,7 @@ class CpuDecoder {
     size_t written = 0;
     if (uploader_) uploader_->discard();
     for (int number = 0; number <= job.packets(); number++) {
-      pulse.check();
+      heartbeat.check();
       require(av_.send(context.get(), packet(job, number)) >= 0, "FFmpeg refused a packet");
       while (receive(context.get())) {
         const AVFrame& frame = *frame_;
@@ -108,14 +108,14 @@ class CpuDecoder {
                 "a picture has another size or format");
         seen[frame.pts] = true;
         for (const Target& target : job.targets_of(job.numbers[frame.pts])) {
-          pulse.check();
+          heartbeat.check();
           write(job.format, transforms.at(target.view).get(), target.address);
           written++;
         }
       }
     }
     require(written == job.targets.size(), "a picture is missing");
-    pulse.check();
+    heartbeat.check();
     if (uploader_) uploader_->flush();
     // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next. Where
     // a VP8 packet ends early, the decoder shows what its buffer held before, without a word.

@@ -24,13 +24,13 @@ class GpuDecoder {
       : cuda_(cuda), library_(library), kernel_(kernel), stream_(cuda, make_stream(cuda)) {}
 
   // However it ends, nothing is written to the batch afterwards.
-  void decode(const Job& job, const DecoderSpec& spec, Pulse& pulse) {
+  void decode(const Job& job, const DecoderSpec& spec, Heartbeat& heartbeat) {
     if (!covers(spec_, job)) {
       reset();
       spec_ = spec;
     }
     try {
-      run_ = Run{&job, &pulse, job.transforms()};
+      run_ = Run{&job, &heartbeat, job.transforms()};
       upload_transforms();
       feed();
       stream_.wait();
@@ -59,7 +59,7 @@ class GpuDecoder {
   // What belongs to the job under way.
   struct Run {
     const Job* job;
-    Pulse* pulse;
+    Heartbeat* heartbeat;
     std::vector<TransformBlock> transforms;
     std::vector<void*> uploaded{};
     std::deque<Wanted> waiting{};
@@ -94,7 +94,7 @@ class GpuDecoder {
     const Job& job = *run_.job;
     if (!parser_) make_parser();
     for (int number = 0; number <= job.packets(); number++) {
-      run_.pulse->check();
+      run_.heartbeat->check();
       cuvid::Packet packet{cuvid::END_OF_STREAM, 0, nullptr, 0};
       if (number < job.packets()) {
         job.read_packet(number, bytes_);
@@ -127,7 +127,7 @@ class GpuDecoder {
     auto& self = *static_cast<GpuDecoder*>(user);
     if (self.run_.error) return 0;
     try {
-      self.run_.pulse->check();
+      self.run_.heartbeat->check();
       return event ? (self.*handle)(*event) : 1;
     } catch (...) {
       self.run_.error = std::current_exception();
@@ -227,7 +227,7 @@ class GpuDecoder {
 
     Picture picture = picture_at(static_cast<const unsigned char*>(address), pitch);
     for (Target& target : wanted.targets) {
-      run_.pulse->check();
+      run_.heartbeat->check();
       const Transform& transform = run_.transforms.at(target.view).get();
       void* arguments[] = {&picture, &run_.uploaded[target.view], &target.address};
       checked(cuda_.launch, kernel_, (transform.width + BLOCK_WIDTH - 1) / BLOCK_WIDTH,

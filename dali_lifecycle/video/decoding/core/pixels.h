@@ -41,7 +41,7 @@ struct Levels {
   int shift, top;
 };
 
-// hdr.py makes and explains these tables.
+// colour.py makes and explains these tables.
 struct Tones {
   static constexpr int GAIN_BITS = 12, GAMUT_BITS = 14, DOUBLINGS = 27;
   int luminance[3], gamut[3][3];

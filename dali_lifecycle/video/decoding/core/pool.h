@@ -71,7 +71,7 @@ struct Worker {
   bool warm = false;  // It has been through a job, so the driver has made its decoder.
   bool ended = false;
   bool abandoned = false;  // Its job is among the `abandoned_jobs`.
-  Pulse pulse;
+  Heartbeat heartbeat;
   std::condition_variable wake;
   std::thread thread;
 
@@ -151,7 +151,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void replace_stalled(int ticks) {
     std::lock_guard lock(mutex_);
     for (auto& worker : everyone()) {
-      if (stopping_ || !worker->job || ++worker->pulse.silent_ticks <= ticks) continue;
+      if (stopping_ || !worker->job || ++worker->heartbeat.silent_ticks <= ticks) continue;
       auto fresh = std::make_shared<Worker>();
       fresh->specs = worker->specs;
       // A fresh worker that stalls in its warm-up must not be followed by another for ever.
@@ -172,7 +172,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     std::lock_guard lock(mutex_);
     stopping_ = true;
     for (auto& worker : everyone()) {
-      worker->pulse.stopped = true;
+      worker->heartbeat.stopped = true;
       worker->wake.notify_one();
     }
   }
@@ -203,7 +203,9 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
  private:
   using Queue = std::deque<std::shared_ptr<const Job>>;
-  static constexpr double USUALLY_SLOWER = 3, EAGERNESS = 1.5;
+  static constexpr double USUALLY_SLOWER = 3;
+  // A CPU thread takes a job even if it needs up to so many times as long as the job would wait.
+  static constexpr double CPU_TIME_ALLOWANCE = 1.5;
   static constexpr int NICENESS = 10;
   static constexpr std::chrono::microseconds LOOK{300};
   static constexpr int MOST_LOOKS = 300;
@@ -219,7 +221,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
       abandoned_jobs().add(worker->job->ticket);
       worker->abandoned = true;
     }
-    worker->pulse.stopped = true;
+    worker->heartbeat.stopped = true;
     worker->wake.notify_one();
     if (worker->thread.joinable()) worker->thread.detach();
     for (auto* workers : {&cpu_, &gpu_}) {
@@ -273,7 +275,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     double before = 0;
     return std::find_if(for_any_.begin(), for_any_.end(), [&](const auto& job) {
       before += job->pixels();
-      return job->pixels() * (slower - 1) * warm <= before * EAGERNESS;
+      return job->pixels() * (slower - 1) * warm <= before * CPU_TIME_ALLOWANCE;
     });
   }
 
@@ -298,7 +300,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void give(const std::shared_ptr<Worker>& worker, Queue& queue, Queue::iterator job) {
     if (job == queue.end()) return;
     worker->job = *job;
-    worker->pulse.silent_ticks = 0;
+    worker->heartbeat.silent_ticks = 0;
     queue.erase(job);
     worker->wake.notify_one();
   }
@@ -352,8 +354,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   std::shared_ptr<const Job> next_job(Worker& worker) {
     std::unique_lock lock(mutex_);
-    worker.wake.wait(lock, [&] { return worker.job || worker.pulse.stopped; });
-    return worker.pulse.stopped ? nullptr : worker.job;
+    worker.wake.wait(lock, [&] { return worker.job || worker.heartbeat.stopped; });
+    return worker.heartbeat.stopped ? nullptr : worker.job;
   }
 
   void serve(Worker& worker, const Job& job, std::optional<CpuDecoder>& software) {
@@ -364,11 +366,11 @@ class Pool : public std::enable_shared_from_this<Pool> {
       if (on_gpu) {
         if (!worker.decoder)
           worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
-        worker.decoder->decode(job, *worker.spec_for(job), worker.pulse);
+        worker.decoder->decode(job, *worker.spec_for(job), worker.heartbeat);
       } else {
         require(av_.has_value(), "it does not know this FFmpeg");
         if (!software) software.emplace(*av_, cuda_, uploads_);
-        software->decode(job, worker.pulse);
+        software->decode(job, worker.heartbeat);
       }
     } catch (const Cancelled&) {
       return;
@@ -378,7 +380,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
       outcome = Failure(error.what());
     }
     std::lock_guard lock(mutex_);
-    if (worker.pulse.stopped) return;
+    if (worker.heartbeat.stopped) return;
     int64_t nanoseconds = std::chrono::nanoseconds(Clock::now() - started).count();
     totals_.busy_nanoseconds[on_gpu] += nanoseconds;
     if (job.nvdec_codec >= 0 && !job.is_warm_up()) paces_[on_gpu].add(nanoseconds, job.pixels());

@@ -25,7 +25,7 @@ inline void require(bool condition, const char* otherwise) {
 }
 
 // A worker calls `check` after every call that may take long, before it touches its job again.
-struct Pulse {
+struct Heartbeat {
   std::atomic<bool> stopped{false};
   std::atomic<int> silent_ticks{0};
 
