@@ -106,7 +106,7 @@ class Index:
         facts: list[Any] = list(map([*file.infos, ""].__getitem__, numbers.data))
 
         def rows_where(flags: Iterable[bool]) -> list[int]:
-            return np.array([*flags, False])[numbers].nonzero()[0].tolist()  # type: ignore[no-any-return]
+            return np.array([*flags, False])[numbers].nonzero()[0].tolist()
 
         unknown = []
         for row in (numbers < 0).nonzero()[0].tolist():

@@ -70,13 +70,11 @@ def old_entry(file: StoredFile, folder: Path) -> Scan | None:
 
 
 def _from_version_1(facts: list[Any], packed_times: bytes) -> VideoInfo:
-    frames, width, height, codec, rate, orientation, colorspace, full_range, depth = facts[:9]
-    reason, references = facts[12], facts[15]
+    """It had no `timing`, and kept some videos from the GPU that it can now decode."""
     timing = timing_of(np.frombuffer(zlib.decompress(packed_times))) if packed_times else 0
-    return VideoInfo(
-        frames, width, height, codec, rate, timing, orientation, colorspace, full_range, depth,
-        reason if reason.startswith(_STILL_FOR_THE_CPU) else "", references,
-    )  # fmt: skip
+    reason = facts[12] if facts[12].startswith(_STILL_FOR_THE_CPU) else ""
+    values: list[Any] = [*facts[:5], timing, *facts[5:9], reason, facts[15]]
+    return VideoInfo(*values)
 
 
 def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
