@@ -3,6 +3,7 @@
 Each gives the sample, whose values are its number, and a random draw.
 """
 
+import time
 from functools import partial
 
 import numpy as np
@@ -206,3 +207,10 @@ def seeded_by_a_clock(folder, clock):
         return sample, fn.random.uniform() + fn.external_source(zeros, batch=False)
 
     return graph(seed=next(clock))
+
+
+def seem_slow(monkeypatch, method, seconds):
+    """Put the clock forward at each call of that method of DALI's pipelines."""
+    clock, original, calls = time.perf_counter, getattr(Pipeline, method), []
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + seconds * len(calls))
+    monkeypatch.setattr(Pipeline, method, lambda *given: calls.append(1) or original(*given))

@@ -4,7 +4,7 @@ Every name is DALI's own, except `readers.video`, `readers.video_resize`, and th
 `video_reader` and `video_reader_resize`.
 """
 
-from typing import Any
+from functools import partial
 
 from nvidia.dali import fn as _dali
 
@@ -16,9 +16,5 @@ __all__ = ["readers", "video_reader", "video_reader_resize"]
 __all__ += [name for name in dir(_dali) if not name.startswith("_") and name not in __all__]
 
 
-def __getattr__(name: str) -> Any:
-    return getattr(_dali, name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = partial(getattr, _dali)
+__dir__ = partial(list, __all__)

@@ -1,5 +1,6 @@
 """`nvidia.dali.fn.readers`, with `video` and `video_resize` on dali-lifecycle's engine."""
 
+from functools import partial
 from typing import Any
 
 from nvidia.dali.fn import readers as _dali
@@ -54,9 +55,5 @@ def video_resize(**arguments: Any) -> Any:
     return reader_nodes(arguments, resizes=True)
 
 
-def __getattr__(name: str) -> Any:
-    return getattr(_dali, name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = partial(getattr, _dali)
+__dir__ = partial(list, __all__)

@@ -4,7 +4,7 @@ Every name is DALI's own, except `readers.Video`, `readers.VideoResize`, and the
 `VideoReader` and `VideoReaderResize`.
 """
 
-from typing import Any
+from functools import partial
 
 from nvidia.dali import ops as _dali
 
@@ -16,9 +16,5 @@ __all__ = ["VideoReader", "VideoReaderResize", "readers"]
 __all__ += [name for name in dir(_dali) if not name.startswith("_") and name not in __all__]
 
 
-def __getattr__(name: str) -> Any:
-    return getattr(_dali, name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = partial(getattr, _dali)
+__dir__ = partial(list, __all__)

@@ -1,5 +1,6 @@
 """`nvidia.dali.ops.readers`, with `Video` and `VideoResize` on dali-lifecycle's engine."""
 
+from functools import partial
 from typing import Any
 
 from nvidia.dali.ops import readers as _dali
@@ -52,9 +53,5 @@ class VideoResize(_Reader):
     _resizes = True
 
 
-def __getattr__(name: str) -> Any:
-    return getattr(_dali, name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__ = partial(getattr, _dali)
+__dir__ = partial(list, __all__)

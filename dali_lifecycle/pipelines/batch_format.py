@@ -1,7 +1,6 @@
 """From DALI's outputs to torch tensors."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,22 +10,15 @@ from .._dali.tensors import DTYPES, copy_to_torch
 from ..errors import ConfigurationError, PipelineError
 
 
-@dataclass(frozen=True)
 class BatchFormat:
-    """How a factory's outputs become a batch."""
+    """How a factory's outputs become a batch, by the arguments of `add`."""
 
-    loader: str
-    names: Sequence[str] | None
-    ragged: Sequence[str]
-
-    @classmethod
-    def of(cls, loader: str, outputs: Any, ragged: Any) -> "BatchFormat":
-        """Check the arguments of `add`."""
-        names = None if outputs is None else _names("outputs", outputs)
-        listed = _names("ragged", ragged or ())
-        if unknown := [name for name in listed if name not in (names or ())]:
+    def __init__(self, loader: str, outputs: Any, ragged: Any) -> None:
+        self.loader = loader
+        self.names = None if outputs is None else _names("outputs", outputs)
+        self.ragged = _names("ragged", ragged or ())
+        if unknown := [name for name in self.ragged if name not in (self.names or ())]:
             raise ConfigurationError(f"ragged names {unknown}, which must also be in outputs=.")
-        return cls(loader, names, listed)
 
     def check_count(self, count: int) -> None:
         if self.names is not None and len(self.names) != count:

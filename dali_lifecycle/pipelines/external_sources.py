@@ -5,6 +5,7 @@ These fill the last batch with its last sample, for the stream to trim, and then
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from nvidia.dali.types import SampleInfo
@@ -15,27 +16,25 @@ from .._dali.private.graph import ExternalSource
 
 def end_with_epoch(external: ExternalSource, size: EpochSize) -> None:
     if external.takes_argument:
-        external.wrap(lambda callback: _Indexed(callback, size.samples, size.batches))
+        external.wrap(lambda callback: _Indexed(callback, size))
     elif not external.parallel:
         external.wrap(lambda callback: _Counted(callback, size, external.per_sample))
 
 
+@dataclass
 class _Indexed:
     """For a callback that is told which sample or batch to make. Workers unpickle it."""
 
-    def __init__(self, callback: Callable[[Any], Any], samples: int, batches: int) -> None:
-        self._callback = callback
-        self._samples = samples
-        self._batches = batches
+    callback: Callable[[Any], Any]
+    size: EpochSize
 
     def __call__(self, info: Any) -> Any:
-        if getattr(info, "iteration", info) >= self._batches:
+        if getattr(info, "iteration", info) >= self.size.batches:
             raise StopIteration
-        if isinstance(info, SampleInfo) and (excess := info.idx_in_epoch - self._samples + 1) > 0:
-            info = SampleInfo(
-                self._samples - 1, info.idx_in_batch - excess, info.iteration, info.epoch_idx
-            )
-        return self._callback(info)
+        last = self.size.samples - 1
+        if isinstance(info, SampleInfo) and (excess := info.idx_in_epoch - last) > 0:
+            info = SampleInfo(last, info.idx_in_batch - excess, info.iteration, info.epoch_idx)
+        return self.callback(info)
 
 
 class _Counted:

@@ -53,7 +53,7 @@ class FactorySource:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")
         self.identity: Identity = {}
         self._name = name
-        self._format = BatchFormat.of(name, outputs, ragged)
+        self._format = BatchFormat(name, outputs, ragged)
         self.ragged = self._format.ragged
         self._reader_name = reader_name
         self._epoch_size = None if epoch_size is None else whole_number("epoch_size", epoch_size, 1)

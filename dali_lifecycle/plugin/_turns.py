@@ -2,8 +2,8 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,18 +11,115 @@ import torch
 from nvidia.dali import Pipeline
 
 from .._core.devices import on_device, resolve_device
+from .._core.source import SpareParts
 from .._dali.failures import translated
+from .._runtime.gate import one_at_a_time
+from .._runtime.managed import TRIAL_BATCHES, Managed
+from .._runtime.residency import Residency
 from .._runtime.samples import BatchLayout, first_sample
+from .._runtime.session import Session, close_spares
 from ..errors import ConfigurationError, DeviceError, UsageError
 from ..manager import PipelineManager
 from ..memory.pools import release_dali
 from ..pipelines.iterator_driver import Driver
-from ..pipelines.iterator_epochs import RestartablePipeline, adopt_factory, adopt_object
+from ..pipelines.iterator_epochs import Place, RestartablePipeline, adopt_factory, adopt_object
 from ..pipelines.runner import BuildContext
-from ._handle import IteratorHandle
 
 _numbers = itertools.count(1)
 _default_managers: dict[torch.device, PipelineManager] = {}
+
+
+class IteratorSession(Session):
+    """The iterator takes its batches from the pipelines, which know their own places."""
+
+    def __init__(
+        self, name: str, residency: Residency, pipelines: Sequence[RestartablePipeline]
+    ) -> None:
+        device = resolve_device(residency.device)
+        super().__init__(name, device, residency.spares, residency.empty_torch_cache)
+        self._pipelines = pipelines
+        self.before_trial: dict[RestartablePipeline, Place] = {}
+        """The places to which the pipelines go back when the session ends."""
+
+    @property
+    def torch_bytes(self) -> int:
+        return sum(pipeline.torch_bytes for pipeline in self._pipelines)
+
+    def close_pipelines(self, keep: SpareParts | None) -> None:
+        with ExitStack() as steps:
+            while self.before_trial:
+                pipeline, place = self.before_trial.popitem()
+                steps.callback(pipeline.rewind, place)
+            for pipeline in self._pipelines:
+                steps.callback(pipeline.park, keep if pipeline is self._pipelines[0] else None)
+
+
+class IteratorHandle(Managed[IteratorSession]):
+    """What a `Callback` is given in place of a loader when the event is an iterator's."""
+
+    def __init__(
+        self, name: str, manager: PipelineManager, driver: Driver, own: list[RestartablePipeline]
+    ) -> None:
+        super().__init__(manager.residency, name)
+        self.manager, self._driver, self._pipelines = manager, driver, own
+        for pipeline in own:
+            pipeline.wake = self.wake
+
+    @property
+    def epoch(self) -> int:
+        return self._driver.epoch
+
+    @property
+    def position(self) -> int:
+        return self._driver.position
+
+    @one_at_a_time
+    def build(self) -> None:
+        self._go_live()
+
+    def wake(self) -> None:
+        """Be live when this returns, even if a hook tears the iterator down at once."""
+        self.build()
+        if self._session is None:
+            self._open()
+
+    def abandon(self) -> None:
+        """Free the memory of an iterator that the script has dropped."""
+        shared = self._residency
+        if self.name in shared.live:
+            shared.gate.run_unattended(partial(shared.teardown, self.name, hooks=False))
+
+    def __len__(self) -> int:
+        return self._driver.batches
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: epoch {self.epoch}, position {self.position}>"
+
+    @property
+    def _takes_spares(self) -> bool:
+        return any(pipeline.has_readers for pipeline in self._pipelines)
+
+    def _new_session(self) -> IteratorSession:
+        return IteratorSession(self.name, self._residency, self._pipelines)
+
+    def _start(self, session: IteratorSession) -> None:
+        budget = self._residency.budget
+        with session.building():
+            for pipeline in self._pipelines:
+                pipeline.budget = budget and budget // len(self._pipelines)
+                pipeline.resume(session.spares)
+            close_spares(session.spares)
+        session.epoch_batches = self._driver.batches or TRIAL_BATCHES
+
+    def _read_trial(self, session: IteratorSession) -> None:
+        self._start(session)
+        free = [each for each in self._pipelines if not each.stays and not each.peeking]
+        session.before_trial = {pipeline: pipeline.place for pipeline in free}
+        for _ in range(min(TRIAL_BATCHES, session.epoch_batches)):
+            for pipeline in free:
+                with session.waiting(), suppress(StopIteration):
+                    pipeline.share_outputs()
+                    pipeline.release_outputs()
 
 
 class Turns:
@@ -53,11 +150,13 @@ class Turns:
         self.peek_sample = self._in_turn(self._peek_sample)
         self.checkpoints = self._in_turn(self.driver.checkpoints, moves=False)
 
-    def start(self) -> None:
-        """Finish what DALI's constructor began."""
+    def start(self, *arguments: Any) -> None:
+        """Call DALI's constructor, whose `arguments` follow the pipelines."""
         driver, counters = self.driver, self.driver.counters
+        base, iterator = driver.base, driver.iterator()
+        base.__init__(iterator, driver.pipelines, *arguments, prepare_first_batch=False)
         counters.check_compatible()
-        driver.batches = driver.base.__len__(driver.iterator()) if counters.size > 0 else 0
+        driver.batches = base.__len__(iterator) if counters.size > 0 else 0
         # A checkpoint from an epoch's end moves on to the next epoch while it is prepared.
         if driver.restored and (counters.size < 0 or counters.epoch_is_over):
             self._in_turn(self._prepare_unseen)()

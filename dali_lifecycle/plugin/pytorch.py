@@ -138,12 +138,8 @@ class DALIGenericIterator(_TakingTurns, dali.DALIGenericIterator):  # type: igno
     ) -> None:
         base = dali.DALIGenericIterator
         self._lifecycle = Turns(self, base, pipelines, manager, prepare_first_batch)
-        base.__init__(
-            self, self._lifecycle.driver.pipelines, output_map, size, reader_name, auto_reset,
-            fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy,
-            prepare_first_batch=False,
-        )  # fmt: skip
-        self._lifecycle.start()
+        ending = auto_reset, fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy
+        self._lifecycle.start(output_map, size, reader_name, *ending)
 
 
 class DALIClassificationIterator(DALIGenericIterator, dali.DALIClassificationIterator):  # type: ignore[misc]
@@ -184,11 +180,9 @@ class DALIClassificationIterator(DALIGenericIterator, dali.DALIClassificationIte
         *,
         manager: PipelineManager | None = None,
     ) -> None:
-        super().__init__(
-            pipelines, ["data", "label"], size, reader_name, auto_reset, fill_last_batch,
-            dynamic_shape, last_batch_padded, last_batch_policy, prepare_first_batch,
-            manager=manager,
-        )  # fmt: skip
+        ending = auto_reset, fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy
+        arguments = ["data", "label"], size, reader_name, *ending, prepare_first_batch
+        super().__init__(pipelines, *arguments, manager=manager)
 
 
 class DALIRaggedIterator(_TakingTurns, dali.DALIRaggedIterator):  # type: ignore[misc]
@@ -236,9 +230,5 @@ class DALIRaggedIterator(_TakingTurns, dali.DALIRaggedIterator):  # type: ignore
         base = dali.DALIRaggedIterator
         self._lifecycle = Turns(self, base, pipelines, manager, prepare_first_batch)
         self._lifecycle.driver.copies_unordered = True
-        base.__init__(
-            self, self._lifecycle.driver.pipelines, output_map, size, reader_name, output_types,
-            auto_reset, fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy,
-            prepare_first_batch=False,
-        )  # fmt: skip
-        self._lifecycle.start()
+        ending = auto_reset, fill_last_batch, dynamic_shape, last_batch_padded, last_batch_policy
+        self._lifecycle.start(output_map, size, reader_name, output_types, *ending)

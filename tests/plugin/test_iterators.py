@@ -149,7 +149,7 @@ def test_an_operator_without_a_checkpoint_is_replayed(both, tmp_path, monkeypatc
     theirs, mine = (each(factories.decoding(files), NAMES, **EXACT) for each in both())
     for _ in range(2):
         assert plain(interrupted(mine)) == plain(list(theirs))
-    monkeypatch.setattr("dali_lifecycle.pipelines.iterator_epochs.SLOW_REPLAY_SECONDS", 0)
+    factories.seem_slow(monkeypatch, "share_outputs", seconds=11)
     with pytest.warns(dl.LifecycleWarning, match="all epochs so far are read again"):
         assert plain(list(mine)) == plain(list(theirs))
 

@@ -16,12 +16,11 @@ from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle._core.devices import resolve_device
 from dali_lifecycle._core.source import Placement
 from dali_lifecycle._dali.private.graph import Graph
-from dali_lifecycle.pipelines import runner
 from dali_lifecycle.pipelines.loader_epochs import FactorySource
 from dali_lifecycle.pipelines.reader.feed import VideoFeed
 from dali_lifecycle.plugin import pytorch as ours
 
-from .. import clips
+from .. import clips, factories
 from ..support import plain, resources, settles_to
 from .graphs import DEVICE, DEVICE_ID, EXECUTORS, checked, every_sequence, reading
 
@@ -168,7 +167,7 @@ def test_a_large_batch_is_begun_once_the_one_before_the_last_is_dropped(
 def test_a_slow_build_with_dalis_reader_points_here(
     manager, videos, monkeypatch, caplog, has_dalis
 ):
-    monkeypatch.setattr(runner, "SLOW_BUILD_SECONDS", 0)
+    factories.seem_slow(monkeypatch, "deserialize_and_build", seconds=3)
     if has_dalis:
         monkeypatch.setattr(Graph, "has_dali_video_reader", True)
     loader = manager.add("train", reading(videos[:2]))

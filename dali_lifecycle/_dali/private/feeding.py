@@ -10,8 +10,9 @@ import json
 import secrets
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol
 
@@ -25,10 +26,8 @@ from ..._core.source import SpareParts
 from ...errors import StateError, UsageError
 from .checks import check_compatible
 
-FRAMES = "frames"
-_CHECKPOINT_KEY = "dali_lifecycle_readers"
-_CHECKPOINT_VERSION = 1
-_LAYOUT = "FHWC"
+FRAMES, LAYOUT = "frames", "FHWC"
+_CHECKPOINT_KEY, _CHECKPOINT_VERSION = "dali_lifecycle_readers", 1
 
 
 class FeedSettings(NamedTuple):
@@ -46,15 +45,14 @@ class FeedSettings(NamedTuple):
 class Feed(Protocol):
     """A reader in one built pipeline. Its positions count batches from the pipeline's first."""
 
+    meta: dict[str, int]
+    """Its entry in `reader_meta`."""
     large: bool
     """Its batches are too large for a queue of them."""
     bypasses: bool
     """Its frames go straight to the pipeline's outputs, which saves DALI's copy of them."""
     torch_bytes: int
     """What it holds in torch's pool, where it is known."""
-
-    @property
-    def meta(self) -> dict[str, int]: ...
 
     def open(self, position: int, budget: int | None, spares: SpareParts | None) -> None:
         """Begin to decode. `read` does this itself where it must."""
@@ -67,19 +65,14 @@ class Feed(Protocol):
     def close(self, keep: SpareParts | None) -> None: ...
 
 
-class Reader(Protocol):
+@dataclass(frozen=True, eq=False)
+class Reader:
     """A reader in a graph. It holds nothing that needs freeing."""
 
-    @property
-    def name(self) -> str | None: ...
-
-    @property
-    def seed(self) -> int | None: ...
-
-    @property
-    def files(self) -> Sequence[str]: ...
-
-    def feed(self, settings: FeedSettings) -> Feed: ...
+    name: str | None
+    seed: int | None
+    files: Sequence[str]
+    new_feed: Callable[[FeedSettings], Feed]
 
 
 class Wiring(NamedTuple):
@@ -124,7 +117,7 @@ def wirings_of(pipeline: Pipeline) -> list[Wiring]:
     """The readers of a pipeline whose operators are defined, in the order of its graph."""
     if hasattr(pipeline, "_wirings"):
         return list(pipeline._wirings)
-    inputs: dict[Any, dict[str, str]] = {}
+    inputs: dict[Reader, dict[str, str]] = {}
     for operator in filter(is_fed, pipeline._ops or ()):
         reader, key = operator._fed_by
         inputs.setdefault(reader, {})[key] = operator.name
@@ -179,8 +172,9 @@ class FedPipeline:
         self._native = pipeline._pipe
         self._wirings = wirings
         self._dynamic = pipeline.exec_dynamic
-        self._depth = pipeline.cpu_queue_size + pipeline.gpu_queue_size * pipeline.exec_separated
-        self._device_id, self._batch_size = pipeline.device_id or 0, pipeline.max_batch_size
+        depth = pipeline.cpu_queue_size + pipeline.gpu_queue_size * pipeline.exec_separated
+        self._device_id = pipeline.device_id or 0
+        self._shared_settings = self._device_id, pipeline.max_batch_size, depth
         self._position = self._postponed = 0
         """The batches that have been given out, and the runs that have yet to start."""
         self._running: deque[list[Any]] = deque()
@@ -195,18 +189,16 @@ class FedPipeline:
         self._make_feeds(seeds, getattr(pipeline, "_split_seed", 0))
 
     def _make_feeds(self, seeds: list[int], split_seed: int) -> None:
-        self._seeds = {"seeds": seeds, "split_seed": split_seed}
-        shared = self._device_id, self._batch_size, self._depth
+        self._seeds, shared = {"seeds": seeds, "split_seed": split_seed}, self._shared_settings
         self.feeds = [
-            reader.feed(FeedSettings(name, *shared, seed, split_seed, output is not None))
+            reader.new_feed(FeedSettings(name, *shared, seed, split_seed, output is not None))
             for (reader, name, _, output), seed in zip(self._wirings, seeds, strict=True)
         ]
 
     def open(self, budget: int | None, spares: SpareParts | None) -> None:
         """Begin to decode before the first run, within a budget and with another's decoders."""
-        share = None if budget is None else budget // len(self.feeds)
         for feed in self.feeds:
-            feed.open(self._position, share, spares)
+            feed.open(self._position, budget and budget // len(self.feeds), spares)
 
     def close(self, keep: SpareParts | None = None) -> None:
         """Stop decoding. The first reader's decoders go to `keep`, if there is one."""
@@ -220,11 +212,6 @@ class FedPipeline:
         with suppress(Exception):
             while self._postponed > 0 and not any(feed.large for feed in self.feeds):
                 self._start_run()
-
-    def Prefetch(self) -> None:
-        """Older releases of DALI fill separated queues with this."""
-        for _ in range(self._depth):
-            self.Run()
 
     def Outputs(self, stream: Any = None) -> Any:
         self._native.ReleaseOutputs()
@@ -247,35 +234,30 @@ class FedPipeline:
     def _start_run(self) -> None:
         batches = [feed.read(self._position + len(self._running)) for feed in self.feeds]
         with uninterrupted():
-            for wiring, feed, (frames, arrays) in zip(
-                self._wirings, self.feeds, batches, strict=True
-            ):
-                for key, name in wiring.inputs.items():
-                    if key != FRAMES:
-                        self._feed(name, tensors.TensorListCPU(arrays[key]))
-                    elif isinstance(frames, list):
-                        self._feed(name, [_as_sample(sample) for sample in frames])
-                    elif feed.bypasses:
-                        # The graph gets one pixel of each clip, and its result is replaced.
-                        pixels = frames.new_empty((len(frames), 1, 1, 1, 3), dtype=torch.uint8)
-                        self._feed(name, _as_batch(pixels))
-                    else:
-                        # The older executors refer to an input for two more runs, but have copied
-                        # what they need by then.
-                        self._feed(name, _as_batch(frames, owning=self._dynamic))
+            for wiring, feed, batch in zip(self._wirings, self.feeds, batches, strict=True):
+                self._feed(wiring, feed, *batch)
             self._running.append([frames for frames, _ in batches])
             self._postponed -= 1
             self._native.Run()
 
-    def _feed(self, name: str, batch: Any) -> None:
-        native = self._native
-        send = (
-            native.SetExternalTensorInput if isinstance(batch, list) else native.SetExternalTLInput
-        )
-        send(name, batch, None, False)
+    def _feed(self, wiring: Wiring, feed: Feed, frames: Any, arrays: dict[str, Any]) -> None:
+        for key, name in wiring.inputs.items():
+            send = self._native.SetExternalTLInput
+            if key != FRAMES:
+                data = tensors.TensorListCPU(arrays[key])
+            elif isinstance(frames, list):
+                send, data = self._native.SetExternalTensorInput, list(map(_as_sample, frames))
+            elif feed.bypasses:
+                # The graph gets one pixel of each clip, and its result is replaced.
+                data = _as_batch(frames.new_empty((len(frames), 1, 1, 1, 3), dtype=torch.uint8))
+            else:
+                # Without `exec_dynamic`, DALI refers to an input for two more runs, but has
+                # copied what it needs by then.
+                data = _as_batch(frames, owning=self._dynamic)
+            send(name, data, None, False)
 
     def reader_meta(self, name: str | None = None) -> Any:
-        ours = {w.name: feed.meta for w, feed in zip(self._wirings, self.feeds, strict=True)}
+        ours = {w.name: dict(feed.meta) for w, feed in zip(self._wirings, self.feeds, strict=True)}
         if name is None:
             return self._native.reader_meta() | ours
         return ours[name] if name in ours else self._native.reader_meta(name)
@@ -335,12 +317,12 @@ def _as_stream(pointer: Any, device: torch.device) -> torch.cuda.Stream:
 def _as_batch(frames: torch.Tensor, *, owning: bool = True) -> Any:
     """DALI's view of the tensor. Unless it is `owning`, the caller keeps the tensor alive."""
     if not frames.is_cuda:
-        return tensors.TensorListCPU(frames.numpy(), _LAYOUT)
+        return tensors.TensorListCPU(frames.numpy(), LAYOUT)
     address = SimpleNamespace(__cuda_array_interface__=frames.__cuda_array_interface__)
-    return tensors.TensorListGPU(frames if owning else address, _LAYOUT, frames.device.index)
+    return tensors.TensorListGPU(frames if owning else address, LAYOUT, frames.device.index)
 
 
 def _as_sample(frames: torch.Tensor) -> Any:
     if not frames.is_cuda:
-        return tensors.TensorCPU(frames.numpy(), _LAYOUT)
-    return tensors.TensorGPU(frames, _LAYOUT, frames.device.index)
+        return tensors.TensorCPU(frames.numpy(), LAYOUT)
+    return tensors.TensorGPU(frames, LAYOUT, frames.device.index)

@@ -122,13 +122,16 @@ def _listing(given: dict[str, Any]) -> Listing:
             "with one label each, or with labels=[] to number them."
         )
     return Listing(
-        filenames, labels, file_list, file_root,
+        filenames,
+        labels,
+        file_list,
+        file_root,
         in_frames=bool(given.get("file_list_frame_num")),
         round_outwards=bool(given.get("file_list_include_preceding_frame")),
         skip_bad=bool(given.get("skip_bad")),
         index=_paths("index", [given["index"]])[0] if given.get("index") else None,
         storage_options=given.get("storage_options"),
-    )  # fmt: skip
+    )
 
 
 def _sharding(given: dict[str, Any]) -> Sharding:

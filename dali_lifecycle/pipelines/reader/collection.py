@@ -1,21 +1,20 @@
 """A reader's videos, indexed once for a process."""
 
 import functools
-import math
 import os
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...errors import ListError, VideoError
+from ..._core.warn import Once
+from ...errors import VideoError
 from ...video.index.video import Video
 from ...video.index.videoset import VideoSet
-from ...video.manifest.messages import printable
 from ...video.manifest.paths import looks_like_archive
-from ...video.scanning.info import VideoInfo, count_kinds
+from ...video.scanning.info import count_kinds
 from ...video.storage import Storage, is_url
-from .listing import Entry, Listing, class_folders, entries_of, root_of
+from .listing import Listing, class_folders, entries_of, frame_range, root_of
 
 COLLECTIONS_KEPT = 16
 FILES_CHECKED = 64
@@ -32,8 +31,7 @@ class Collection:
         self.paths = [video.path for video in videos]
         self.lengths = np.array([video.end - video.first for video in videos], np.int64)
         self.kinds = count_kinds(video.info for video in videos)
-        self.reported_spans: set[int] = set()
-        """The lengths of sequence for which the log has counted the videos that are too short."""
+        self.once = Once()
         self._stamps = self._some_stamps()
 
     def has_changed(self, skip_bad: bool) -> bool:
@@ -83,7 +81,7 @@ def _indexed(listing: Listing, working_folder: str, source_stamps: object) -> Co
     videos = []
     for entry in entries:
         if video := by_row.get(rows[entry.path]):
-            first, end = _frame_range(entry, video.info, listing)
+            first, end = frame_range(entry, video.info, listing)
             videos.append(replace(video, label=entry.label, first=first, end=end))
     return Collection(videos, readable.files)
 
@@ -92,34 +90,6 @@ def _is_url_or_archive(file_root: str) -> bool:
     """Those are read as a `VideoSet` reads them."""
     in_archive = looks_like_archive(Storage().split(file_root)[0]) and not os.path.isdir(file_root)
     return in_archive or is_url(file_root)
-
-
-def _frame_range(entry: Entry, info: VideoInfo, listing: Listing) -> tuple[int, int]:
-    """A negative bound counts from the end, and an end of 0 is the end."""
-
-    def frame(bound: float, from_end: bool, up: bool) -> int:
-        origin = info.frames * from_end
-        if listing.in_frames or not bound:
-            return int(np.float32(origin + bound))
-        offset = bound * info.rate
-        if info.variable_rate:
-            times = np.append(times := info.times(), times[-1] + 1 / info.rate)
-            if 0 <= (time := bound + times[-1] * from_end) <= times[-1]:
-                offset = float(np.interp(time, times, np.arange(len(times)))) - origin
-        return origin + (math.ceil(offset) if up else math.floor(offset))
-
-    if entry.start == entry.end == 0:
-        return 0, info.frames
-    first = frame(entry.start, entry.start < 0, not listing.round_outwards)
-    end = frame(entry.end, entry.end <= 0, listing.round_outwards)
-    if not 0 <= first <= end <= info.frames:
-        unit = "frames" if listing.in_frames else "seconds, unless file_list_frame_num=True"
-        raise ListError(
-            f"{entry.where}: {entry.start:g} to {entry.end:g} means frames {first} to {end}, which "
-            f'is no range within the {info.frames} frames of "{printable(entry.path)}". Correct '
-            f"the bounds. They count {unit}."
-        )
-    return first, end
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

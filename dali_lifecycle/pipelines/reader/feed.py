@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -31,32 +31,12 @@ DECODER_BYTES = 64 * MIB
 """Under a budget, so much goes to decoders before any goes to a large batch ahead."""
 
 
-@dataclass(frozen=True, eq=False)
-class VideoReader:
-    """Meets the `Reader` protocol."""
-
-    arguments: Arguments
-    sequences: Sequences
-    seed: int | None
-
-    @property
-    def name(self) -> str | None:
-        return self.arguments.name
-
-    @property
-    def files(self) -> list[str]:
-        return self.sequences.collection.paths
-
-    def feed(self, settings: FeedSettings) -> "VideoFeed":
-        return VideoFeed(self.arguments, self.sequences, settings)
-
-
 class VideoFeed:
     """Meets the `Feed` protocol. The engine makes 8-bit levels, a quarter of the size of floats."""
 
     def __init__(self, arguments: Arguments, sequences: Sequences, settings: FeedSettings) -> None:
         self._arguments, self._sequences, self._settings = arguments, sequences, settings
-        on_gpu = arguments.device == "gpu"
+        on_gpu, sharding = arguments.device == "gpu", arguments.sharding
         self._device = torch.device("cuda", settings.device_id) if on_gpu else torch.device("cpu")
         shape, itemsize = sequences.largest_size, 4 if arguments.floats else 1
         check_batch_size(settings.batch_size, arguments.length, shape, itemsize)
@@ -65,6 +45,9 @@ class VideoFeed:
         self.large = self._output_bytes >= LARGE_BATCH_BYTES
         self.bypasses = self.large and settings.is_output and len(sequences.sizes) == 1
         self.torch_bytes = 0
+        seeds = settings.seed, settings.split_seed
+        self._order: Any = ReaderOrder(sequences.count, settings.batch_size, sharding, *seeds)
+        self.meta = sharding.meta(sequences.count)
         self._outage = Outage()
         self._stream: VideoStream | None = None
         self._position: int | None = None
@@ -72,19 +55,6 @@ class VideoFeed:
         self._reads_ahead = False
         self._in_use: set[object] = set()
         """A token for each large batch of the engine that something still refers to."""
-
-    @property
-    def meta(self) -> dict[str, int]:
-        count, sharding = self._sequences.count, self._arguments.sharding
-        padded = -(-count // sharding.shards) * sharding.shards
-        return {
-            "epoch_size": count,
-            "epoch_size_padded": padded if sharding.pad else count,
-            "number_of_shards": sharding.shards,
-            "shard_id": sharding.shard,
-            "pad_last_batch": int(sharding.pad),
-            "stick_to_shard": int(sharding.stick),
-        }
 
     def open(self, position: int, budget: int | None, spares: SpareParts | None) -> None:
         self.close(None)
@@ -95,9 +65,7 @@ class VideoFeed:
         beside = waiting + (0 if self.bypasses else outputs) + DALI_BLOCK_BYTES
         has_room = budget is None or budget >= beside + DECODER_BYTES
         self._reads_ahead = self.large and has_room
-        seed = derive(
-            self._settings.seed, self._settings.split_seed, self._arguments.sharding.shard
-        )
+        seed = derive(self._order.seed, self._order.split_seed, self._order.sharding.shard)
         placement = Placement(self._settings.name, self._device, 0, 1, seed, False, False, budget)
         with on_device(self._device):
             engine = self._engine(budget - beside if budget and has_room else budget)
@@ -135,19 +103,13 @@ class VideoFeed:
             stream.close(keep)
 
     def _engine(self, budget: int | None) -> VideoEngine:
-        arguments, settings = self._arguments, self._settings
-        order: Any = ReaderOrder(
-            self._sequences.count, settings.batch_size, arguments.sharding,
-            settings.seed, settings.split_seed,
-        )  # fmt: skip
+        arguments = self._arguments
         pixels = replace(LEVELS, ycbcr=True) if arguments.ycbcr else LEVELS
         options = OutputOptions(pixels, None, arguments.listing.skip_bad, None)
         # Beside the floats that a script holds, one more batch of levels costs little memory.
         on_request = self.large and (budget is not None or not arguments.floats)
-        return VideoEngine(
-            settings.name, "reader", self._sequences, order, options, budget,
-            on_request=on_request, outage=self._outage,
-        )  # fmt: skip
+        parts = self._settings.name, "reader", self._sequences, self._order, options, budget
+        return VideoEngine(*parts, on_request=on_request, outage=self._outage)
 
     def _finished(self, stacks: list[torch.Tensor], lengths: list[int]) -> Any:
         """The frames as the graph takes them or, if they bypass it, as it would give them."""

@@ -1,6 +1,6 @@
 """The entries that `filenames`, `file_list` or `file_root` name, by the rules of DALI's reader."""
 
-import logging
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._core.warn import log
 from ...errors import ListError
 from ...video.manifest.messages import printable
 from ...video.manifest.paths import looks_like_video, refuse_if_local, resolve
 from ...video.manifest.text import read_text, split_lines
+from ...video.scanning.info import VideoInfo
 from ...video.storage import Storage, is_url
 from ...video.storage.urls import Url, is_local
 
 INT32_LIMIT = 2**31
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
-
-log = logging.getLogger("dali_lifecycle")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Listing:
     storage_options: Mapping[str, Any] | None = field(hash=False, repr=False)
 
 
-class Entry(NamedTuple):
+class ListedVideo(NamedTuple):
+    """A video or a range of it, in seconds or frames. `where` names its line in a list."""
+
     path: str
     label: int
     start: float = 0
@@ -47,12 +49,41 @@ class Entry(NamedTuple):
     where: str = ""
 
 
-def entries_of(listing: Listing) -> list[Entry]:
+def entries_of(listing: Listing) -> list[ListedVideo]:
     if listing.filenames:
-        return list(map(Entry, listing.filenames, listing.labels or range(len(listing.filenames))))
+        labels = listing.labels or range(len(listing.filenames))
+        return list(map(ListedVideo, listing.filenames, labels))
     if listing.file_list:
         return _in_list(listing.file_list, Storage(listing.storage_options))
     return _in_folders(listing.file_root)
+
+
+def frame_range(entry: ListedVideo, info: VideoInfo, listing: Listing) -> tuple[int, int]:
+    """A negative bound counts from the end, and an end of 0 is the end."""
+
+    def frame(bound: float, from_end: bool, up: bool) -> int:
+        origin = info.frames * from_end
+        if listing.in_frames or not bound:
+            return int(np.float32(origin + bound))
+        offset = bound * info.rate
+        if info.variable_rate:
+            times = np.append(times := info.times(), times[-1] + 1 / info.rate)
+            if 0 <= (time := bound + times[-1] * from_end) <= times[-1]:
+                offset = float(np.interp(time, times, np.arange(len(times)))) - origin
+        return origin + (math.ceil(offset) if up else math.floor(offset))
+
+    if entry.start == entry.end == 0:
+        return 0, info.frames
+    first = frame(entry.start, entry.start < 0, not listing.round_outwards)
+    end = frame(entry.end, entry.end <= 0, listing.round_outwards)
+    if not 0 <= first <= end <= info.frames:
+        unit = "frames" if listing.in_frames else "seconds, unless file_list_frame_num=True"
+        raise ListError(
+            f"{entry.where}: {entry.start:g} to {entry.end:g} means frames {first} to {end}, which "
+            f'is no range within the {info.frames} frames of "{printable(entry.path)}". Correct '
+            f"the bounds. They count {unit}."
+        )
+    return first, end
 
 
 def root_of(file_list: str) -> str | None:
@@ -67,7 +98,7 @@ def class_folders(file_root: str) -> list[str]:
     return sorted((entry.path for entry in _scan(file_root) if entry.is_dir()), key=os.fsencode)
 
 
-def _in_list(file_list: str, storage: Storage) -> list[Entry]:
+def _in_list(file_list: str, storage: Storage) -> list[ListedVideo]:
     file_list = storage.allow_file(file_list) if is_url(file_list) else file_list
     name = printable(os.path.basename(file_list))
     entries, empty, root = [], 0, root_of(file_list)
@@ -84,7 +115,7 @@ def _in_list(file_list: str, storage: Storage) -> list[Entry]:
             empty += 1
         else:
             start, end = [*bounds, 0, 0][:2]
-            entries.append(Entry(path, int(label), start, end, where))
+            entries.append(ListedVideo(path, int(label), start, end, where))
     if not entries:
         rule = "A line with an equal start and end gives none" if empty else "Give one a line"
         raise ListError(f'"{printable(file_list)}" has no videos. {rule}.')
@@ -111,13 +142,13 @@ def _path_and_numbers(line: str, where: str) -> tuple[str, list[float]]:
     )
 
 
-def _in_folders(file_root: str) -> list[Entry]:
+def _in_folders(file_root: str) -> list[ListedVideo]:
     entries, others = [], []
     for label, folder in enumerate(class_folders(file_root)):
         for file in _scan(folder):
             if not file.is_dir() and not file.name.startswith("."):
                 if looks_like_video(file.name) or "." not in file.name:
-                    entries.append(Entry(file.path, label))
+                    entries.append(ListedVideo(file.path, label))
                 else:
                     others.append(file.path)
     if others:

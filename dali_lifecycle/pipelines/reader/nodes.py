@@ -1,5 +1,6 @@
 """A reader's outputs in the user's graph."""
 
+from functools import partial
 from typing import Any
 
 from nvidia.dali import fn, types
@@ -10,7 +11,7 @@ from ..._dali.private.seeds import rewritten_seed
 from ...video.sampling.plans import View
 from .arguments import RESIZE, Arguments
 from .collection import collection_of
-from .feed import VideoReader
+from .feed import VideoFeed
 from .resize import check_sizes, view_of
 from .sequences import Sequences
 
@@ -33,7 +34,8 @@ def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
     views = resized if in_engine else {size: View(0, 0, *size, size, False) for size in pictures}
     sequences = Sequences(arguments, collection, views)
     seed = None if arguments.seed is None else rewritten_seed(arguments.seed)
-    reader = VideoReader(arguments, sequences, seed)
+    new_feed = partial(VideoFeed, arguments, sequences)
+    reader = feeding.Reader(arguments.name, seed, collection.paths, new_feed)
 
     frames, *others = feeding.input_nodes(reader, _sources(arguments, len(sequences.sizes) == 1))
     if arguments.floats:
@@ -48,7 +50,7 @@ def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
 def _sources(arguments: Arguments, one_size: bool) -> dict[str, dict[str, Any]]:
     """The arguments of each output's external source. DALI must gather clips of mixed sizes."""
     frames = {"name": arguments.name, "device": arguments.device, "no_copy": one_size}
-    sources = {feeding.FRAMES: {"dtype": types.UINT8, "layout": "FHWC", **frames}}
+    sources = {feeding.FRAMES: {"dtype": types.UINT8, "layout": feeding.LAYOUT, **frames}}
     if arguments.labelled:
         sources["labels"] = {"dtype": types.INT32, "ndim": 1}
     if arguments.frame_numbers != "none":

@@ -22,6 +22,17 @@ class Sharding(NamedTuple):
     pad: bool
     shuffle: bool
 
+    def meta(self, count: int) -> dict[str, int]:
+        """What DALI's `reader_meta` says of a reader with so many samples."""
+        return {
+            "epoch_size": count,
+            "epoch_size_padded": -(-count // self.shards) * self.shards if self.pad else count,
+            "number_of_shards": self.shards,
+            "shard_id": self.shard,
+            "pad_last_batch": int(self.pad),
+            "stick_to_shard": int(self.stick),
+        }
+
 
 @dataclass(frozen=True)
 class ReaderOrder:

@@ -1,6 +1,5 @@
 """A reader's sequences, as the engine's workload."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,8 +28,6 @@ from .collection import Collection
 
 TICKS_A_SECOND = 10**7
 """DALI rounds timestamps to the decoder's clock."""
-
-log = logging.getLogger("dali_lifecycle")
 
 
 @dataclass(frozen=True)
@@ -69,13 +66,12 @@ class Sequences:
                 f"The videos give {self.count} sequences, fewer than the requested number of "
                 f"shards, {shards}. Lower num_shards or step."
             )
-        short = np.flatnonzero(counts == 0)
-        if len(short) and span not in collection.reported_spans:
-            collection.reported_spans.add(span)
-            log.warning(
-                '%d of %d videos have fewer than %d frames, and give no sequence. One is "%s".',
-                len(short), len(counts), span, printable(collection.paths[short[0]]),
-            )  # fmt: skip
+        if len(short := np.flatnonzero(counts == 0)):
+            collection.once.log(
+                span,
+                f"{len(short)} of {len(counts)} videos have fewer than {span} frames, and give no "
+                f'sequence. One is "{printable(collection.paths[short[0]])}".',
+            )
 
     def fingerprint(self) -> str:
         return digest_of(self.collection.videos)
