@@ -56,4 +56,4 @@ def video_resize(**arguments: Any) -> Any:
 
 
 __getattr__ = partial(getattr, _dali)
-__dir__ = partial(list, __all__)
+__dir__ = __all__.copy

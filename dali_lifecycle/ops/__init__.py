@@ -17,4 +17,4 @@ __all__ += [name for name in dir(_dali) if not name.startswith("_") and name not
 
 
 __getattr__ = partial(getattr, _dali)
-__dir__ = partial(list, __all__)
+__dir__ = __all__.copy

@@ -54,4 +54,4 @@ class VideoResize(_Reader):
 
 
 __getattr__ = partial(getattr, _dali)
-__dir__ = partial(list, __all__)
+__dir__ = __all__.copy
