@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._core.estimate import Estimate as Estimate
+    from ._core.report import Estimate as Estimate
     from ._core.report import SessionReport as SessionReport
     from .callbacks import Callback as Callback
     from .errors import *  # noqa: F403
@@ -35,8 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.4.0.dev0"
 
 _NAMES = {
-    "_core.estimate": "Estimate",
-    "_core.report": "SessionReport",
+    "_core.report": "Estimate SessionReport",
     "callbacks": "Callback",
     "errors": """BudgetError ConfigurationError DeviceError LifecycleError LifecycleWarning
         ListError OutOfMemoryError PipelineError StateError StorageError UnknownLoaderError

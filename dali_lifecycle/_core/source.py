@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 
 from .cursor import Bookmark, Cursor
-from .estimate import Estimate
+from .report import Estimate
 from .shards import EpochSize
 
 Identity = Mapping[str, str | int | bool]

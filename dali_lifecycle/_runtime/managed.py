@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, TypeVar, cast
 
-from .._core.estimate import Footprint
+from .._core.report import Footprint
 from ..errors import UsageError
 from .residency import Residency
 from .session import Session, close_spares

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from .._core.devices import DataGroup
-from .._core.estimate import Footprint
 from .._core.interrupts import clear_frames, uninterrupted, warn_if_stuck
-from .._core.report import Reports
+from .._core.report import Footprint, Reports
 from .._core.source import SpareParts
 from ..errors import UsageError
 from ..memory.usage import explain_out_of_memory
