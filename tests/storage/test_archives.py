@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.storage import archives, kinds
+from dali_lifecycle.video.storage import archives
 
 from ..clips import ids
 from .conftest import write_tar
@@ -154,7 +154,7 @@ def test_members_that_cannot_be_read_are_skipped_with_the_fix(one, tmp_path, mon
 def test_an_archive_is_listed_and_scanned_once(one, tmp_path, scanned, monkeypatch):
     shard = write_tar(tmp_path / "a.tar", {"a.mp4": one})
     first = dl.VideoSet(shard)
-    monkeypatch.setattr(kinds, "list_archive", None)
+    monkeypatch.setattr("tarfile.open", None)
     assert list(dl.VideoSet(shard)) == list(first) and len(scanned) == 1
 
 

@@ -14,7 +14,6 @@ import torch
 from PIL import Image, ImageFile, ImageOps, TiffImagePlugin
 
 import dali_lifecycle as dl
-from dali_lifecycle.video.scanning import images
 
 from .. import clips
 from ..support import plain
@@ -312,11 +311,11 @@ def test_a_folder_plays_at_folder_fps(tmp_path, videos):
 
 
 def test_indexing_reads_one_frame_of_a_folder(tmp_path, monkeypatch):
-    read, read_image = [], images.read_image
-    monkeypatch.setattr(images, "read_image", lambda *a: read.append(a[1]) or read_image(*a))
     folder = folder_of_frames(tmp_path / "frames")
+    opened, os_open = [], os.open
+    monkeypatch.setattr(os, "open", lambda *a, **k: opened.append(str(a[0])) or os_open(*a, **k))
     assert [dl.VideoSet([folder])[0].frames for _ in range(2)] == [12, 12]
-    assert read == ["frame0.jpg"]
+    assert [path for path in opened if path.endswith(".jpg")] == [f"{folder}/frame0.jpg"]
     os.remove(f"{folder}/frame11.jpg")
     assert dl.VideoSet([folder])[0].frames == 11
 

@@ -106,6 +106,7 @@ class _Source:
         self.name = f"video{os.path.splitext(file.name)[1].encode('ascii', 'ignore').decode()}"
         self.failure: BaseException | None = None
         self._raw = file.open()
+        self.tell = self._raw.tell
 
     def read(self, size: int) -> bytes:
         try:
@@ -119,9 +120,6 @@ class _Source:
             return self._raw.seek(offset, whence)
         except OSError:
             return -1
-
-    def tell(self) -> int:
-        return self._raw.tell()
 
 
 def _open(source: Any, head: bytes, probing: Mapping[str, str]) -> av.container.InputContainer:

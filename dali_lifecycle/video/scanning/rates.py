@@ -8,6 +8,7 @@ from .container import kind_of
 
 _DRIFT = 0.45
 """How far, in frames, an even video may stray from the rate that its container states."""
+_NO_TIMESTAMPS = 0x80
 _DEFAULT_RATE = 25
 _MILLISECOND = 0.001
 _FINEST_TICK = 0.00025
@@ -34,7 +35,7 @@ def frame_times(
 
 def _stated_rate(stream: av.VideoStream) -> float:
     kind = kind_of(stream)
-    if not stream.container.format.flags & av.format.Flags.no_timestamps.value and kind != "dv":
+    if not stream.container.format.flags & _NO_TIMESTAMPS and kind != "dv":
         return float(stream.average_rate or stream.guessed_rate or _DEFAULT_RATE)
     # A raw stream has no container, so FFmpeg makes up its average, and guesses that for a fast
     # stream. For H.264 and MPEG-2, its base rate may be that of the fields.
