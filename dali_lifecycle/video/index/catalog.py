@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import VideoError, shortened
+from ..manifest.folders import parts_of, public_name
 from ..manifest.labels import assign_labels
 from ..manifest.messages import printable
 from ..manifest.options import ReadOptions
 from ..manifest.paths import looks_like_archive
-from ..manifest.patterns import parts_of, public_name
 from ..manifest.read import Manifest, read_manifest
 from ..manifest.row import Row
 from ..scanning.info import NO_RATE, TIME_TOLERANCE, VideoInfo

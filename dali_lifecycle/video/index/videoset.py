@@ -11,8 +11,8 @@ from ..._core.classes import Numbering
 from ..._core.warn import log
 from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
-from ..manifest.dataframes import is_dataframe
 from ..manifest.labels import check_labels_argument
+from ..manifest.tables import is_dataframe
 from ..scanning.info import VideoInfo
 from .catalog import FOLDER_FPS, Catalog, Skipped, read_collection, skipped_error
 from .index import Index

@@ -1,14 +1,9 @@
 """Messages that quote users' text."""
 
-import inspect
-import os
-import warnings
 from collections.abc import Iterable
 from itertools import islice
 
-from ...errors import LifecycleWarning, ListError, shortened, without_secrets
-
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+from ...errors import ListError, shortened, without_secrets
 
 
 def printable(text: object) -> str:
@@ -31,11 +26,3 @@ def listed(cells: Iterable[object], most: int = 20) -> str:
 
 def list_error(message: str) -> ListError:
     return ListError(printable(message))
-
-
-def warn(message: str) -> None:
-    """Warn at the user's own line, however deep in the package the doubt arose."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(printable(message), LifecycleWarning, stacklevel=level)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from ...errors import ConfigurationError
 from ..storage import Storage, is_url
 from ..storage.urls import Url
+from .columns import Selection
 from .paths import is_path, looks_like_archive
-from .selection import Selection
 
 
 class ReadOptions(NamedTuple):
@@ -46,14 +46,8 @@ class ReadOptions(NamedTuple):
                     f"encoding={encoding!r} is not a text encoding. Give a name that Python "
                     'knows, such as "utf-8", "shift_jis" or "cp1251".'
                 ) from None
-        return cls(
-            root,
-            segments,
-            None if columns is None else Selection(columns),
-            multi_label or False,
-            encoding,
-            storage,
-        )
+        selection = None if columns is None else Selection(columns)
+        return cls(root, segments, selection, multi_label or False, encoding, storage)
 
 
 def _checked_root(root: Any, storage: Storage) -> str:

@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 
 from ...errors import ConfigurationError, VideoError
 from ..storage import Unreadable, is_url
-from ..storage.archives import Listing
 from ..storage.urls import is_local
-from .carried import typed_column
-from .cells import labels_of, segment_of
-from .csvfile import read_csv
-from .dataframes import is_dataframe, is_parquet, read_dataframe, read_parquet
-from .folder import MOST_LEVELS, metadata_file, read_folder, read_names, unwrapped
-from .guess.listfile import read_untidy_list
-from .jsonfile import has_json_name, is_json, json_rows
+from .cells import labels_of, segment_of, typed_column
+from .columns import Table
+from .folders import (
+    MOST_LEVELS,
+    expand,
+    metadata_file,
+    parts_of,
+    read_folder,
+    read_names,
+    unwrapped,
+)
+from .lists import read_list
 from .messages import printable
 from .options import ReadOptions
 from .paths import (
@@ -26,11 +30,17 @@ from .paths import (
     refuse_if_local,
     resolve,
 )
-from .patterns import expand, parts_of
 from .row import MAX_ROWS, Row, Rows, too_many_rows
-from .sequences import read_items
 from .shards import has_samples, list_archives, read_shards
-from .table import Table
+from .tables import (
+    is_dataframe,
+    is_json,
+    is_parquet,
+    json_rows,
+    read_dataframe,
+    read_items,
+    read_parquet,
+)
 from .text import read_text
 
 
@@ -44,20 +54,22 @@ class Manifest(NamedTuple):
     """For each key of `column_types`, a value for each row."""
 
 
-class _Rooted(NamedTuple):
+class _Located(NamedTuple):
+    """A table, and the folder at which its relative paths start."""
+
     table: Table
     root: str
     is_remote: bool = False
     """Whether the table itself came from a server."""
 
 
-_Part = _Rooted | list[Row]
+_Part = _Located | list[Row]
 
 
 def read_manifest(videos: Any, options: ReadOptions) -> Manifest:
     if (paths := parts_of(videos)) is None:
         options = options._replace(root=options.root or os.getcwd())
-        manifest = _joined([_Rooted(_table_in_memory(videos, options), options.root)], options)
+        manifest = _joined([_Located(_table_in_memory(videos, options), options.root)], options)
     else:
         names = [name for path in paths for name in expand(path, options)]
         manifest = _joined(_parts(names, options), options)
@@ -126,11 +138,10 @@ def _at(name: str, options: ReadOptions) -> _Part:
 
 
 def _in_archives(archives: list[str], options: ReadOptions) -> Iterator[_Part]:
-    listings: list[Listing] = list_archives(archives, options.storage)
+    listings = list_archives(archives, options.storage)
     if any(map(has_samples, listings)):
-        yield _Rooted(
-            read_shards(archives, listings, options), "", not any(map(is_local, archives))
-        )
+        is_remote = not any(map(is_local, archives))
+        yield _Located(read_shards(archives, listings, options), "", is_remote)
         return
     top = unwrapped([name for listing in listings for name in listing.members])
     for archive, listing in zip(archives, listings, strict=True):
@@ -155,27 +166,24 @@ def _refuse_empty(folder: str, names: list[str]) -> list[Row]:
     raise VideoError(f'There are no videos in "{printable(folder)}". {fix}')
 
 
-def _table_at(path: str, options: ReadOptions) -> _Rooted:
+def _table_at(path: str, options: ReadOptions) -> _Located:
     options = options._replace(root=options.root or os.path.dirname(path))
-    return _Rooted(_table_in_file(path, options), options.root, not is_local(path))
-
-
-def _table_in_file(path: str, options: ReadOptions) -> Table:
     if is_parquet(path, options.storage):
-        return read_parquet(path, options)
-    name, text = os.path.basename(path), read_text(path, options.encoding, options.storage)
-    if not has_json_name(name) and (table := read_csv(name, text, options)):
-        return table
-    if is_json(name, text):
-        return read_items(name, json_rows(name, text), options)
-    return read_untidy_list(name, text, options)
+        table = read_parquet(path, options)
+    else:
+        name, text = os.path.basename(path), read_text(path, options.encoding, options.storage)
+        if is_json(name, text):
+            table = read_items(name, json_rows(name, text), options)
+        else:
+            table = read_list(name, text, options)
+    return _Located(table, options.root, not is_local(path))
 
 
 def _joined(parts: Iterable[_Part], options: ReadOptions) -> Manifest:
     rows, carried, separators = Rows(), dict[str, list[Any]](), set()
     own_rows: list[range] = []
     for part in parts:
-        if isinstance(part, _Rooted):
+        if isinstance(part, _Located):
             before = len(rows)
             _add_table(part, options, rows, carried)
             if not part.is_remote and is_local(part.root):
@@ -200,7 +208,7 @@ def _joined(parts: Iterable[_Part], options: ReadOptions) -> Manifest:
 
 
 def _add_table(
-    part: _Rooted, options: ReadOptions, rows: Rows, carried: dict[str, list[Any]]
+    part: _Located, options: ReadOptions, rows: Rows, carried: dict[str, list[Any]]
 ) -> None:
     columns, root = part.table.columns, part.root
     kept = [(carried.setdefault(key, []), index) for key, index in columns.carried.items()]

@@ -2,29 +2,27 @@
 
 import itertools
 import json
-import logging
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..._core.warn import log
 from ...errors import VideoError
 from ..storage import Storage, Unreadable, in_parallel
 from ..storage.archives import MOST_TEXT_BYTES, TEXTS, Listing, first_stem, stored_name
-from .folder import METADATA, is_hidden
+from .columns import Columns, Table
+from .folders import METADATA, is_hidden
 from .messages import list_error, listed, printable
 from .options import ReadOptions
 from .paths import looks_like_image, looks_like_video
-from .sequences import read_items
-from .table import Columns, Table
+from .tables import read_items
 
 Samples = dict[tuple[int, str], dict[str, str]]
 """By turn and stem: each member, by what follows the stem in its name."""
 
 _ROOM_FOR_A_TEXT = 2048
 """A header, a block of text and the two blocks that end a tar."""
-
-log = logging.getLogger("dali_lifecycle")
 
 
 def list_archives(archives: Sequence[str], storage: Storage) -> list[Listing]:

@@ -1,25 +1,44 @@
-"""The text of a file, and its lines."""
+"""From a file's bytes to rows of cells. Lists and class files find their header here."""
 
-import logging
+import csv
+import operator
 import os
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from charset_normalizer import from_bytes
 
+from ..._core.warn import log
+from ...errors import ListError
 from ..storage import Changed, Storage, StoredFile, Unreadable
 from ..storage.archives import starts_like_archive
+from .cells import as_number
+from .columns import SAMPLE_ROWS
 from .messages import list_error, printable
 from .row import MAX_ROWS, too_many_rows
-
-log = logging.getLogger("dali_lifecycle")
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 65536
 _CHUNK_BYTES = 2**23
 # Given every encoding to choose from, the library guesses wrong on short lists.
 _ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp1252".split()
-_RULE_OR_FENCE = re.compile(r"[\s|:+]*[-=]{3}[-=\s|:+]*|\s*```\w*\s*")
+
+Cells = list[str]
+Line = tuple[int, Cells]
+"""The number of a row's first line, and its cells."""
+Splitter = Callable[[str], Cells]
+"""Cuts a line at spaces. Which of them separate cells depends on the kind of file."""
+
+_SAMPLE_CHARACTERS = 2**19
+_DECLARED = re.compile(r'"?sep=(.)"?[\t,;]*(?=[\r\n])', re.IGNORECASE)
+_PADDED_QUOTE = re.compile(r'"(?:(?<= ")(?:"")*(?!")|(?<!"")(?:"")* )')
+"""A space beside a quote that is not one of a doubled pair."""
+_LINE = re.compile(r"[^\r\n]*(?:\r{0,2}\n|\r|\Z)")
 
 
 def read_text(path: str, encoding: str | None, storage: Storage | None = None) -> str:
@@ -74,6 +93,7 @@ def _decode(name: str, data: bytes, encoding: str | None) -> str:
             ) from None
     # Lists are less tidy than the prose that the library expects, hence the lenient threshold.
     matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=2, preemptive_behaviour=False)
+    # The library's own favourite may be Windows-1252 for valid UTF-8 that has symbols in it.
     match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
     if match is None:
         raise list_error(
@@ -87,29 +107,124 @@ def _decode(name: str, data: bytes, encoding: str | None) -> str:
     return str(match)
 
 
-def split_lines(name: str, text: str) -> list[str]:
-    """The lines of an untidy text, however they end."""
-    text = text.replace("\ufeff", "").replace("\r\r\n", "\n").replace("\r\n", "\n")
-    text = text.replace("\r", "\n")
-    if text.count("\n") > MAX_ROWS:
-        raise too_many_rows(name)
-    lines = text.split("\n")
-    for number, line in enumerate(lines, start=1):
-        if len(line) > MAX_LINE:
+def split_lines(name: str, text: str) -> Iterator[str]:
+    """The lines of a text, however they end, without the spaces around them."""
+    for number, match in enumerate(_LINE.finditer(text), start=1):
+        if len(line := match[0].strip()) > MAX_LINE:
             raise list_error(f"{name} line {number} is longer than {MAX_LINE} characters.")
-    return lines
+        if number > MAX_ROWS + 1:
+            raise too_many_rows(name)
+        yield line
 
 
-def is_blank(line: str) -> bool:
-    """Whether a line is empty, or a spreadsheet's row of empty cells."""
-    return not line.replace('""', "").strip(" \t\r,;|\xa0")
+class Layout(NamedTuple):
+    text: str
+    separator: str | Splitter
+    titles: list[Line]
+    """What stands above the header, or above the first row if there is none."""
+    header: Line | None
+    sample: list[Line]
+    """The first rows, without comments."""
+    width: int
+
+    def rows(self, name: str) -> Iterator[Line]:
+        """All that is below the titles and the header, comments included."""
+        above = [self.header] if self.header else self.titles
+        last = above[-1][0] if above else 0
+        return (row for row in split_rows(name, self.text, self.separator) if row[0] > last)
 
 
-def is_filler(line: str) -> bool:
-    """Whether a line of a list is blank, or a rule or fence such as Markdown has."""
-    return is_blank(line) or bool(_RULE_OR_FENCE.fullmatch(line))
+def find_layout(
+    text: str,
+    splitters: Sequence[Splitter],
+    row_score: Callable[[Cells], float],
+    header_score: Callable[[Cells, bool], int],
+) -> Layout:
+    """Try each separator on the first lines, and take the one under which they make most sense.
+
+    Args:
+        row_score: How much the cells look like data: 0 for not at all, 1 or more for clearly.
+        header_score: How many of the cells are expected headings, or 0 if they are no header. It
+            is also told whether they were cut at spaces.
+    """
+    separators: list[str | Splitter] = [*splitters, *"\t,;|"]
+    if declared := _DECLARED.match(text):
+        separators, text = [declared[1]], text[declared.end() :]
+    tried = (_try_separator(text, each, row_score, header_score) for each in separators)
+    return max(tried, key=lambda pair: pair[0])[1]
 
 
-def starts_with_hash(line: str) -> bool:
-    """Whether a line could be a comment. A spreadsheet may have put one in quotes."""
-    return line.lstrip().startswith(("#", '"#'))
+def _try_separator(
+    text: str,
+    separator: str | Splitter,
+    row_score: Callable[[Cells], float],
+    header_score: Callable[[Cells, bool], int],
+) -> tuple[tuple[float, ...], Layout]:
+    """How well the separator fits, as a key for sorting, and the layout that it gives."""
+    spaced = callable(separator)
+    lines: list[Line] = []
+    with suppress(ListError):  # If this separator wins, reading all rows reports the fault.
+        lines += islice(split_rows("", text[:_SAMPLE_CHARACTERS], separator, strict=False), 1000)
+    shown = (line for line in lines if not is_comment(line[1]) or row_score(line[1]))
+    sample = list(islice(shown, SAMPLE_ROWS))
+    scores = [row_score(cells) for _, cells in sample]
+    first = next((index for index, score in enumerate(scores) if score), None)
+
+    # The header is the line with the most expected headings. NumPy writes it as a comment.
+    end = len(text) if first is None else sample[first][0] + (scores[first] < 1)
+    above = [(n, cells[1:] if spaced and cells[0] == "#" else cells) for n, cells in lines]
+    scored = [(header_score(cells, spaced), (n, cells)) for n, cells in above if n < end]
+    known, best = max(scored, key=lambda pair: pair[0], default=(0, None))
+    header = best if known else None
+    if not known and first and not spaced and _heads(sample[first - 1][1], sample[first][1]):
+        header = sample[first - 1]
+
+    top = header[0] if header else sample[first][0] if first else 0
+    titles = [line for line in sample if line[0] < top]
+    rows = [line for line in sample if line[0] >= top + bool(header)]
+    widths = Counter(len(cells) for _, cells in rows)
+    width = len(header[1]) if header else max(widths, key=lambda n: (widths[n], n), default=1)
+    regular = widths[width] + bool(header) if header or width > 1 else 0
+    # A row counts for each line that it spans, or cutting a caption apart would fit better.
+    spans = (len(re.split("[\r\n]", "".join(cells))) for _, cells in sample)
+    fit = sum(map(operator.mul, scores, spans)), known, 0 if spaced else regular, regular
+    return fit, Layout(text, separator, titles, header, rows, width)
+
+
+def _heads(cells: Cells, row: Cells) -> bool:
+    """Whether unknown words are the header of the `row` below them, and not a title."""
+    if len(cells) != len(row) or len(cells) < 2 or any(as_number(c) is not None for c in cells):
+        return False
+    if cells[1].startswith(" ") and not row[1].startswith(" "):  # A comma in a sentence.
+        return False
+    # pandas gives its row numbers no heading.
+    return all([heading.strip() for heading, cell in zip(cells, row, strict=True) if cell][1:])
+
+
+def is_comment(cells: Cells) -> bool:
+    return cells[0].lstrip().startswith("#")
+
+
+def split_rows(
+    name: str, text: str, separator: str | Splitter, strict: bool = True
+) -> Iterator[Line]:
+    """The rows that are not empty."""
+    if callable(separator):
+        lines = enumerate(split_lines(name, text), start=1)
+        yield from ((number, separator(line)) for number, line in lines if line.strip(",;"))
+        return
+    if _PADDED_QUOTE.search(text):  # The csv module takes no padding around a cell's quotes.
+        edge = rf"[{re.escape(separator)}\r\n]"
+        text = re.sub(rf'({edge}) *("[^"]*(?:""[^"]*)*") *(?={edge}|\Z)', r"\1\2", f"\n{text}")[1:]
+    reader = csv.reader((m[0] for m in _LINE.finditer(text)), delimiter=separator, strict=strict)
+    number = 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise list_error(
+            f"{name} line {number} is not valid CSV ({error}), as when a quote is not closed. Put "
+            "quotes around the whole cell, and double those inside it."
+        ) from None

@@ -26,6 +26,8 @@ RUN_AND_WALK = {
     "dashes": "0 - run\n1 - walk\n",
     "empty columns": "run,,\nwalk,,\n",
     "counts": "label,videos\nrun,70\nwalk,12\n",
+    "a separator's line": "sep=;\nid;name\n0;run\n1;walk\n",
+    "a spreadsheet": "My classes;;\n;;\n;ID;NAME\n; 0 ;run\n;;\n;1; walk\n",
     "JSON array": '["run", "walk"]',
     "JSON by name": '{"walk": "1", "run": "0"}',
     "JSON by number": '{"1": "walk", "0": "run"}',
@@ -92,6 +94,22 @@ def test_a_class_named_twice_is_named(read):
 def test_a_stray_line_does_not_turn_numbered_classes_into_names(read):
     Path("classes").write_text("1,run\n2,walk\n3,sit\nTotal\n")
     with pytest.raises(dl.ListError, match='line 4: "Total" has no number'):
+        read("a.mp4,1\n", classes="classes")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id,name\n1,run\n2,walk\nTotal,\n", "line 4: .* does not fit the header"),
+        ("id,name\n1,run\n2,walk\n,sit\n", "line 4: .* does not fit the header"),
+        ("id,name\n1,run\n2,walk, slowly\n", "line 3: .* does not fit the header"),
+        ("UCF\n1 run\n2 walk\n3 sit\n", 'line 1: "UCF" has no number'),
+        ("1,run,70\n2,walk,12\n", "line 1: it is not clear.*header"),
+    ],
+)
+def test_a_class_file_that_could_shift_the_labels_is_refused(read, text, cause):
+    Path("classes").write_text(text)
+    with pytest.raises(dl.ListError, match=cause):
         read("a.mp4,1\n", classes="classes")
 
 

@@ -109,9 +109,11 @@ def test_doubtful_numbers_are_pointed_out(read, caplog, text, values, remark):
 
 
 def test_quotes_in_a_caption_that_nobody_escaped(read):
-    captions = ['"Stop" she said', "'Tis the dogs'", '5" tall']
+    captions, columns = ['She said "Stop"', "'Tis the dogs'", '5" tall'], {"path": 0, "caption": 1}
     text = "".join(f"a.mp4\t{caption}\n" for caption in captions)
-    assert column(read(text, columns={"path": 0, "caption": 1}), "caption") == captions
+    assert column(read(text, columns=columns), "caption") == captions
+    with pytest.raises(dl.ListError, match=r"line 4 is not valid CSV.*double those inside"):
+        read(text + 'a.mp4\t"Stop" she said\n', columns=columns)
 
 
 PIECES = [*"a \"',;|\t\r\n#{}[]\\é-", "\r\n", "---", "b.mp4", "b.mp4,3", "\nb.mp4"]
@@ -126,6 +128,7 @@ CAPTIONS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
     order=st.sampled_from([1, -1]),
     header=st.sampled_from([None, "by name", "by position"]),
 )
+@example(captions=[" b.mp4\r"], separator="\t", quoting=0, order=-1, header=None)
 @example(captions=["first\nb.mp4,3"], separator=",", quoting=0, order=1, header="by name")
 def test_whatever_csv_writes_comes_back(read, captions, separator, quoting, order, header):
     text = io.StringIO()
@@ -136,7 +139,7 @@ def test_whatever_csv_writes_comes_back(read, captions, separator, quoting, orde
     assert column(videos, "caption") == captions
 
 
-@pytest.mark.parametrize("header", ["", "file,label,text\n", "movie,label,llava\n"])
+@pytest.mark.parametrize("header", ["file,label,text\n", "movie,label,llava\n"])
 def test_a_caption_that_looks_like_a_row_needs_no_columns(read, header):
     videos = read(header + 'a.mp4,1,"first\nb.mp4,3"\nc.mp4,0,x\n')
     assert named(videos) == [("a.mp4", "1"), ("c.mp4", "0")]
@@ -152,15 +155,25 @@ def test_captions_come_back_where_files_cannot_be_looked_up(read, folder, header
     assert column(videos, "caption") == ["first\nx,b.mp4\n", "#fun times"]
 
 
+def test_a_caption_beside_a_label_needs_a_header_or_columns(read):
+    text = 'a.mp4,1,"first\nb.mp4,3"\nc.mp4,0,x\n'
+    with pytest.raises(dl.ListError, match=r"line 1: it is not clear.*columns="):
+        read(text)
+    assert named(read(text, columns={"path": 0, "label": 1})) == [("a.mp4", "1"), ("c.mp4", "0")]
+
+
 def test_a_missing_first_video_does_not_make_a_file_untidy(read):
     text = 'gone.mp4,x\na.mp4,"first\nb.mp4,3"\n'
     videos = read(text, columns={"path": 0, "caption": 1}, skip_bad=True)
     assert column(videos, "caption") == ["first\nb.mp4,3"]
 
 
-@pytest.mark.parametrize("text", ['text,file\n"#a, b",#1.mp4\n', "text\tfile\n\t#1.mp4\n"])
-def test_a_hash_after_a_quote_or_an_empty_cell_starts_no_comment(read, text):
-    assert named(read(text)) == [("#1.mp4", None)]
+def test_a_hash_in_a_caption_or_after_an_empty_cell_starts_no_comment(read):
+    assert named(read("text\tfile\n\t#1.mp4\n")) == [("#1.mp4", None)]
+    text = 'text,file\n"#a, b",#1.mp4\n'
+    assert named(read(text, columns={"path": "file"})) == [("#1.mp4", None)]
+    with pytest.raises(dl.ListError, match=r"line 2 starts with #.*columns="):
+        read(text)
 
 
 def test_spaces_stay_in_a_valid_file_but_not_under_a_padded_header(read):

@@ -23,8 +23,9 @@ from .conftest import named
         "# path,duration,label\na.mp4,10,run\n",
         "#path,duration,label\n# made by hand\na.mp4,10,run\n",
         "# video id\na.mp4 run\n",
-        "x,y\na.mp4,run\n",
-        "path,duration,y\na.mp4,10,run\n",
+        "sep=;\nfile;label\na.mp4;run\n",
+        "Video and label list\na.mp4 run\n",
+        ",,\nExport,,\n,,\n,FILE,LABEL\n,a.mp4,run\n",
         "path,x,y,gt\na.mp4,1,2,run\n",
         "path,num_labels,verb_class\na.mp4,1,run\n",
         "video,id,\npath,duration,label\na.mp4,10,run\n",
@@ -44,7 +45,6 @@ def test_the_column_named_like_a_label_is_the_label(read, text):
         "path,aesthetics\na.mp4,5.25\n",
         "path,llava\na.mp4,A dog runs across a field\n",
         ",file\n0,a.mp4\n",
-        ",0\n0,a.mp4\n",
         "Unnamed: 0,movie\n0,a.mp4\n",
         "Unnamed: 0.1,Unnamed: 0,file\n0,0,a.mp4\n",
         "level_0,index,file\n0,4,a.mp4\n",
@@ -64,6 +64,7 @@ def test_other_columns_are_no_labels(read, text):
         "path,X (px),Y (px)",
         "path,cx,y",
         "path,y,z",
+        "path,duration,y",
         "path,verb,noun",
         "datei,dauer,art",
         "path,verb_class,noun_class",
@@ -81,38 +82,41 @@ def test_columns_that_might_be_labels_are_not_guessed_at(read, header):
         "a.mp4,10,run\nb.mp4,1,run\n",
         "a.mp4,10,run\nb.mp4,10,walk\nc.mp4,10,run\n",
         "run;a.mp4;10\nwalk;b.mp4;12\n",
-    ],
-)
-def test_a_number_beside_a_likely_label_gets_a_warning_without_a_header(read, text):
-    with pytest.warns(dl.LifecycleWarning, match='number 10 was taken.*"run" could be.*columns='):
-        assert read(text)[0].label == 10
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
         "a.mp4,3,run\nb.mp4,0,walk\n",
         "a.mp4,3,run\nb.mp4,3,run\n",
         "a.mp4,3,train\nb.mp4,5,train\n",
         "a.mp4,3,A dog runs.\nb.mp4,5,A cat sits.\n",
         "0,a.mp4,3\n1,b.mp4,5\n",
+        ",0\n0,a.mp4\n",
+        "x,y\na.mp4,run\n",
     ],
 )
-def test_a_class_number_beside_its_name_or_a_note_is_the_label(read, text):
-    assert read(text)[0].label == 3
+def test_the_label_is_not_guessed_among_cells_without_a_known_heading(read, text):
+    with pytest.raises(dl.ListError, match=r"line \d: it is not clear.*columns="):
+        read(text)
 
 
 @pytest.mark.parametrize("columns", [None, {"path": "file", "label": "label"}])
 @pytest.mark.parametrize(
-    "text",
+    ("text", "cause"),
     [
-        "| file | label |\n|:---|---:|\n| a.mp4 | run |\n| b.mp4 | walk |\n",
-        "```csv\nfile,label\na.mp4,run\nb.mp4,walk\n```\n",
-        "file   label\n-----  -----\na.mp4  run\nb.mp4  walk\n============\n",
+        ("| file | label |\n|:---|---:|\n| a.mp4 | run |\n", "line 2 .* a rule.* Remove it"),
+        ("file   label\n-----  -----\na.mp4  run\n============\n", "line 2 .* a rule.* Remove it"),
+        ("```csv\nfile,label\na.mp4,run\n```\n", 'line 4: .*```" does not exist'),
+        ("file Label ID\na.mp4 run on\nb.mp4 sit\n", "line 3: the row has 2 cells.*quotes"),
+        ("file n label\na.mp4 1 run on\n", "line 2: the row has . cells.*quotes"),
     ],
 )
-def test_rules_and_fences_are_no_rows(read, text, columns):
-    assert named(read(text, columns=columns)) == [("a.mp4", "run"), ("b.mp4", "walk")]
+def test_pasted_text_is_refused_with_its_line(read, text, cause, columns):
+    with pytest.raises(dl.LifecycleError, match=cause):
+        read(text, columns=columns)
+
+
+@pytest.mark.parametrize("columns", [None, {"path": 0, "label": 1}])
+@pytest.mark.parametrize("first", ["a.mp5,run", "clips/a,run", "a.mp5,1"])
+def test_a_broken_first_row_is_no_title_and_no_header(read, first, columns):
+    with pytest.raises(dl.ListError, match=r"line 1: .* is not a video"):
+        read(f"{first}\nb.mp4,walk\n", columns=columns)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +136,7 @@ def test_a_line_that_starts_with_a_hash_is_a_row_if_its_file_exists(read, text):
     "text",
     [
         "Our clips, second try\na.mp4,run on\nb.mp4,sit\n",
-        "path Label ID\na.mp4 run on\nb.mp4 sit\n",
+        "path label\na.mp4 run on\nb.mp4 sit\n",
         '"a.mp4" "run on" "1" "5"\n"b.mp4" "sit" "1" "5"\n',
     ],
 )
@@ -142,8 +146,8 @@ def test_spaces_in_titles_headings_and_labels(read, text):
 
 def test_a_hash_before_the_path_is_never_passed_over_in_silence(read, caplog):
     text = 'label,path\nrun,a.mp4\n#dance,b.mp4\n"#sing",c.mp4\n'
-    with pytest.warns(dl.LifecycleWarning, match="line 3 starts with #"):
-        assert named(read(text)) == [("a.mp4", "run"), ("c.mp4", "#sing")]
+    with pytest.raises(dl.ListError, match=r"line 3 starts with #.*columns="):
+        read(text)
     assert named(read(text, columns={"path": "path", "label": "label"}))[1] == ("b.mp4", "#dance")
     assert "line 3 starts with #" in caplog.text
 

@@ -162,7 +162,7 @@ def test_the_lines_of_an_indented_array_do_not_count_as_rows(read, monkeypatch):
 
 @pytest.mark.parametrize("wrap", ["{}", '{{"version": 1, "data": {}}}'])
 def test_an_array_past_the_limit_is_refused_before_it_is_parsed(read, monkeypatch, wrap):
-    monkeypatch.setattr("dali_lifecycle.video.manifest.jsonfile.MAX_ROWS", 2)
+    monkeypatch.setattr("dali_lifecycle.video.manifest.tables.MAX_ROWS", 2)
     row = json.dumps({"file": "a.mp4", "text": '"], {,\\', "caption": [",", "}"]})
     assert len(read(wrap.format(f"[{row}, {row}]"), "rows.json")) == 2
     assert len(read(f"{row}\n{row}\n", "rows.jsonl")) == 2
