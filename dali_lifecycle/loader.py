@@ -12,11 +12,10 @@ import torch
 
 from ._core.arguments import whole_number
 from ._core.containers import map_leaves
-from ._core.cursor import Cursor
 from ._core.devices import DataGroup, resolve_device
+from ._core.epochs import Cursor, EpochSize
 from ._core.report import Estimate
 from ._core.seeds import derive
-from ._core.shards import EpochSize
 from ._core.source import Placement, Source
 from ._core.state import LoaderState
 from ._core.warn import Once

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dali_lifecycle._core.shards import epoch_size_of, places_in_batch
+from dali_lifecycle._core.epochs import epoch_size_of, places_in_batch
 
 SIZES = st.integers(1, 200), st.integers(1, 9), st.integers(1, 9)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from dali_lifecycle import Callback
-from dali_lifecycle._core.shards import EpochSize
+from dali_lifecycle._core.epochs import EpochSize
 
 from .factories import reading
 

@@ -6,9 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import torch
 
-from .cursor import Bookmark, Cursor
+from .epochs import Bookmark, Cursor, EpochSize
 from .report import Estimate
-from .shards import EpochSize
 
 Identity = Mapping[str, str | int | bool]
 SpareParts = dict[str, Any]

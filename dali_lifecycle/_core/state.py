@@ -18,7 +18,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from ..errors import StateError
-from .cursor import Cursor
+from .epochs import Cursor
 from .source import Identity
 
 VERSION = 4

@@ -78,7 +78,7 @@ class Gate:
         elif not self.closed:
             self.run(call, even_if_closed=True)
 
-    def run_unattended(self, call: Callable[[], None]) -> None:
+    def run_from_finalizer(self, call: Callable[[], None]) -> None:
         """Run a teardown from the garbage collector, which may run on any thread at any time."""
         if self.closed or self.forked:
             return

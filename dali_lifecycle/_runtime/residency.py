@@ -216,7 +216,7 @@ class Residency:
 
     def __del__(self) -> None:
         if self._live:
-            self.gate.run_unattended(self._teardown_without_hooks)
+            self.gate.run_from_finalizer(self._teardown_without_hooks)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._live:

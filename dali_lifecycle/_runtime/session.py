@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._core.cursor import Bookmark, Cursor
 from .._core.devices import on_device
+from .._core.epochs import Bookmark, Cursor, EpochSize
 from .._core.interrupts import uninterrupted
 from .._core.report import SessionReport
-from .._core.shards import EpochSize
 from .._core.source import Placement, Source, SpareParts, Stream
 from ..memory.meter import Meter
 from ..memory.pools import release_dali

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._core.arguments import call_with, required_parameters
-from .._core.cursor import Cursor
+from .._core.epochs import Cursor
 from .._core.generators import drawn_from, read_generators
 from .._core.source import Placement, Source
 from .._core.warn import Once, warn

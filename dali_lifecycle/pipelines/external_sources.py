@@ -10,7 +10,7 @@ from typing import Any
 
 from nvidia.dali.types import SampleInfo
 
-from .._core.shards import EpochSize
+from .._core.epochs import EpochSize
 from .._dali.private.graph import ExternalSource
 
 

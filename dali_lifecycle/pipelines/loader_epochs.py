@@ -15,10 +15,9 @@ import torch
 from nvidia.dali import Pipeline
 
 from .._core.arguments import whole_number
-from .._core.cursor import Bookmark, Cursor
+from .._core.epochs import Bookmark, Cursor, EpochSize, epoch_size_of
 from .._core.interrupts import clear_frames, uninterrupted
 from .._core.seeds import derive
-from .._core.shards import EpochSize, epoch_size_of
 from .._core.source import Identity, Placement, SpareParts
 from .._dali.failures import GOES_ON, translated
 from .._dali.private.blueprint import Blueprint, python_part, retire

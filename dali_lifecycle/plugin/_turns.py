@@ -87,7 +87,7 @@ class IteratorHandle(Managed[IteratorSession]):
         """Free the memory of an iterator that the script has dropped."""
         shared = self._residency
         if self.name in shared.live:
-            shared.gate.run_unattended(partial(shared.teardown, self.name, hooks=False))
+            shared.gate.run_from_finalizer(partial(shared.teardown, self.name, hooks=False))
 
     def __len__(self) -> int:
         return self._driver.batches

@@ -12,8 +12,8 @@ from nvidia.dali.plugin import pytorch as dali
 
 import dali_lifecycle as dl
 from dali_lifecycle import fn
-from dali_lifecycle._core.cursor import Cursor
 from dali_lifecycle._core.devices import resolve_device
+from dali_lifecycle._core.epochs import Cursor
 from dali_lifecycle._core.source import Placement
 from dali_lifecycle._dali.private.graph import Graph
 from dali_lifecycle.pipelines.loader_epochs import FactorySource

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dali_lifecycle as dl
-from dali_lifecycle._core.cursor import Cursor
+from dali_lifecycle._core.epochs import Cursor
 from dali_lifecycle.video.planning.epoch import EpochOrder
 
 from ..support import plain

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from nvidia.dali import Pipeline, fn, types
 
 import dali_lifecycle as dl
-from dali_lifecycle._core.cursor import Cursor
+from dali_lifecycle._core.epochs import Cursor
 from dali_lifecycle._core.source import Placement
 from dali_lifecycle._core.state import LoaderState
 from dali_lifecycle.video.planning.epoch import EpochOrder

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import dali_lifecycle as dl
-from dali_lifecycle._core.cursor import Cursor
+from dali_lifecycle._core.epochs import Cursor
 from dali_lifecycle._core.seeds import derive
 from dali_lifecycle.video.planning.epoch import EpochOrder
 from dali_lifecycle.video.planning.shuffle import uniform

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from ..._core.cursor import Cursor
 from ..._core.devices import on_device
+from ..._core.epochs import Cursor
 from ..._core.seeds import derive
 from ..._core.sizes import MIB
 from ..._core.source import Placement, SpareParts

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..._core.cursor import Cursor
+from ..._core.epochs import Cursor, EpochSize, even_share
 from ..._core.seeds import derive
-from ..._core.shards import EpochSize, even_share
 from ..._core.source import Placement
 from ...video.planning.shuffle import Permutation
 from ...video.sampling.plans import Draw

@@ -12,10 +12,9 @@ import torch
 
 from ..._core.classes import Numbering
 from ..._core.cores import own_cores
-from ..._core.cursor import Cursor
+from ..._core.epochs import Cursor, EpochSize
 from ..._core.interrupts import uninterrupted
 from ..._core.report import Estimate
-from ..._core.shards import EpochSize
 from ..._core.source import Placement
 from ..._core.state import LoaderState
 from ..._core.warn import Once

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from ..._core.cursor import Bookmark, Cursor
+from ..._core.epochs import Bookmark, Cursor
 from ..._core.interrupts import clear_frames, uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement, SpareParts

@@ -16,9 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._core.cursor import Cursor
+from ..._core.epochs import Cursor, EpochSize, epoch_size_of, places_in_batch
 from ..._core.seeds import derive
-from ..._core.shards import EpochSize, epoch_size_of, places_in_batch
 from ..._core.source import Placement
 from ..._core.state import LoaderState
 from ...errors import ConfigurationError
