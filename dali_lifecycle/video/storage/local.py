@@ -5,9 +5,9 @@ import os
 import stat
 from collections.abc import Callable
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from .protocol import FOLDER_SIZE, BufferedFile, Unreadable, Version, refuse_if_exhausted
+from .protocol import FOLDER_SIZE, Unreadable, Version, refuse_if_exhausted
 from .waiting import T, TransientError, retried
 
 _TRANSIENT = {
@@ -28,9 +28,6 @@ class LocalFile(NamedTuple):
         if stat.S_ISDIR(status.st_mode):
             return Version(FOLDER_SIZE, status.st_mtime_ns, status.st_ctime_ns)
         return _version(status)
-
-    def open(self) -> BinaryIO:
-        return BufferedFile(self, 2**20).open()
 
     def read(self, start: int, end: int) -> tuple[bytes, Version]:
         return retried(self.name, partial(_explaining, _read, self.name, start, end))

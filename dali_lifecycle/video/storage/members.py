@@ -6,10 +6,10 @@ old place. The member's header and its row's texts must then be as they were.
 
 import zlib
 from collections.abc import Mapping
-from typing import BinaryIO, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from .archives import STORED, MemberInfo, unpack_range_crcs
-from .protocol import FOLDER_SIZE, BufferedFile, Changed, StoredFile, Unreadable, Version
+from .protocol import FOLDER_SIZE, Changed, StoredFile, Unreadable, Version
 from .urls import is_url
 
 NEAR_BYTES = 2**16
@@ -36,9 +36,6 @@ class Member:
 
     def version(self) -> Version:
         return Version(self._info.size, self._listed.changed_ns, self._listed.status_ns)
-
-    def open(self) -> BinaryIO:
-        return BufferedFile(self, 2**20).open()
 
     def read(self, start: int, end: int) -> tuple[bytes, Version | None]:
         if self._info.method == STORED:

@@ -10,21 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
 from ..workers import check_cancelled
 from .answers import Answer, is_refusal, raise_for_status, ranges_ignored
 from .members import Member
-from .protocol import (
-    FOLDER_SIZE,
-    BufferedFile,
-    StoredFile,
-    Unreadable,
-    Version,
-    refuse_if_exhausted,
-)
+from .protocol import FOLDER_SIZE, StoredFile, Unreadable, Version, refuse_if_exhausted
 from .urls import is_web
 from .waiting import (
     TransientError,
@@ -81,9 +74,6 @@ class RemoteFile:
         if info["type"] != "file":
             raise Unreadable("is not a regular file")
         return _version(info)
-
-    def open(self) -> BinaryIO:
-        return BufferedFile(self, 2**20).open()
 
     def read(self, start: int, end: int) -> tuple[bytes, None]:
         if start >= end:
