@@ -114,12 +114,13 @@ def _from_text(file: str, text: str, hashtags: bool) -> tuple[list[_Class], str]
         text, [_split_at_number], lambda cells: is_shown(cells) and _has_number(cells), _is_header
     )
     rows, spaced = placed(layout.rows(file)), callable(layout.separator)
-    if layout.header and not spaced:
+    # Among bare names, `action, cut` is no header, and `no hand` above `1 finger` is no title.
+    is_table = 2 * sum(len(list(filter(None, cells))) > 1 for _, cells in rows) >= len(rows)
+    if layout.header and is_table and not spaced:
         number, header = layout.header
         return _from_table(f"{file} line {number}", header, rows), ""
-    # Above `1 finger` and `2 fingers`, a line such as `no hand` is a class and not a title.
-    if not layout.header and (spaced or len(layout.titles) > len(rows)):
-        rows = placed(layout.titles) + rows
+    if not is_table or len(layout.titles) >= len(rows) or (spaced and not layout.header):
+        rows = placed(split_rows(file, layout.text, layout.separator))
     if entries := _from_pairs(rows, spaced):
         return entries, ""
     names = placed(split_rows(file, layout.text, _whole_line))
@@ -135,7 +136,7 @@ def _whole_line(line: str) -> Cells:
 
 
 def _split_at_number(line: str) -> Cells:
-    match = _NUMBERED.fullmatch(line)
+    match = _NUMBERED.fullmatch(_whole_line(line)[0])
     return [cell.strip('"') for cell in match.groups() if cell] if match else [line]
 
 
@@ -164,7 +165,7 @@ def _from_pairs(rows: _Placed, spaced: bool) -> list[_Class]:
             if len(cells) == 2 and _is_number(cells[at])
         ]
         # In `level 1` and `level 2`, the numbers are part of the names.
-        is_numbering = len({entry.name for entry in entries}) == len(entries) > 1
+        is_numbering = len({entry.name for entry in entries}) == len(entries) > int(spaced)
         is_numbering = is_numbering and _are_consecutive([entry.number for entry in entries])
         if len(entries) == len(rows) and (is_numbering or at == 0):
             return entries

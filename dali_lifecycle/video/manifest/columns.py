@@ -120,7 +120,8 @@ class Selection:
         path, label, start, end = (wanted.pop(role, None) for role in Columns._fields[:4])
         path = _template(path) if isinstance(path, str) and "{" in path else path
         self.columns = Columns(path, label, start, end, wanted)
-        self.names: set[str] = {name for name in self.columns.used if isinstance(name, str)}
+        used: set[Any] = self.columns.used
+        self.names = {name for name in used if isinstance(name, str)}
 
     def found_in(self, headings: Sequence[str]) -> int:
         """How many of the wanted names are among the headings."""

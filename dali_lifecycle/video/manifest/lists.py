@@ -28,7 +28,9 @@ def read_list(name: str, text: str, options: ReadOptions) -> Table:
         lambda cells, spaced: _header_score(cells, spaced, options),
     )
     if not layout.sample and not layout.header:
-        return Table(((name, cells) for _, cells in layout.rows(name)), Columns(0))
+        # The list is empty, or its first line has a fault that reading it will report.
+        rows = (cells for _, cells in layout.rows(name) if not is_comment(cells))
+        return Table(((name, cells) for cells in rows), Columns(0))
     columns = _find_columns(name, layout, options)
     separator = " " if callable(layout.separator) else layout.separator
     return Table(_records(name, layout, columns, options), columns, separator)
@@ -84,9 +86,10 @@ def _row_score(cells: Cells, options: ReadOptions) -> float:
     score, is_complete = video_score(root, path), len(cells) > max(columns.used)
     if not isinstance(columns.path, int):
         # A template makes a video's name of anything, even of a title or a heading.
-        is_heading = any(is_known(cells[index]) for index in columns.of_path)
-        may_be_row = is_complete and not is_heading and sum(map(is_known, cells)) < 2
-        score = 3 if _exists(root, path) else may_be_row
+        known = [index for index, cell in enumerate(cells) if is_known(cell)]
+        is_header = len(known) > 1 or not set(known).isdisjoint(columns.of_path)
+        is_header = is_header and all(as_number(cell) is None for cell in cells)
+        score = 3 if _exists(root, path) else is_complete and not is_header
     return score * (1.25 if is_complete else 1)
 
 

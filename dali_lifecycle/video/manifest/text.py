@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -170,12 +170,17 @@ def _try_separator(
     scores = [row_score(cells) for _, cells in sample]
     first = next((index for index, score in enumerate(scores) if score), None)
 
-    # The header is the line with the most expected headings. NumPy writes it as a comment.
+    # The header is the line above the data that has the most expected headings.
     end = len(text) if first is None else sample[first][0] + (scores[first] < 1)
-    above = [(n, cells[1:] if spaced and cells[0] == "#" else cells) for n, cells in lines]
-    scored = [(header_score(cells, spaced), (n, cells)) for n, cells in above if n < end]
-    known, best = max(scored, key=lambda pair: pair[0], default=(0, None))
-    header = best if known else None
+    known, header = 0.0, None
+    for number, cells in takewhile(lambda line: line[0] < end, lines):
+        weight = 1.0
+        if is_comment(cells):  # NumPy writes a header as one. A remark seldom fits the rows.
+            weight, cells = 0.9, cells[1:] if spaced and cells[0] == "#" else cells
+            if not cells or (first is not None and len(cells) != len(sample[first][1])):
+                continue
+        if (score := weight * header_score(cells, spaced)) > known:
+            known, header = score, (number, cells)
     if not known and first and not spaced and _heads(sample[first - 1][1], sample[first][1]):
         header = sample[first - 1]
 
@@ -193,12 +198,13 @@ def _try_separator(
 
 def _heads(cells: Cells, row: Cells) -> bool:
     """Whether unknown words are the header of the `row` below them, and not a title."""
-    if len(cells) != len(row) or len(cells) < 2 or any(as_number(c) is not None for c in cells):
+    if len(cells) < 2 or any(as_number(cell) is not None for cell in cells):
         return False
-    if cells[1].startswith(" ") and not row[1].startswith(" "):  # A comma in a sentence.
+    if cells[1].startswith(" ") and not "".join(row[1:]).startswith(" "):  # A comma in a sentence.
         return False
     # pandas gives its row numbers no heading.
-    return all([heading.strip() for heading, cell in zip(cells, row, strict=True) if cell][1:])
+    pairs = zip_longest(cells, row, fillvalue="")
+    return all([heading.strip() for heading, cell in pairs if cell.strip()][1:])
 
 
 def is_comment(cells: Cells) -> bool:

@@ -24,6 +24,7 @@ BOTH = [("7.mp4", "run on"), ("8.mp4", "sit")]
         ("id;label\n7;run on\n8;sit\n", "{id}.mp4", "label"),
         ("Title\n\nID ,The Verb\n7,run on\n8,sit\n", "{id}.mp4", "the_verb"),
         ("# id,verb\n7,run on\n8,sit\n", "{id}.mp4", "verb"),
+        ("# id,verb\nid,verb\n7,run on\n8,sit\n", "{id}.mp4", "verb"),
         ("verb\tx\nrun on\t7.mp4\nverb\tx\nsit\t8.mp4\n", "x", 0),
         ("verb|x\nrun on|7.mp4\nsit|8.mp4\n", 1, 0),
         ("My clips\n7.mp4 run on\n8.mp4 sit\n", 0, 1),
@@ -44,6 +45,11 @@ def test_nothing_is_guessed(read):
 def test_a_template_formats_numbers_as_numbers(read, row):
     videos = read(f"id,from,to\n{row}\n", columns={"path": "{id}_{from:06}_{to:06d}.mp4"})
     assert named(videos) == [("x_000004_000014.mp4", None)]
+
+
+def test_a_missing_first_video_is_no_header_under_a_template(read):
+    with pytest.raises(dl.VideoError, match=r"line 1: .*clip\.mp4.* does not exist"):
+        read("clip,1\n7,0\n", columns={"path": "{0}.mp4", "label": 1})
 
 
 def test_a_cell_is_never_a_template(read):

@@ -23,6 +23,7 @@ from .conftest import named
         "# path,duration,label\na.mp4,10,run\n",
         "#path,duration,label\n# made by hand\na.mp4,10,run\n",
         "# video id\na.mp4 run\n",
+        "# id,path,label\na.mp4,run\n",
         "sep=;\nfile;label\na.mp4;run\n",
         "Video and label list\na.mp4 run\n",
         ",,\nExport,,\n,,\n,FILE,LABEL\n,a.mp4,run\n",
@@ -67,6 +68,7 @@ def test_other_columns_are_no_labels(read, text):
         "path,duration,y",
         "path,verb,noun",
         "datei,dauer,art",
+        "datei,dauer,art,",
         "path,verb_class,noun_class",
     ],
 )
