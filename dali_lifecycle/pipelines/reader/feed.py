@@ -14,7 +14,7 @@ from ..._core.sizes import MIB
 from ..._core.source import Placement, SpareParts
 from ..._dali.private.feeding import FeedSettings
 from ...errors import VideoError
-from ...video.engine.outage import Outage
+from ...video.engine.batch import Outage
 from ...video.engine.source import VideoEngine
 from ...video.engine.stream import VideoStream
 from ...video.sampling.pixels import LEVELS, OutputOptions

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..index.video import Video
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest, Destination, plan_requests
 from ..sampling.plans import AudioStack, BatchPlan, ClipStack
+from ..storage import Unreadable, Version
 from .augmenter import Augmenter
 from .context import Context
 
@@ -70,7 +72,7 @@ class Batch:
             (tried := self._replaced.setdefault(row, [])).append(fault)
             videos = len({video.path for video, _ in tried})
             if videos >= MOST_FAILURES or len(tried) > MOST_STAND_INS:
-                raise outage_error(videos, *fault)
+                raise _outage_error(videos, *fault)
         plan = replan(self.seed, {row: len(tried) for row, tried in self._replaced.items()})
         before, self.videos, self._plan = self.videos, {}, plan._replace(replan=replan)
         for stack, (old, tensor) in zip(plan.stacks, before.items(), strict=True):
@@ -198,7 +200,53 @@ def requests_of(batches: Sequence[Batch]) -> list[DecodeRequest]:
     return [*requests.values(), *(each for batch in batches for each in batch.sound_rows)]
 
 
-def outage_error(count: int, last: Video, fault: str) -> VideoError:
+class Outage:
+    """Tells a few bad videos, which `skip_bad` gets past, from a mount or a server that is gone.
+
+    It has the failures since a sample was last read. It outlives a teardown, so a retry raises too.
+    """
+
+    def __init__(self) -> None:
+        self._videos: dict[str, Video] = {}
+        self._samples: set[tuple[int, int]] = set()
+        """Each by its batch's seed and its row, so that a batch that is read again counts once."""
+        self._versions: list[Version | None] = []
+        """Of the videos, when they were last looked at."""
+
+    def note(self, batch: Batch, epoch_samples: int) -> None:
+        """Raises if too many videos have failed in a row, or as many samples as an epoch has."""
+        if not (batch.faults or self._videos):
+            return
+        rows = {s.first_row + n for s in batch.videos for n in range(len(s.clips))}
+        rows |= {s.first_row + n for s in batch.sounds for n in range(len(s.sounds))}
+        for row in range(len(batch.valid)):
+            self._samples.add((batch.seed, row))
+            if row in batch.faults:
+                video, fault = batch.faults[row]
+                self._videos[video.path] = video
+                if len(self._videos) >= MOST_FAILURES or len(self._samples) >= epoch_samples:
+                    self._raise_unless_back(video, fault)
+            elif row in rows:  # A sample of text alone says nothing about the storage.
+                self._end()
+
+    def _raise_unless_back(self, video: Video, fault: str) -> None:
+        before, self._versions = self._versions, list(map(_version, self._videos.values()))
+        if any(old != new for old, new in zip(before, self._versions, strict=False)):
+            self._end()  # The others are back, so this one is bad by itself.
+        elif len(self._videos) > 1 or self._versions == [None]:  # One damaged file is no outage.
+            raise _outage_error(len(self._videos), video, fault)
+
+    def _end(self) -> None:
+        self._videos, self._samples, self._versions = {}, set(), []
+
+
+def _version(video: Video) -> Version | None:
+    with suppress(Unreadable):
+        return video.index.storage.locate_anew(video.path).version()
+    return None
+
+
+def _outage_error(count: int, last: Video, fault: str) -> VideoError:
     return VideoError(
         f'"{printable(last.path)}" {fault}, which makes {count} in a row that cannot be read. '
         f"skip_bad does not get past {MOST_FAILURES} such videos, or past all that there are. "

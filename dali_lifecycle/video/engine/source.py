@@ -26,8 +26,8 @@ from ..planning.epoch import EpochOrder
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import Recipe, Workload
 from ..storage import Version
+from .batch import Outage
 from .context import Context
-from .outage import Outage
 from .stream import VideoStream
 
 SAMPLES_TRIED = 128

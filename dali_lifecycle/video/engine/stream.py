@@ -22,9 +22,8 @@ from ..workers import check_cancelled, is_cancelled
 from . import decode
 from .ahead import Planned, ReadAhead
 from .augmenter import Augmenter
-from .batch import Batch, requests_of
+from .batch import Batch, Outage, requests_of
 from .context import Context
-from .outage import Outage
 from .read import Readers
 
 SAMPLE_WAIT_SECONDS = 1.0
