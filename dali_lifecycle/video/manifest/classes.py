@@ -115,7 +115,7 @@ def _from_text(file: str, text: str, hashtags: bool) -> tuple[list[_Class], str]
     )
     rows, spaced = placed(layout.rows(file)), callable(layout.separator)
     # Among bare names, `action, cut` is no header, and `no hand` above `1 finger` is no title.
-    is_table = 2 * sum(len(list(filter(None, cells))) > 1 for _, cells in rows) >= len(rows)
+    is_table = 2 * sum(len(cells) > 1 for _, cells in rows) >= len(rows)
     if layout.header and is_table and not spaced:
         number, header = layout.header
         return _from_table(f"{file} line {number}", header, rows), ""

@@ -171,7 +171,9 @@ def _try_separator(
     first = next((index for index, score in enumerate(scores) if score), None)
 
     # The header is the line above the data that has the most expected headings.
-    end = len(text) if first is None else sample[first][0] + (scores[first] < 1)
+    end = sample[-1][0] + 1 if len(sample) == SAMPLE_ROWS else len(text) + 1
+    if first is not None:
+        end = sample[first][0] + (scores[first] < 1)
     known, header = 0.0, None
     for number, cells in takewhile(lambda line: line[0] < end, lines):
         weight = 1.0

@@ -106,6 +106,7 @@ def test_a_stray_line_does_not_turn_numbered_classes_into_names(read):
         ("id,name\n1,run\n2,walk\nTotal,\n", "line 4: .* does not fit the header"),
         ("id,name\n1,run\n2,walk\n,sit\n", "line 4: .* does not fit the header"),
         ("id,name\n1,run\n2,walk, slowly\n", "line 3: .* does not fit the header"),
+        ("id,name\n0,\n1,\n", "line 1: it is not clear"),
         ("UCF\n1 run\n2 walk\n3 sit\n", 'line 1: "UCF" has no number'),
         ("1,run,70\n2,walk,12\n", "line 1: it is not clear.*header"),
     ],
