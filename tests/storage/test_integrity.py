@@ -13,6 +13,9 @@ import pytest
 from PIL import Image
 
 import dali_lifecycle as dl
+from dali_lifecycle.video.index.file import write_file
+from dali_lifecycle.video.scanning.packets import PacketTable
+from dali_lifecycle.video.scanning.scan import scan
 
 from .. import clips
 from ..support import ROOT
@@ -181,6 +184,43 @@ def test_what_version_1_may_have_misread_is_scanned_again(site, videos, scanned)
     assert dl.VideoSet(site, index=index)[1].frames == 1 and scanned == [lone]
     assert "2 videos, 1 scanned" in command("index", site, "--output", index)
     assert "2 videos, 0 scanned" in command("index", site, "--output", index)
+
+
+def as_version_1_had_it(path, misread):
+    """Write an index of version 1 for one video, whose table `misread` has changed."""
+    table = PacketTable.unpack(scan(str(path)).packed_table)
+    misread(table)
+    with open(index := Path(f"{path}.index"), "wb") as file:
+        record = str(path), table.info, b"", table.pack()
+        write_file(file, f"{Path(path).parent}/", [record], {}, [])
+    index.write_bytes(index.read_bytes().replace(b"index\n\2", b"index\n\1"))
+    return index
+
+
+@pytest.mark.parametrize("codec, missing", [("libsvtav1", 0), ("libx264", 2)])
+def test_no_doubtful_frame_count_comes_of_version_1(site, codec, missing):
+    def misread(table):
+        table.info = table.info._replace(frames=4, missing_frames=missing)
+
+    path = clips.write(site / "a.mkv", frames=6, codec=codec)
+    assert dl.VideoSet(path, index=as_version_1_had_it(path, misread))[0].frames == 6
+
+
+@pytest.mark.parametrize("name, first_rank", [("late.mp4", 1), ("other.flv", 0)])
+def test_no_doubtful_picture_comes_of_version_1(site, scanned, name, first_rank):
+    def misread(table):
+        table.ranks = [first_rank, 1 - first_rank, *table.ranks[2:]]
+        table.of_frame = list(table.of_frame)[::-1]
+
+    path = clips.write(site / name, frames=6)
+    index = as_version_1_had_it(path, misread)
+    videos = dl.VideoSet(path, index=index)
+    assert not scanned
+    with dl.PipelineManager() as manager:
+        frames = manager.add("data", dl.VideoSource(videos, frames=6, batch_size=1)).run()
+        expected = manager.add("plain", dl.VideoSource(path, frames=6, batch_size=1)).run()
+    assert (frames["video"] == expected["video"]).all() and scanned == [str(path)]
+    assert "1 scanned" in command("index", path, "--output", index)
 
 
 def flip(path, place):

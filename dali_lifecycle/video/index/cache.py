@@ -19,6 +19,7 @@ import platformdirs
 
 from ..._core.warn import Once
 from ..scanning.info import Stamp, VideoInfo
+from ..scanning.packets import PacketTable
 from ..scanning.scan import Scan
 from ..workers import check_cancelled
 
@@ -261,6 +262,12 @@ def is_whole(checksum: int, *blobs: Any) -> bool:
         return zlib.crc32(b"".join(blobs)) == checksum
     except TypeError:  # Damage has changed a cell's type.
         return False
+
+
+def whole_table(packed: bytes | None) -> PacketTable | None:
+    with suppress(ValueError):
+        return PacketTable.unpack(packed) if packed else None
+    return None
 
 
 def _shows_damage(error: Exception) -> bool:

@@ -21,8 +21,10 @@ from numpy.typing import NDArray
 
 from ...errors import ConfigurationError
 from ..scanning.info import VideoInfo
-from ..storage import StoredFile, Unreadable
-from .migration import is_outdated
+from ..scanning.packets import PacketTable
+from ..storage import Storage, StoredFile, Unreadable
+from .cache import whole_table
+from .migration import may_be_misread, table_is_in_doubt
 
 VERSION = 2
 """Version 1 differs only within its records, which still unpack."""
@@ -61,8 +63,10 @@ class IndexFile:
         infos, self._causes, self._archives, count = json.loads(directory[:text_length])
         self.infos = [VideoInfo(*info) for info in infos]
         """Each only once, since many videos are alike."""
-        self.outdated = [is_outdated(self.version, info) for info in self.infos]
+        self.outdated = [self.version == 1 and may_be_misread(info) for info in self.infos]
         """For each of `infos`, whether its videos must be scanned again."""
+        self._confirmed: set[str] = set()
+        """The videos whose records of version 1 gave no reason for doubt."""
         columns, at = [], text_length
         for kind in _COLUMNS:
             columns.append(np.frombuffer(directory, kind, count, at))
@@ -100,6 +104,16 @@ class IndexFile:
         if not is_there or self.outdated[self._info_numbers[row]]:
             return b"", b""
         return self._record(name, int(self._starts[row]), int(self._lengths[row]))
+
+    def table(self, path: str, storage: Storage) -> PacketTable | None:
+        """None if the video must be scanned. Only version 1 has it look at the file, and once."""
+        table = whole_table(self.load(path)[1])
+        if table and self.version == 1 and path not in self._confirmed:
+            with suppress(Unreadable):
+                if not table_is_in_doubt(storage.locate(path), table):
+                    self._confirmed.add(path)
+            return table if path in self._confirmed else None
+        return table
 
     def load_listing(self, archive: str) -> bytes | None:
         """None also where two archives fit, as a.tar and val/a.tar both fit data/val/a.tar."""

@@ -25,7 +25,7 @@ from ..scanning.scan import scan, with_damage
 from ..storage import Storage, StoredFile, Unreadable, is_url
 from ..storage.kinds import NOT_ALLOWED
 from .build import Build
-from .cache import CachedListings, IndexCache
+from .cache import CachedListings, IndexCache, whole_table
 from .file import IndexFile
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class Index:
         return [build.causes.get(path) or build.infos[path] for path in paths]
 
     def _from_file(self, paths: Sequence[str], file: IndexFile) -> list[VideoInfo | str]:
-        """No video is touched, unless an earlier release has misread it."""
+        """No video is touched, unless an earlier release may have misread it."""
         file.place(paths)
         numbers = file.info_numbers(paths)
         # The last place stands for the paths that have no facts.
@@ -174,17 +174,17 @@ class PacketTables:
         self._expected.update(paths)
 
     def stored(self, video: "Video") -> PacketTable | None:
-        """The table as it was last stored, if it is whole. The file itself is not looked at."""
+        """The table as it was last stored, if it is whole. The file may have changed since."""
         path = video.path
         if file := video.index._file:  # noqa: SLF001
-            return _unpacked(file.load(path)[1])
+            return file.table(path, video.index.storage)
         if path not in self._fetched:
             with self._fetching:
                 if path not in self._fetched:
                     paths = self._expected | {path}
                     self._fetched.update(self._cache.load_tables(list(paths)))
                     self._expected -= paths
-        return _unpacked(self._fetched.pop(path, None))
+        return whole_table(self._fetched.pop(path, None))
 
     def current(self, video: "Video", file: StoredFile, old: PacketTable | None) -> PacketTable:
         """The table of the file as it is now, which is scanned again if need be.
@@ -194,7 +194,7 @@ class PacketTables:
         path = video.path
         # A scan may not see the damage that `check --decode` found in these very packets.
         damaged = old if old and old.info.cpu_reason == DAMAGE else None
-        table = _unpacked(self._cache.load_tables([path]).get(path))
+        table = whole_table(self._cache.load_tables([path]).get(path))
         if table and table.facts.version == file.version():
             is_other = not old or table.facts != old.facts
             if is_other and (not damaged or table.info.cpu_reason == DAMAGE):
@@ -212,12 +212,6 @@ class PacketTables:
                 "and was scanned again. `dali-lifecycle index` updates that.",
             )
         return PacketTable.unpack(found.packed_table)
-
-
-def _unpacked(packed: bytes | None) -> PacketTable | None:
-    with suppress(ValueError):
-        return PacketTable.unpack(packed) if packed else None
-    return None
 
 
 def name_given(storage: Storage, file: Any) -> str:

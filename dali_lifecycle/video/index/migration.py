@@ -1,7 +1,8 @@
 """Migration: what is kept of the caches and index files that earlier releases wrote.
 
 Those releases got some files wrong, and an entry does not tell whether it is one of them. So an
-entry is kept only if neither it nor the file's header gives a reason to doubt it.
+entry is kept only if neither it nor the file's header gives a reason to doubt it. Release 0.3.0
+wrote both the cache of version 3 and the index file of version 1, so one rule serves both.
 """
 
 import json
@@ -23,7 +24,8 @@ from ..scanning.rates import even_rate
 from ..scanning.scan import GPU_CODECS, Scan
 from ..scanning.tags import colours_of
 from ..storage import StoredFile, Unreadable
-from .cache import cache_file, is_whole
+from ..storage.members import Member
+from .cache import cache_file, is_whole, whole_table
 
 _COLUMNS = {
     3: "checksum, facts, packets, times FROM videos JOIN details USING (path, size, changed_ns)",
@@ -42,8 +44,8 @@ def migrated(file: StoredFile, folder: Path) -> Scan | None:
     """
     if (entry := old_entry(file, folder)) is None:
         return None
-    with suppress(ValueError):
-        return None if _table_is_in_doubt(file, PacketTable.unpack(entry.packed_table)) else entry
+    if table := whole_table(entry.packed_table):
+        return None if table_is_in_doubt(file, table) else entry
     if _facts_are_in_doubt(file, entry.info):
         return None
     return entry._replace(info=with_sound(file, entry.info), packed_table=b"")
@@ -84,29 +86,22 @@ def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
     return info
 
 
-def is_outdated(file_version: int, info: VideoInfo) -> bool:
-    """Whether an index file's facts are of no use. Version 1 took some images for videos."""
-    is_still = info.frames == 1 and info.codec in ("gif", "av1", "hevc")
-    return file_version == 1 and (is_still or info.codec == "apng")
+def may_be_misread(info: VideoInfo) -> bool:
+    """That part of `table_is_in_doubt` which needs neither the table nor the file."""
+    is_still = info.frames == 1 and info.codec in ("gif", "hevc")
+    return is_still or info.codec in ("av1", "apng") or info.missing_frames > 0
 
 
-def may_be_misread(file_version: int, table: PacketTable) -> bool:
-    """Whether to scan a video again when its index file is updated.
-
-    Version 1 misread some stills, starts of videos and damage.
-    """
-    info = table.info
-    doubtful = info.codec == "av1" or info.missing_frames > 0 or table.ranks[0] > 0
-    return file_version == 1 and (doubtful or is_outdated(1, info))
-
-
-def _table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
-    """The cache of version 3 came from the same release as the index file of version 1."""
+def table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:
+    """Release 0.3.0 misread some stills, starts of videos and damage."""
     if table.facts.images:
         return False
+    # Its listings cannot vouch for a member of a copied archive. The packets' checksums do that.
+    file = file.unchecked() if isinstance(file, Member) else file
     with suppress(Unreadable), blaming_the_file(""), open_container(file, NO_PROBING) as container:
-        known = container.format.name.split(",")[0] in _KNOWN_TO_VERSION_3
-        return not known or may_be_misread(1, table) or mp4_is_cut_off(file, container)
+        if container.format.name.split(",")[0] not in _KNOWN_TO_VERSION_3:
+            return True
+        return may_be_misread(table.info) or table.ranks[0] > 0 or mp4_is_cut_off(file, container)
     return False
 
 

@@ -13,16 +13,14 @@ from ...errors import ConfigurationError, StorageError
 from ..manifest.paths import shared_folder
 from ..manifest.row import Rows
 from ..scanning.info import DAMAGE, Stamp
-from ..scanning.packets import PacketTable
 from ..scanning.scan import Scan
-from ..storage import BufferedFile, Storage, Unreadable, is_url
+from ..storage import BufferedFile, Storage, Unreadable, in_parallel, is_url
 from ..storage.urls import is_web
 from .build import Build
 from .cache import CachedListings, IndexCache, cache_file, in_queries
 from .catalog import Skipped, read_collection, skipped_rows
 from .file import MARK, IndexFile, Record, write_file
 from .index import name_given
-from .migration import may_be_misread
 from .scanners import Scanners
 
 _JOURNAL = "journal.sqlite"
@@ -115,13 +113,18 @@ def _old_index(storage: Storage, output: str) -> IndexFile | None:
 def _take_unchanged(build: Build, old: IndexFile, paths: list[str]) -> set[str]:
     """Returns the videos whose records still hold."""
     old.place(paths)
-    for path, stamp in sorted(build.stamps.items()):
-        with suppress(ValueError):
-            table = PacketTable.unpack(old.load(path)[1])
+
+    def take(path: str) -> None:
+        if table := old.table(path, build.storage):
             version = table.facts.version
-            in_doubt = not version.is_sure or may_be_misread(old.version, table)
-            if Stamp(version.size, version.changed_ns) == stamp and not in_doubt:
+            if version.is_sure and Stamp(version.size, version.changed_ns) == build.stamps[path]:
                 build.infos[path] = table.info
+
+    if old.version == 1:  # Its videos' headers are read.
+        in_parallel(take, sorted(build.stamps))
+    else:
+        for path in sorted(build.stamps):
+            take(path)
     return set(build.infos)
 
 
