@@ -34,7 +34,7 @@ from dali_lifecycle.video.index.migration import old_entry
 from dali_lifecycle.video.scanning.info import TRANSPOSE, Stamp, VideoInfo
 from dali_lifecycle.video.scanning.packets import PacketTable
 from dali_lifecycle.video.scanning.scan import scan
-from dali_lifecycle.video.workers.process import WorkerProcess
+from dali_lifecycle.video.workers import WorkerProcess
 
 from .. import clips
 from ..support import ROOT, script
