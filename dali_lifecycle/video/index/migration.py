@@ -22,7 +22,7 @@ from ..scanning.info import Stamp, VideoInfo, timing_of
 from ..scanning.packets import PacketTable
 from ..scanning.rates import even_rate
 from ..scanning.scan import GPU_CODECS, Scan
-from ..scanning.tags import colours_of
+from ..scanning.tags import tags_of
 from ..storage import StoredFile, Unreadable
 from ..storage.members import Member
 from .cache import cache_file, is_whole, whole_table
@@ -123,7 +123,7 @@ def _facts_are_in_doubt(file: StoredFile, info: VideoInfo) -> bool:
             or mp4_is_cut_off(file, container)
             or even_rate(np.array(ticks) * float(stream.time_base or 1), info.rate, stream)
             != info.rate
-            or colours_of(context) != (info.colorspace, info.full_range)
+            or tags_of(context)[:2] != (info.colorspace, info.full_range)
             or bool(INSPECTORS["h264"](context.extradata or b"").cpu_reason())
         )
     return False

@@ -20,15 +20,16 @@ _COLORSPACES = {
 }  # fmt: skip
 
 
-def colours_of(tagged: av.VideoFrame | av.VideoCodecContext) -> tuple[str, bool]:
-    """The name of the colour matrix, and whether the levels have the full range."""
+def tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> ColourTags:
     is_jpeg = tagged.format is not None and tagged.format.name.startswith("yuvj")
-    return _COLORSPACES.get(tagged.colorspace, "bt601"), tagged.color_range == 2 or is_jpeg
+    matrix = _COLORSPACES.get(tagged.colorspace, "bt601")
+    transfer = {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
+    return matrix, tagged.color_range == 2 or is_jpeg, transfer
 
 
 def frame_tags(frame: av.VideoFrame, container: ColourTags | None) -> ColourTags:
     """The container's tags count where the frame has none."""
-    colorspace, full_range, transfer = _tags_of(frame)
+    colorspace, full_range, transfer = tags_of(frame)
     if container is None:
         return colorspace, full_range, transfer
     if frame.colorspace == _UNTAGGED:
@@ -36,17 +37,13 @@ def frame_tags(frame: av.VideoFrame, container: ColourTags | None) -> ColourTags
     return colorspace, full_range, transfer or container[2]
 
 
-def _tags_of(tagged: av.VideoFrame | av.VideoCodecContext) -> ColourTags:
-    return *colours_of(tagged), {16: "pq", 18: "hlg"}.get(tagged.color_trc, "")
-
-
 def stream_tags(file: StoredFile, stream: av.VideoStream) -> ColourTags:
     """Before anything is decoded, which replaces them with the pictures' own."""
     context = stream.codec_context
     may_be_lost = _OPENING_DROPS_TAGS and context.codec.canonical_name in ("hevc", "vp9")
     if may_be_lost and context.colorspace == _UNTAGGED:
-        return tags_in_container(file, stream) or _tags_of(context)
-    return _tags_of(context)
+        return tags_in_container(file, stream) or tags_of(context)
+    return tags_of(context)
 
 
 def tags_in_container(file: StoredFile, stream: av.VideoStream) -> ColourTags | None:
@@ -56,7 +53,7 @@ def tags_in_container(file: StoredFile, stream: av.VideoStream) -> ColourTags | 
     with open_container(file, NO_PROBING) as undecoded:
         tagged = undecoded.streams[stream.index].codec_context
         assert isinstance(tagged, av.VideoCodecContext)
-        return _tags_of(tagged)
+        return tags_of(tagged)
 
 
 def frame_orientation(frame: av.VideoFrame) -> int:
