@@ -58,7 +58,6 @@ NUMBERED = {
     "empty rows": TABLE + ",\n,\n",
     "BOM": "\ufeff" + TABLE,
     "UTF-16": TABLE.encode("utf-16"),
-    "UTF-16 without a BOM": TABLE.encode("utf-16-le"),
     "Windows-1252": TABLE.encode("cp1252"),
     "decomposed accents": TABLE.replace("é", "e\u0301"),
     "CRLF": CLEAN.replace("\n", "\r\n"),

@@ -12,7 +12,7 @@ from ...errors import VideoError, shortened
 from ..manifest.folders import parts_of, public_name
 from ..manifest.labels import assign_labels
 from ..manifest.messages import printable
-from ..manifest.options import ReadOptions
+from ..manifest.options import ReadOptions, checked_options
 from ..manifest.paths import looks_like_archive
 from ..manifest.read import Manifest, read_manifest
 from ..manifest.row import Row
@@ -37,11 +37,11 @@ class Skipped(NamedTuple):
 def read_collection(
     videos: Any, storage: Storage, *, columns: Any, **arguments: Any
 ) -> tuple[Manifest, ReadOptions]:
-    """From the arguments that name a collection to its rows. See `ReadOptions.of` for the rest."""
+    """From the arguments that name a collection to its rows. The rest go to `checked_options`."""
     first = public_name((parts_of(videos) or [""])[0])
     if isinstance(columns, Mapping) and looks_like_archive(first) and not os.path.isdir(first):
         columns = {"path": "path", **columns}  # A shard's row has only one video, as a rule.
-    options = ReadOptions.of(columns=columns, storage=storage, **arguments)
+    options = checked_options(storage, columns=columns, **arguments)
     return read_manifest(videos, options), options
 
 

@@ -11,7 +11,6 @@ from ..._core.classes import Numbering
 from ..._core.warn import log
 from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
-from ..manifest.labels import check_labels_argument
 from ..manifest.tables import is_dataframe
 from ..scanning.info import VideoInfo
 from .catalog import FOLDER_FPS, Catalog, Skipped, read_collection, skipped_error
@@ -44,7 +43,7 @@ class VideoSet(Sequence[Video]):
             to the folder's metadata.csv, metadata.jsonl or metadata.parquet. The columns of a
             WebDataset shard are "cls", "txt", "__key__" and the keys of its JSON members.
         multi_label: The separator between a cell's labels, or True where cells are lists.
-        encoding: Of a text list and a class file. Default: Unicode in any form, or Windows-1252.
+        encoding: Of a text list and a class file. Default: UTF-8, UTF-16 or Windows-1252.
         skip_bad: Leave out the videos that cannot be read, where otherwise they are an error.
         folder_fps: The rate of a row that names a folder of images, which are its frames in
             natural order. A row that names one image is a video of one frame.
@@ -108,7 +107,6 @@ class VideoSet(Sequence[Video]):
             self._infos = [video.info for video in picked]
             files, skipped = [video.path for video in picked], []
         else:
-            check_labels_argument(labels)
             opened = Index(storage_options, index)
             manifest, options = read_collection(
                 videos, opened.storage, multi_label=multi_label, **reading

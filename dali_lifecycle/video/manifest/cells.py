@@ -109,9 +109,7 @@ def labels_of(where: str, cell: Any, multi_label: str | bool) -> tuple[str, ...]
 
 def _split_labels(where: str, cell: str, multi_label: str | bool) -> list[str]:
     if cell[:1] + cell[-1:] == "[]" and "]" not in cell[:-1]:
-        # A list as JSON, pandas or NumPy writes it into a text file. NumPy leaves out the commas.
-        if re.fullmatch(r"[\d\s.,-]*", cell[1:-1]):
-            return cell[1:-1].replace(",", " ").split()
+        # A list as JSON or pandas writes it into a text file.
         return ["".join(groups) for groups in _LIST_ITEM.findall(cell[1:-1])]
     if isinstance(multi_label, str):
         return cell.split(multi_label.strip() or None)
@@ -131,8 +129,8 @@ def segment_of(where: str, first: Any, last: Any, unit: str | None) -> tuple[flo
     if unit is None:
         raise list_error(
             f"{where}: the row has {quoted(first)} and {quoted(last)}, which could be more labels "
-            'or a start and an end. For the latter, pass segments="frames" or "seconds". To leave '
-            "them out, name the other columns with columns=."
+            'or a start and an end. For the latter, pass segments="frames" or "seconds". Put '
+            "several labels in one cell, or leave cells out with columns=."
         )
     start, end = (
         _seconds(cell) if unit == "seconds" else as_number(cell) for cell in (first, last)
@@ -168,28 +166,25 @@ def typed_column(
             return kind, cells
     if _PROSE.search(key):
         return str, [unicodedata.normalize("NFC", cell) for cell in cells]
+    if separator is None:
+        return str, cells
 
     def point_out(row: int, remark: str) -> None:
         log.warning("%s", printable(f"{where(row)}: {quoted(cells[row])} {remark}."))
 
     # A spreadsheet separates by semicolons where its numbers have a decimal comma.
-    values = [_parse(cell.strip(), separator == ";") for cell in cells]
-    words = [row for row, value in enumerate(values) if isinstance(value, str)]
-    if words:
+    parsed = [_parse(cell.strip(), separator == ";") for cell in cells]
+    if words := [row for row, value in enumerate(parsed) if isinstance(value, str)]:
         odd = next((row for row in words if not cells[row].strip().isdecimal()), None)
-        if odd is not None and 2 * len(words) <= len(values) - values.count(None):
+        if odd is not None and 2 * len(words) <= len(parsed) - parsed.count(None):
             point_out(odd, f'is not a plain number, so all of "{key}" is carried as text')
         return str, cells
-    kind, values = _of_one_type(values)
-    if kind is str or separator is None:
-        if kind is not str and not re.search(r"(id|name)s?$", key, re.IGNORECASE):
-            point_out(0, f'and the rest of "{key}" are carried as text, since the table has text')
-        return str, cells
+    kind, values = _of_one_type(parsed)
     if kind is float and separator == ";":
         marked = [row for row, cell in enumerate(cells) if "." in cell or "," in cell]
         if marked and all(_THOUSANDS.fullmatch(cells[row].strip()) for row in marked):
             point_out(marked[0], f"was read as {values[marked[0]]}. Remove any thousands marks")
-    return kind, values
+    return kind, cells if kind is str else values
 
 
 def _parse(cell: str, decimal_comma: bool) -> int | float | str | None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -38,8 +37,7 @@ class Classes(NamedTuple):
     """The place of a file's first name, if nothing shows that it is a class and not a heading."""
 
 
-def read_classes(classes: Any, encoding: str | None, hashtags: bool, storage: Storage) -> Classes:
-    """With `hashtags`, a line such as `#dance` is a class and not a comment."""
+def read_classes(classes: Any, encoding: str | None, storage: Storage) -> Classes:
     if not is_path(classes):
         if not isinstance(classes, Iterable) or isinstance(classes, set | frozenset | Mapping):
             raise ConfigurationError(
@@ -52,7 +50,7 @@ def read_classes(classes: Any, encoding: str | None, hashtags: bool, storage: St
     file, text = os.path.basename(path), read_text(path, encoding, storage)
     if is_json(file, text):
         return Classes(_checked(file, _from_json(file, text)))
-    entries, first_line = _from_text(file, text, hashtags)
+    entries, first_line = _from_text(file, text)
     return Classes(_checked(file, entries), first_line)
 
 
@@ -73,46 +71,30 @@ def _checked(source: str, entries: list[_Class]) -> dict[int, str]:
 
 
 def _from_json(file: str, text: str) -> list[_Class]:
-    def refusing_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for key, count in Counter(key for key, _ in pairs).items():
-            if count > 1:
-                raise ValueError(f"{quoted(key)} is named twice. Name each class only once")
-        return dict(pairs)
-
-    values = [value for _, value in json_values(file, text, refusing_repeats)]
+    # An object is read as a tuple of pairs, since a dict would hide a name that comes twice.
+    values = [value for _, value in json_values(file, text, tuple)]
     whole = values[0] if len(values) == 1 else values
-    if isinstance(whole, dict):
-        pairs = [(f'{file}["{key}"]', key, value) for key, value in whole.items()]
-        if all(_is_number(value) for _, _, value in pairs):
-            return [_Class(where, int(number), name) for where, name, number in pairs]
-        if all(_is_number(key) and isinstance(value, str) for _, key, value in pairs):
-            return [_Class(where, int(number), name) for where, number, name in pairs]
-    elif isinstance(whole, list):
-        if all(isinstance(item, str | int) for item in whole):
-            return [_Class(f"{file}[{n}]", n, str(name)) for n, name in enumerate(whole)]
-        if all(isinstance(item, dict) for item in whole):
-            header = list(whole[0])
-            rows = [[str(item.get(key, "")) for key in header] for item in whole]
-            return _from_table(file, header, [(f"{file}[{n}]", r) for n, r in enumerate(rows)])
+    if isinstance(whole, tuple):
+        if all(_is_number(number) for _, number in whole):
+            return [_Class(f'{file}["{name}"]', int(number), name) for name, number in whole]
+        if all(_is_number(number) and isinstance(name, str) for number, name in whole):
+            return [_Class(f'{file}["{number}"]', int(number), name) for number, name in whole]
+    elif isinstance(whole, list) and all(isinstance(item, str | int) for item in whole):
+        return [_Class(f"{file}[{n}]", n, str(name)) for n, name in enumerate(whole)]
     raise list_error(
         f"{file} does not hold classes. Give an array of names, or an object from each name to "
         "its number, or from each number to its name."
     )
 
 
-def _from_text(file: str, text: str, hashtags: bool) -> tuple[list[_Class], str]:
+def _from_text(file: str, text: str) -> tuple[list[_Class], str]:
     """The classes, and the place of the first one if that could as well be a heading."""
 
-    def is_shown(cells: Cells) -> bool:
-        return not is_comment(cells) or (hashtags and re.match(r"\s*#\w", cells[0]) is not None)
-
     def placed(lines: Iterable[tuple[int, Cells]]) -> _Placed:
-        shown = (line for line in lines if is_shown(line[1]))
+        shown = (line for line in lines if not is_comment(line[1]))
         return [(f"{file} line {n}", [cell.strip() for cell in cells]) for n, cells in shown]
 
-    layout = find_layout(
-        text, [_split_at_number], lambda cells: is_shown(cells) and _has_number(cells), _is_header
-    )
+    layout = find_layout(text, [_split_at_number], _has_number, _is_header)
     rows, spaced = placed(layout.rows(file)), callable(layout.separator)
     # Among bare names, `action, cut` is no header, and `no hand` above `1 finger` is no title.
     is_table = 2 * sum(len(cells) > 1 for _, cells in rows) >= len(rows)
@@ -142,7 +124,7 @@ def _split_at_number(line: str) -> Cells:
 
 def _has_number(cells: Cells) -> bool:
     filled = [cell.strip() for cell in cells if cell.strip()]
-    return len(filled) > 1 and any(map(_is_number, filled))
+    return len(filled) > 1 and not is_comment(cells) and any(map(_is_number, filled))
 
 
 def _is_header(cells: Cells, spaced: bool) -> bool:

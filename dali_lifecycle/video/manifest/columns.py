@@ -212,26 +212,13 @@ def is_known(heading: str) -> bool:
     return normal(heading) in _KNOWN
 
 
-def _ends_in_label(heading: str) -> bool:
-    """Whether it is a heading such as `action_label` or `verb_class_id`."""
-    spaced = " ".join(words(heading))
-    if re.match(r"(n|num|number|is|has) ", spaced):  # A count or a flag, such as `num_labels`.
-        return False
-    return bool(re.search(r"\b(labels?|class|category)( (id|idx|index|name))?$", spaced))
-
-
 def _is_never_a_label(heading: str) -> bool:
     """Whether the heading names something else, as `duration_ms` and `short_caption` do."""
     if normal(heading) in ("", *PATH, *START, *END, *_NEVER_A_LABEL):
         return True
-    # `verb_id` and `sign_index` may well be labels.
-    return not _NEVER_A_LABEL.isdisjoint(set(words(heading)) - {"id", "idx", "index"})
-
-
-def rules_out_label(heading: str) -> bool:
-    """Whether the column after the path holds no labels. Under `id` or `name`, it still may."""
-    vague = normal(heading) in ("", "id", "idx", "index", "name") or _ends_in_label(heading)
-    return _is_never_a_label(heading) and not vague
+    # `verb_id`, `sign_index` and `text_label` may well be labels.
+    telling = set(words(heading)) - {"id", "idx", "index"}
+    return telling.isdisjoint(LABEL) and not telling.isdisjoint(_NEVER_A_LABEL)
 
 
 def header_columns(where: str, headings: Sequence[str], sample: Sample, root: str) -> Columns:
@@ -239,7 +226,6 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
     names = [normal(heading) for heading in headings]
     columns = _by_column(sample, len(headings))
     path = _path_column(where, headings, columns, root)
-    others = [index for index in range(len(headings)) if index != path]
     label, start, end = (
         next((names.index(name) for name in role if name in names), None)
         for role in (LABEL, START, END)
@@ -256,19 +242,11 @@ def header_columns(where: str, headings: Sequence[str], sample: Sample, root: st
         )
     if label is not None and label != path:
         return Columns(path, label, start, end)
-
-    named = [index for index in others if _ends_in_label(headings[index])]
-    if len(named) == 1:
-        return Columns(path, named[0], start, end)
-    doubtful = named or [
-        index
-        for index in others
-        if not _is_never_a_label(headings[index]) and _could_be_labels(columns[index])
-    ]
-    if doubtful:
+    filled = (heading for i, heading in enumerate(headings) if i != path and columns[i])
+    if doubtful := [heading for heading in filled if not _is_never_a_label(heading)]:
         unlabelled = {"path": headings[path] or path}
-        labelled = {**unlabelled, "label": headings[doubtful[0]]}
-        which = "one of " * (len(doubtful) > 1) + listed(headings[index] for index in doubtful)
+        labelled = {**unlabelled, "label": doubtful[0]}
+        which = "one of " * (len(doubtful) > 1) + listed(doubtful)
         raise list_error(
             f"{where}: it is not clear whether {which} holds the labels. Pass columns={labelled}, "
             f"or columns={unlabelled} for no labels."
@@ -294,15 +272,6 @@ def _path_column(where: str, headings: Sequence[str], columns: Sample, root: str
     )
 
 
-def _could_be_labels(column: Sequence[str]) -> bool:
-    """Whether a column holds whole numbers or short names, and not fractions or sentences."""
-    numbers = [as_number(cell) for cell in column]
-    if any(number is not None and number % 1 for number in numbers):
-        return False
-    sentences = sum(cell.count(" ") > 4 or (" " in cell and cell[-1] in ".!?") for cell in column)
-    return sentences < len(column) / 2
-
-
 def positional_columns(where: str, sample: Sample, root: str) -> Columns:
     """Without a header: a path, a label on either side of it, and after both a start and an end."""
     path = max(range(len(sample[0])), key=lambda index: video_score(root, sample[0][index]))
@@ -320,7 +289,8 @@ def positional_columns(where: str, sample: Sample, root: str) -> Columns:
         return Columns(path, label)
     raise list_error(
         f"{where}: it is not clear which cell of {listed(sample[0])} is the label. Add a header "
-        f"such as `path,label`, or give positions with columns={{'path': {path}, ...}}."
+        f"such as `path,label`, or give positions with columns={{'path': {path}, ...}}. Put "
+        "several labels in one cell."
     )
 
 

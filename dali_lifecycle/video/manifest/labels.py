@@ -34,18 +34,15 @@ Examples = Mapping[str, Row]
 """Each label as it is written, with the first row that has it."""
 
 
-def check_labels_argument(labels: Any) -> None:
+def assign_labels(
+    rows: Rows, classes: Any, labels: str | None, options: ReadOptions
+) -> tuple[list[Label], list[str]]:
+    """Each row's label, and the class names in label order."""
     if not (labels is None or (isinstance(labels, str) and labels == "folder")):
         raise ConfigurationError(
             'labels must be None or "folder". To give each video its own, pass videos as '
             "(path, label) pairs. To name their column, pass columns=."
         )
-
-
-def assign_labels(
-    rows: Rows, classes: Any, labels: str | None, options: ReadOptions
-) -> tuple[list[Label], list[str]]:
-    """Each row's label, and the class names in label order."""
     if labels == "folder":
         rows = _labelled_by_folder(rows)
     examples = rows.examples()
@@ -57,8 +54,7 @@ def assign_labels(
             nested = any(row.labels and _parent(row) != row.labels[0] for row in examples)
             _warn_of_splits_as_classes(names, nested)
     else:
-        hashtags = any(label.startswith("#") for row in examples for label in row.labels)
-        given = read_classes(classes, options.encoding, hashtags, options.storage)
+        given = read_classes(classes, options.encoding, options.storage)
         names = list(given.names.values())
         if options.selection is None and not any(rows.labels):
             # As in UCF101's test lists, where only the folder tells the class.
@@ -166,7 +162,7 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
         raise list_error(
             f"{row.where or row.path}: the label {quoted(text)} is not among the {len(names)} "
             f"classes ({listed(names, 3)}), which are numbered from {min(by_number)}. "
-            "Correct it, or add it to classes."
+            "Correct it, or add it to classes. In a text file of them, # starts a comment."
         )
 
     numbers = {text: label_of(text, row) for text, row in examples.items()}

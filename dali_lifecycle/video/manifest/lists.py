@@ -17,7 +17,6 @@ _PATH_FIRST = re.compile(
     rf'(?:"([^"]+)"|(.*(?:{"|".join(map(re.escape, EXTENSIONS))})|.*?\.[a-z]\w+))(?:\s+(.*))?',
     re.IGNORECASE,
 )
-_UNIT = re.compile(r"\W*|[(\[].*[)\]]|m?s|sec(ond)?s?|min|frames?|fps|px|[kmg]b|hh:mm:ss", re.I)
 
 
 def read_list(name: str, text: str, options: ReadOptions) -> Table:
@@ -52,16 +51,10 @@ def _split_after_path(line: str) -> Cells:
     return [match[1] or match[2], *words]
 
 
-def _bare(cell: str) -> str:
-    """A path or a label without padding, and without the single quotes of some exports."""
-    cell = cell.strip()
-    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == "'" else cell
-
-
 def _path_in(cells: Cells, columns: Columns) -> str:
     """The path that the cells give, or "" if they give none."""
     try:
-        return columns.path_in("", list(map(_bare, cells)))
+        return columns.path_in("", list(map(str.strip, cells)))
     except (ListError, IndexError):
         return ""
 
@@ -75,8 +68,8 @@ def _row_score(cells: Cells, options: ReadOptions) -> float:
     root, selection = options.root, options.selection
     if selection is None:
         if is_comment(cells):
-            return 3 * any(may_be_file(root, _bare(cell)) for cell in cells)
-        return max(video_score(root, _bare(cell)) for cell in cells)
+            return 3 * any(may_be_file(root, cell.strip()) for cell in cells)
+        return max(video_score(root, cell.strip()) for cell in cells)
     if selection.names:  # The names find the header, and all below it are rows.
         return 0
     columns = selection.columns
@@ -107,10 +100,10 @@ def _header_score(cells: Cells, spaced: bool, options: ReadOptions) -> int:
 
 def _find_columns(name: str, layout: Layout, options: ReadOptions) -> Columns:
     root, selection = options.root, options.selection
-    sample = [list(map(_bare, cells)) for _, cells in layout.sample]
+    sample = [list(map(str.strip, cells)) for _, cells in layout.sample]
     widest = (line for line in layout.sample if len(line[1]) == layout.width)
     number, cells = layout.header or next(widest)
-    where, headings = f"{name} line {number}", list(map(_bare, cells))
+    where, headings = f"{name} line {number}", list(map(str.strip, cells))
     if sample and not (selection and selection.names):
         _refuse_rows_among_titles(name, layout, root)
     if selection is not None:
@@ -124,28 +117,17 @@ def _find_columns(name: str, layout: Layout, options: ReadOptions) -> Columns:
             f'columns={{"path": "{{0}}.mp4"}}. Relative paths start at "{root}" unless you pass '
             "root=."
         )
-    if _labels_fill_row(layout, options):
-        return Columns(0, 1)
     return positional_columns(f"{name} line {layout.sample[0][0]}", sample, root)
-
-
-def _labels_fill_row(layout: Layout, options: ReadOptions) -> bool:
-    """Whether all cells after the path are labels, since `multi_label` is the cells' separator."""
-    between = options.multi_label
-    if not isinstance(between, str) or layout.header or options.selection or options.segments:
-        return False
-    alike = between.strip(" ") == ("" if callable(layout.separator) else layout.separator)
-    return alike and video_score(options.root, _bare(layout.sample[0][1][0])) > 0
 
 
 def _refuse_rows_among_titles(name: str, layout: Layout, root: str) -> None:
     """A first row with a broken path must not be passed over as a title or as a header."""
-    row = list(map(_bare, layout.sample[0][1]))
+    row = list(map(str.strip, layout.sample[0][1]))
     path = max(range(len(row)), key=lambda index: video_score(root, row[index]))
     # A folder of frames has no extension that would tell it from a title.
     of_frames = not layout.header and holds_images(root, row[path])
     for number, cells in [*layout.titles, layout.header] if layout.header else layout.titles:
-        if len(cells) != len(row) or is_known(cell := _bare(cells[path])):
+        if len(cells) != len(row) or is_known(cell := cells[path].strip()):
             continue
         if re.fullmatch(r"\S+\.[a-zA-Z]\w{1,3}|\S+/\S+", cell) or (of_frames and all(cells)):
             raise list_error(
@@ -159,8 +141,6 @@ def _records(
 ) -> Iterator[tuple[str, Cells]]:
     header = layout.header[1] if layout.header else None
     first = layout.sample[0][1] if layout.sample else []
-    if header and first and columns.label is not None:
-        _refuse_units(name, layout.sample[0], columns, options.root)
     # Spaces around a caption are its own, unless the header or the path is padded too.
     telling = header or [first[index] for index in columns.of_path if index < len(first)]
     is_padded = any(cell != cell.strip() for cell in telling)
@@ -168,12 +148,9 @@ def _records(
     width = max(layout.width, max(columns.used) + 1)
     # Under a header, a missing word would move the others into the wrong columns.
     must_be_full = bool(header) and callable(layout.separator)
-    labels_fill_row = _labels_fill_row(layout, options)
     for number, cells in _without_comments(name, layout, columns, options):
         if cells == header:  # Joined files repeat their header.
             continue
-        if labels_fill_row:
-            cells = [cells[0], str(options.multi_label).join(cells[1:])]
         if len(cells) != width:
             if "".join(cells[width:]).strip() or (must_be_full and 1 < len(cells) < width):
                 raise list_error(
@@ -184,19 +161,8 @@ def _records(
         if is_padded:
             cells = [cell.strip() for cell in cells]
         for index in with_roles:
-            cells[index] = _bare(cells[index])
+            cells[index] = cells[index].strip()
         yield f"{name} line {number}", cells
-
-
-def _refuse_units(name: str, line: Line, columns: Columns, root: str) -> None:
-    """Under `skip_bad`, the label in a row of units would silently become a class."""
-    number, cells = line
-    are_units = all(_UNIT.fullmatch(cell.strip()) for cell in cells)
-    if are_units and not _exists(root, _path_in(cells, columns)):
-        raise list_error(
-            f"{name} line {number} looks like a row of units or a rule under the header. Remove "
-            "it, or start it with #."
-        )
 
 
 def _without_comments(

@@ -19,35 +19,28 @@ class ReadOptions(NamedTuple):
     encoding: str | None
     storage: Storage
 
-    @classmethod
-    def of(
-        cls,
-        root: Any,
-        segments: Any,
-        columns: Any,
-        multi_label: Any,
-        encoding: Any,
-        storage: Storage,
-    ) -> "ReadOptions":
-        """Check the user's arguments."""
-        root = "" if root is None else _checked_root(root, storage)
-        if segments not in (None, "frames", "seconds"):
-            raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
-        if not isinstance(multi_label, str | bool | None) or multi_label == "":
+
+def checked_options(
+    storage: Storage, root: Any, segments: Any, columns: Any, multi_label: Any, encoding: Any
+) -> ReadOptions:
+    root = "" if root is None else _checked_root(root, storage)
+    if segments not in (None, "frames", "seconds"):
+        raise ConfigurationError(f'segments must be "frames" or "seconds", not {segments!r}.')
+    if not isinstance(multi_label, str | bool | None) or multi_label == "":
+        raise ConfigurationError(
+            'multi_label must be the separator between labels, such as ";", or True where '
+            f"cells are lists, not {multi_label!r}."
+        )
+    if encoding is not None:
+        try:
+            "a".encode(encoding)
+        except (LookupError, TypeError, ValueError):
             raise ConfigurationError(
-                'multi_label must be the separator between labels, such as ";", or True where '
-                f"cells are lists, not {multi_label!r}."
-            )
-        if encoding is not None:
-            try:
-                "a".encode(encoding)
-            except (LookupError, TypeError, ValueError):
-                raise ConfigurationError(
-                    f"encoding={encoding!r} is not a text encoding. Give a name that Python "
-                    'knows, such as "utf-8", "shift_jis" or "cp1251".'
-                ) from None
-        selection = None if columns is None else Selection(columns)
-        return cls(root, segments, selection, multi_label or False, encoding, storage)
+                f"encoding={encoding!r} is not a text encoding. Give a name that Python "
+                'knows, such as "utf-8", "shift_jis" or "cp1251".'
+            ) from None
+    selection = None if columns is None else Selection(columns)
+    return ReadOptions(root, segments, selection, multi_label or False, encoding, storage)
 
 
 def _checked_root(root: Any, storage: Storage) -> str:

@@ -13,14 +13,7 @@ import numpy as np
 from ...errors import ConfigurationError, StorageError
 from ..storage import BufferedFile, Storage, Unreadable
 from .cells import plain
-from .columns import (
-    SAMPLE_ROWS,
-    Columns,
-    Table,
-    header_columns,
-    positional_columns,
-    rules_out_label,
-)
+from .columns import SAMPLE_ROWS, Columns, Table, header_columns, positional_columns
 from .messages import list_error, listed, printable, quoted
 from .options import ReadOptions
 from .paths import is_path
@@ -44,21 +37,13 @@ def read_items(name: str, items: Placed, options: ReadOptions) -> Table:
     rest = iter(items)
     head = list(islice(rest, 1))
     items = chain(head, rest)
-    if head and isinstance(head[0][1], Mapping):
+    # A named tuple's fields are its headings, so that a duration is not taken for a label.
+    if head and (isinstance(head[0][1], Mapping) or hasattr(head[0][1], "_asdict")):
         return _from_dicts(name, items, options)
-    fields: Sequence[str] = getattr(head[0][1], "_fields", ()) if head else ()
-    if options.selection is None and len(fields) > 1 and rules_out_label(fields[1]):
-        named = (
-            (where, dict(zip(fields, cells, strict=True)))
-            for where, cells in _of_width(items, len(fields))
-        )
-        return _from_dicts(name, named, options)
     if not head or options.selection is None:
         return Table(_path_first(items), Columns(0, 1, 2, 3))
-    where, first = head[0]
-    width = len(_cells(where, first))
-    columns = options.selection.bind(name, fields, width)
-    return Table(_of_width(items, width), columns)
+    width = len(_cells(*head[0]))
+    return Table(_of_width(items, width), options.selection.bind(name, (), width))
 
 
 def _cells(where: str, item: Any) -> list[Any]:
@@ -97,6 +82,7 @@ def _from_dicts(name: str, items: Placed, options: ReadOptions) -> Table:
     shapes: dict[tuple[Any, ...], dict[Any, int]] = {}
     rows = []
     for where, item in items:
+        item = item._asdict() if hasattr(item, "_asdict") else item
         if not isinstance(item, Mapping):
             raise list_error(
                 f"{where} is {quoted(item)}, and the first row is a dict. Give rows of one kind."
@@ -129,9 +115,7 @@ def is_json(name: str, text: str) -> bool:
     return name.lower().endswith((".json", *_JSON_LINES)) or _JSON_START.match(text) is not None
 
 
-def json_values(
-    name: str, text: str, make_object: Callable[[list[tuple[str, Any]]], Any] | None = None
-) -> Iterator[tuple[str, Any]]:
+def json_values(name: str, text: str, make_object: Any = None) -> Iterator[tuple[str, Any]]:
     """The file's one value or, in JSON Lines, each of them; with its place for messages."""
     decoder = json.JSONDecoder(object_pairs_hook=make_object)
     line, at, end = 1, 0, 0

@@ -1,6 +1,7 @@
 """From a file's bytes to rows of cells. Lists and class files find their header here."""
 
 import csv
+import math
 import operator
 import os
 import re
@@ -20,13 +21,12 @@ from ..storage.archives import starts_like_archive
 from .cells import as_number
 from .columns import SAMPLE_ROWS
 from .messages import list_error, printable
+from .paths import looks_like_video
 from .row import MAX_ROWS, too_many_rows
 
 MAX_BYTES = 4 * 2**30
 MAX_LINE = 65536
 _CHUNK_BYTES = 2**23
-# Given every encoding to choose from, the library guesses wrong on short lists.
-_ENCODINGS = "utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp1252".split()
 
 Cells = list[str]
 Line = tuple[int, Cells]
@@ -45,7 +45,12 @@ def read_text(path: str, encoding: str | None, storage: Storage | None = None) -
     """The file's text. Line ends stay as they are, since a CSV cell may hold them."""
     name = os.path.basename(path)
     try:
-        text = _decode(name, _bytes_of(name, table_file(path, storage or Storage())), encoding)
+        data = _bytes_of(name, table_file(path, storage or Storage()))
+        text = data.decode(encoding) if encoding else _decode(name, data)
+    except UnicodeError as error:
+        raise list_error(
+            f"{name} is not valid {encoding}: {error}. Pass the encoding= that it was saved in."
+        ) from None
     except Unreadable as error:
         raise list_error(f'"{path}" cannot be read: it {error}.') from None
     # Joined files have a byte order mark in the middle, and DOS ends a file with Ctrl-Z.
@@ -83,27 +88,27 @@ def _bytes_of(name: str, file: StoredFile) -> bytes:
     return b"".join(chunks)
 
 
-def _decode(name: str, data: bytes, encoding: str | None) -> str:
-    if encoding is not None:
-        try:
-            return data.decode(encoding)
-        except UnicodeError as error:
-            raise list_error(
-                f"{name} is not valid {encoding}: {error}. Pass the encoding= that it was saved in."
-            ) from None
-    # Lists are less tidy than the prose that the library expects, hence the lenient threshold.
-    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=2, preemptive_behaviour=False)
-    # The library's own favourite may be Windows-1252 for valid UTF-8 that has symbols in it.
-    match = min(matches, key=lambda match: match.encoding != "utf_8", default=None)
-    if match is None:
+def _decode(name: str, data: bytes) -> str:
+    """As the byte order mark says, or else as UTF-8 if it is valid, or else as Windows-1252."""
+    # The library rates a sample by how much it looks like prose, which a list does not. With one
+    # byte to rate and no limit to its rating, it only asks which encodings fit the whole file.
+    match = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"],
+        preemptive_behaviour=False,
+    ).best()
+    if match is None or "\0" in str(match)[:MAX_LINE]:
         raise list_error(
-            f"{name} is not a text file in Unicode or Windows-1252. If it is text, pass encoding=, "
-            'such as "shift_jis", "gbk" or "cp1251". Save a spreadsheet as CSV, and pass one video '
-            "as a sequence: [path]."
+            f"{name} is not a text file in UTF-8, UTF-16 or Windows-1252. If it is text, pass "
+            'encoding=, such as "shift_jis" or "utf-16-le". Save a spreadsheet as CSV, and pass '
+            "one video as a sequence: [path]."
         )
-    if match.encoding != "utf_8" and not match.bom:
-        message = "%s is not UTF-8, and was read as %s. If its names look wrong, pass encoding=."
-        log.warning(message, printable(name), match.encoding)
+    if match.encoding == "cp1252":
+        message = "%s was read as Windows-1252. If its names look wrong, pass encoding=."
+        log.warning(message, printable(name))
     return str(match)
 
 
@@ -224,7 +229,13 @@ def split_rows(
     if _PADDED_QUOTE.search(text):  # The csv module takes no padding around a cell's quotes.
         edge = rf"[{re.escape(separator)}\r\n]"
         text = re.sub(rf'({edge}) *("[^"]*(?:""[^"]*)*") *(?={edge}|\Z)', r"\1\2", f"\n{text}")[1:]
-    reader = csv.reader((m[0] for m in _LINE.finditer(text)), delimiter=separator, strict=strict)
+
+    def without_remarks() -> Iterator[str]:
+        for count, match in enumerate(_LINE.finditer(text), start=1):
+            # Only a row's first line can be a comment. Its quotes must not reach into the next.
+            yield "" if count == number and _is_remark(match[0], separator) else match[0]
+
+    reader = csv.reader(without_remarks(), delimiter=separator, strict=strict)
     number = 1
     try:
         for cells in reader:
@@ -236,3 +247,13 @@ def split_rows(
             f"{name} line {number} is not valid CSV ({error}), as when a quote is not closed. Put "
             "quotes around the whole cell, and double those inside it."
         ) from None
+
+
+def _is_remark(line: str, separator: str) -> bool:
+    """Whether it starts with #, names no video, and has quotes that no row could have."""
+    if '"' in line and is_comment([line]):
+        try:
+            next(csv.reader([line], delimiter=separator, strict=True))
+        except csv.Error:
+            return not any(map(looks_like_video, line.split(separator)))
+    return False

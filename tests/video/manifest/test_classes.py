@@ -32,7 +32,6 @@ RUN_AND_WALK = {
     "JSON array": '["run", "walk"]',
     "JSON by name": '{"walk": "1", "run": "0"}',
     "JSON by number": '{"1": "walk", "0": "run"}',
-    "JSON rows": '[{"id": 1, "name": "walk"}, {"id": 0, "name": "run"}]',
 }
 
 
@@ -48,7 +47,6 @@ def test_each_form_of_class_file(read, form, text):
     "names",
     [
         ["no hand", "1 finger", "2 fingers"],
-        ["#dance", "sit", "#sing"],
         ["level 1", "level 2"],
         ["run", "action, cut", "walk"],
         ["run", "playing tag", "1 finger"],
@@ -59,6 +57,15 @@ def test_each_form_of_class_file(read, form, text):
 def test_names_that_look_like_something_else(read, names):
     Path("classes").write_text("\n".join(names))
     assert read(f"a.mp4\t{names[0]}\n", classes="classes").classes == names
+
+
+def test_a_class_that_starts_with_a_hash_needs_json_or_a_number(read):
+    Path("classes").write_text("sit\n#dance\n")
+    with pytest.raises(dl.ListError, match=r'line 1: the label "#dance".*# starts a comment'):
+        read("a.mp4,#dance\n", classes="classes")
+    for text in ('["sit", "#dance"]', "0 sit\n1 #dance\n"):
+        Path("classes").write_text(text)
+        assert read("a.mp4,#dance\n", classes="classes")[0].label == 1
 
 
 @pytest.mark.parametrize(
@@ -106,6 +113,7 @@ def test_a_stray_line_does_not_turn_numbered_classes_into_names(read):
         ("id,name\n1,run\n2,walk\nTotal,\n", "line 4: .* does not fit the header"),
         ("id,name\n1,run\n2,walk\n,sit\n", "line 4: .* does not fit the header"),
         ("id,name\n1,run\n2,walk, slowly\n", "line 3: .* does not fit the header"),
+        ('[{"id": 1, "name": "walk"}, {"id": 0, "name": "run"}]', "Give an array of names"),
         ("id,name\n0,\n1,\n", "line 1: it is not clear"),
         ("UCF\n1 run\n2 walk\n3 sit\n", 'line 1: "UCF" has no number'),
         ("1,run,70\n2,walk,12\n", "line 1: it is not clear.*header"),
@@ -128,8 +136,8 @@ def test_with_columns_the_folder_is_no_label_unless_asked_for(read, folder):
     [
         ("path,labels\na.mp4,2; 0;2\nb.mp4,\nc.mp4,1;\n", ";"),
         ("a.mp4 2,0\nb.mp4\nc.mp4 1\n", ","),
-        ("a.mp4,2,0\nb.mp4\nc.mp4,1\n", ","),
-        ("a.mp4 2 0 2\nb.mp4\nc.mp4 1\n", " "),
+        ('a.mp4,"2,0"\nb.mp4\nc.mp4,1\n', ","),
+        ("a.mp4,2 0 2\nb.mp4\nc.mp4,1\n", " "),
         ("a.mp4\tz|x\nb.mp4\t\nc.mp4\ty\n", "|"),
         ("path,labels\na.mp4,\"['z', 'x']\"\nb.mp4,[]\nc.mp4,['y']\n", True),
         ("path,labels\na.mp4,['z' 'x']\nb.mp4,[]\nc.mp4,['y']\n", True),
@@ -145,7 +153,10 @@ def test_several_labels(read, text, multi_label):
 @pytest.mark.parametrize(
     ("text", "multi_label", "message"),
     [
+        ("a.mp4,[1 2]\n", True, "line 1: .* is not one label"),
         ("a.mp4,1;2\n", None, "multi_label="),
+        ("a.mp4,2,0\nb.mp4\nc.mp4,1\n", ",", "line 1: .*in one cell"),
+        ("a.mp4 2 0 2\nb.mp4\nc.mp4 1\n", " ", "line 1: .*in one cell"),
         ('[["a.mp4", [1, 2]]]', None, "multi_label=True"),
         ("a.mp4,run;sit\n", True, 'multi_label=";"'),
         ('[["a.mp4", [0, 1, 0]]]', True, "a mark for each class"),

@@ -102,16 +102,14 @@ def test_one_word_among_numbers_is_pointed_out(read, caplog):
     assert 'line 2: "#DIV/0!" is not a plain number' in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("text", "values", "remark"),
-    [
-        ("a.mp4;7\nb.mp4;1.200\n", [7.0, 1.2], 'line 2: "1.200" was read as 1.2'),
-        ('[["a.mp4", "0.5"], ["b.mp4", 2]]', ["0.5", "2"], "carried as text"),
-    ],
-)
-def test_doubtful_numbers_are_pointed_out(read, caplog, text, values, remark):
-    assert column(read(text, columns={"path": 0, "x": 1}), "x") == values
-    assert remark in caplog.text
+def test_a_doubtful_thousands_mark_is_pointed_out(read, caplog):
+    assert column(read("a.mp4;7\nb.mp4;1.200\n", columns={"path": 0, "x": 1}), "x") == [7.0, 1.2]
+    assert 'line 2: "1.200" was read as 1.2' in caplog.text
+
+
+def test_text_in_a_typed_table_stays_text(read):
+    videos = read('[["a.mp4", "0.5"], ["b.mp4", 2]]', columns={"path": 0, "x": 1})
+    assert column(videos, "x") == ["0.5", "2"]
 
 
 def test_quotes_in_a_caption_that_nobody_escaped(read):

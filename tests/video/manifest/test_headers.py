@@ -17,7 +17,7 @@ from .conftest import named
         "video_id,duration,label\na.mp4,10,run\n",
         "video_id duration label\na.mp4 10 run\n",
         "Datei;Dauer;Label\na.mp4;10;run\n",
-        "Export\n\nmovie,n,Action Class\na.mp4,10,run\n",
+        "Export\n\nmovie,n,Action\na.mp4,10,run\n",
         "name,source_file,class\nfirst,a.mp4,run\n",
         "#,file,frames,label\n1,a.mp4,10,run\n",
         "# path,duration,label\na.mp4,10,run\n",
@@ -28,7 +28,6 @@ from .conftest import named
         "Video and label list\na.mp4 run\n",
         ",,\nExport,,\n,,\n,FILE,LABEL\n,a.mp4,run\n",
         "path,x,y,gt\na.mp4,1,2,run\n",
-        "path,num_labels,verb_class\na.mp4,1,run\n",
         "video,id,\npath,duration,label\na.mp4,10,run\n",
     ],
 )
@@ -42,9 +41,6 @@ def test_the_column_named_like_a_label_is_the_label(read, text):
         "file_name,text\na.mp4,A dog runs.\n",
         "video,prompt\na.mp4,dog\n",
         "video_id,duration_ms\na.mp4,10\n",
-        "path,x,y\na.mp4,0.5,0.25\n",
-        "path,aesthetics\na.mp4,5.25\n",
-        "path,llava\na.mp4,A dog runs across a field\n",
         ",file\n0,a.mp4\n",
         "Unnamed: 0,movie\n0,a.mp4\n",
         "Unnamed: 0.1,Unnamed: 0,file\n0,0,a.mp4\n",
@@ -67,6 +63,9 @@ def test_other_columns_are_no_labels(read, text):
         "path,y,z",
         "path,duration,y",
         "path,verb,noun",
+        "path,num_labels,verb_class",
+        "path,text_label,duration",
+        "path,aesthetics,llava",
         "datei,dauer,art",
         "datei,dauer,art,",
         "path,verb_class,noun_class",
@@ -102,8 +101,8 @@ def test_the_label_is_not_guessed_among_cells_without_a_known_heading(read, text
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("| file | label |\n|:---|---:|\n| a.mp4 | run |\n", "line 2 .* a rule.* Remove it"),
-        ("file   label\n-----  -----\na.mp4  run\n============\n", "line 2 .* a rule.* Remove it"),
+        ("| file | label |\n|:---|---:|\n| a.mp4 | run |\n", "line 2: .*--.* does not exist"),
+        ("file   label\n-----  -----\na.mp4  run\n============\n", "line 2: .*--.* does not exist"),
         ("```csv\nfile,label\na.mp4,run\n```\n", 'line 4: .*```" does not exist'),
         ("file Label ID\na.mp4 run on\nb.mp4 sit\n", "line 3: the row has 2 cells.*quotes"),
         ("file n label\na.mp4 1 run on\n", "line 2: the row has . cells.*quotes"),
@@ -163,10 +162,37 @@ def test_unusual_files_in_a_folder_are_counted(folder, caplog):
     assert "2 .gif, 1 .webp. " in caplog.text and "list them" in caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["ç", "✓", "É", "走る", "“x” €5"])
 def test_a_very_short_list_in_any_form_of_unicode(read, name, encoding):
     assert read(f"a.mp4,{name}\n".encode(encoding)).classes == [name]
+
+
+@pytest.mark.parametrize("name", ["é", "Müller", "“x” €5", "ÀÉÎ", "½ °"])
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_very_short_list_in_windows_1252(read, name, end):
+    assert read(f"{name},a.mp4{end}".encode("cp1252")).classes == [name]
+
+
+@pytest.mark.parametrize("name", ["★☆→©®±", "Ã©", "🙂🙂", "÷§¶"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(read, name):
+    assert read(f"{name},a.mp4\n" * 99).classes == [name]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["run", "é"])
+def test_utf_16_without_a_byte_order_mark_needs_its_name(read, name, encoding):
+    data = f"a.mp4,{name}\n".encode(encoding)
+    with pytest.raises(dl.ListError, match=r"encoding=.*utf-16-le"):
+        read(data)
+    assert read(data, encoding=encoding).classes == [name]
+
+
+@pytest.mark.parametrize("comment", ['# a,"b', '#a,"b" c'])
+@pytest.mark.parametrize("end", ["", '# c"\n'])
+def test_a_quote_in_a_comment_opens_no_cell(read, comment, end):
+    text = f"{comment}\npath,label\na.mp4,run\n{comment}\nb.mp4,sit\n{end}"
+    assert named(read(text)) == [("a.mp4", "run"), ("b.mp4", "sit")]
 
 
 JAPANESE = "a.mp4,走る\nb.mp4,歩く\nc.mp4,あ\n"
@@ -221,16 +247,17 @@ def test_the_fields_of_named_tuples_can_show_that_a_number_is_no_label(folder):
 
     assert named(rows("path duration", 10)) == [("a.mp4", None)]
     assert named(rows("path frames label", 10, "run")) == [("a.mp4", "run")]
-    assert named(rows("clip verb", "run")) == [("a.mp4", "run")]
+    with pytest.raises(dl.ListError, match=r"not clear.*columns="):
+        rows("clip verb", "run")
 
 
 @pytest.mark.parametrize("settings", [{}, {"columns": {"path": "path", "label": "label"}}])
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (",,s\na.mp4,run,1\n", "line 2 looks like a row of units"),
-        (",-,-\na.mp4,run,1\n", "line 2 looks like a row of units"),
-        ("(file),(name),[s]\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        (",,s\na.mp4,run,1\n", "line 2: the path is empty"),
+        (",-,-\na.mp4,run,1\n", "line 2: the path is empty"),
+        ("(file),(name),[s]\na.mp4,run,1\n", "line 2: .*file.* does not exist"),
         ("a.mp4,run,1\nTotal,,1\n", "line 3: .*Total. does not exist"),
         ("", "no rows"),
     ],
