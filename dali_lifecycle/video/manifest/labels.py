@@ -114,7 +114,7 @@ def _label_number(text: str, row: Row) -> int | None:
         return None
     number = as_number(text)
     if number is None:
-        if re.fullmatch(r"[\d\s,;.|]+|\[[\d\s,]*\]", text):
+        if re.fullmatch(r"[\d\s,;.|']+|\[[\d\s,]*\]", text):
             raise list_error(
                 f"{row.where}: {quoted(text)} is not one label. Give one number or name, or pass "
                 "the separator between several as multi_label=."

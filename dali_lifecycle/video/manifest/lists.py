@@ -17,6 +17,7 @@ _PATH_FIRST = re.compile(
     rf'(?:"([^"]+)"|(.*(?:{"|".join(map(re.escape, EXTENSIONS))})|.*?\.[a-z]\w+))(?:\s+(.*))?',
     re.IGNORECASE,
 )
+_UNIT = re.compile(r"\W*|[(\[].*[)\]]|m?s|sec(ond)?s?|min|frames?|fps|px|[kmg]b|hh:mm:ss", re.I)
 
 
 def read_list(name: str, text: str, options: ReadOptions) -> Table:
@@ -141,6 +142,8 @@ def _records(
 ) -> Iterator[tuple[str, Cells]]:
     header = layout.header[1] if layout.header else None
     first = layout.sample[0][1] if layout.sample else []
+    if header and first and columns.label is not None:
+        _refuse_units(name, layout.sample[0], columns, options.root)
     # Spaces around a caption are its own, unless the header or the path is padded too.
     telling = header or [first[index] for index in columns.of_path if index < len(first)]
     is_padded = any(cell != cell.strip() for cell in telling)
@@ -163,6 +166,17 @@ def _records(
         for index in with_roles:
             cells[index] = cells[index].strip()
         yield f"{name} line {number}", cells
+
+
+def _refuse_units(name: str, line: Line, columns: Columns, root: str) -> None:
+    """Under `skip_bad`, the label in a row of units would silently become a class."""
+    number, cells = line
+    are_units = all(_UNIT.fullmatch(cell.strip()) for cell in cells)
+    if are_units and not _exists(root, _path_in(cells, columns)):
+        raise list_error(
+            f"{name} line {number} looks like a row of units or a rule under the header. Remove "
+            "it, or start it with #."
+        )
 
 
 def _without_comments(

@@ -154,6 +154,7 @@ def test_several_labels(read, text, multi_label):
     ("text", "multi_label", "message"),
     [
         ("a.mp4,[1 2]\n", True, "line 1: .* is not one label"),
+        ("a.mp4,'10'\n", None, "line 1: .* is not one label"),
         ("a.mp4,1;2\n", None, "multi_label="),
         ("a.mp4,2,0\nb.mp4\nc.mp4,1\n", ",", "line 1: .*in one cell"),
         ("a.mp4 2 0 2\nb.mp4\nc.mp4 1\n", " ", "line 1: .*in one cell"),

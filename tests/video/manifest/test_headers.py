@@ -101,8 +101,8 @@ def test_the_label_is_not_guessed_among_cells_without_a_known_heading(read, text
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("| file | label |\n|:---|---:|\n| a.mp4 | run |\n", "line 2: .*--.* does not exist"),
-        ("file   label\n-----  -----\na.mp4  run\n============\n", "line 2: .*--.* does not exist"),
+        ("| file | label |\n|:---|---:|\n| a.mp4 | run |\n", "line 2 .* a rule.* Remove it"),
+        ("file   label\n-----  -----\na.mp4  run\n============\n", "line 2 .* a rule.* Remove it"),
         ("```csv\nfile,label\na.mp4,run\n```\n", 'line 4: .*```" does not exist'),
         ("file Label ID\na.mp4 run on\nb.mp4 sit\n", "line 3: the row has 2 cells.*quotes"),
         ("file n label\na.mp4 1 run on\n", "line 2: the row has . cells.*quotes"),
@@ -255,9 +255,9 @@ def test_the_fields_of_named_tuples_can_show_that_a_number_is_no_label(folder):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
-        (",,s\na.mp4,run,1\n", "line 2: the path is empty"),
-        (",-,-\na.mp4,run,1\n", "line 2: the path is empty"),
-        ("(file),(name),[s]\na.mp4,run,1\n", "line 2: .*file.* does not exist"),
+        (",,s\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        (",-,-\na.mp4,run,1\n", "line 2 looks like a row of units"),
+        ("(file),(name),[s]\na.mp4,run,1\n", "line 2 looks like a row of units"),
         ("a.mp4,run,1\nTotal,,1\n", "line 3: .*Total. does not exist"),
         ("", "no rows"),
     ],
