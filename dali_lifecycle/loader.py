@@ -2,10 +2,10 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import chain, compress, repeat
 from typing import Any, NoReturn, cast
 
 import torch
@@ -26,26 +26,6 @@ from ._runtime.samples import BatchLayout, first_sample
 from ._runtime.session import Fetched, StreamSession
 from ._runtime.transform import StandInWatch, Transform
 from .errors import StateError, UsageError
-
-
-class EpochIterator:
-    """An iterator over one epoch. Unlike a generator, it can go on after an exception."""
-
-    def __init__(self, next_batch: Callable[[], Any]) -> None:
-        self._next_batch = next_batch
-        self._exhausted = False
-
-    def __iter__(self) -> "EpochIterator":
-        return self
-
-    def __next__(self) -> Any:
-        if self._exhausted:
-            raise StopIteration
-        try:
-            return self._next_batch()
-        except StopIteration:
-            self._exhausted = True
-            raise
 
 
 class Sampler:
@@ -162,12 +142,12 @@ class Loader(Managed[StreamSession]):
         status = "live" if self.name in self._residency.live else "not live"
         return f"<Loader {self.name!r}: epoch {self.epoch}, position {self.position}, {status}>"
 
-    def __iter__(self) -> EpochIterator:
+    def __iter__(self) -> Iterator[Any]:
         """Start a pass: the next epoch or, right after a load, the rest of the saved one."""
         return self.start_pass()
 
     @one_at_a_time
-    def start_pass(self, position: int | None = None, *, valid_only: bool = False) -> EpochIterator:
+    def start_pass(self, position: int | None = None, *, valid_only: bool = False) -> Iterator[Any]:
         """Internal: `iter`, for trainers.
 
         The pass begins at `position`. With `valid_only`, `collate` is given only the valid samples
@@ -182,7 +162,8 @@ class Loader(Managed[StreamSession]):
             if session := self._session:
                 session.peeked = None
         self._pass += 1
-        return EpochIterator(partial(self._next_of_pass, self._pass))
+        # Unlike a generator, `map` can go on after an exception. `chain` keeps an ended pass ended.
+        return chain(map(self._next_of_pass, repeat(self._pass)))
 
     @one_at_a_time
     def run(self) -> Any:

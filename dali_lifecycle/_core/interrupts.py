@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -82,10 +83,8 @@ def clear_frames(error: BaseException) -> None:
             continue
         seen.add(id(current))
         pending += [current.__cause__, current.__context__]
-        entry = current.__traceback__
-        while entry is not None:
-            module = entry.tb_frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_tb(current.__traceback__):
+            module = frame.f_globals.get("__name__", "")
             if module.startswith(("dali_lifecycle.", "nvidia.dali", "multiprocessing.")):
                 with suppress(RuntimeError):  # The frame is still running.
-                    entry.tb_frame.clear()
-            entry = entry.tb_next
+                    frame.clear()

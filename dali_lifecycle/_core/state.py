@@ -22,7 +22,6 @@ from .epochs import Cursor
 from .source import Identity
 
 VERSION = 4
-READABLE_VERSIONS = (1, 2, 3, 4)
 
 
 @dataclass(frozen=True)
@@ -144,7 +143,7 @@ def check_version(owner: str, state: Any) -> None:
         raise StateError(
             f"The state for {owner} has no format version. Pass what state_dict() returned."
         )
-    if state["version"] not in READABLE_VERSIONS:
+    if state["version"] not in range(1, VERSION + 1):
         raise StateError(
             f"The state for {owner} has format version {state['version']!r}, but this release "
             f"reads versions up to {VERSION}. Upgrade dali-lifecycle."

@@ -49,7 +49,11 @@ def translate(name: str, error: Exception, failure: str, fix: str) -> LifecycleE
             "will go on from the same batch."
         )
     if "libnvcuvid" in cause:
-        return DeviceError(f"{opening} {NVCUVID_FIX}")
+        return DeviceError(
+            f"{opening} Decoding on the GPU needs the driver's libnvcuvid: install your "
+            "distribution's libnvidia-decode package or, in a container, set "
+            "NVIDIA_DRIVER_CAPABILITIES=all."
+        )
     if _NO_DRIVER.search(cause):
         return DeviceError(f"{opening} Check the NVIDIA driver with `dali-lifecycle doctor`.")
     if "Workers initialization failed" in cause:
@@ -58,12 +62,6 @@ def translate(name: str, error: Exception, failure: str, fix: str) -> LifecycleE
             'the script under `if __name__ == "__main__":` and keep the callback picklable.'
         )
     return PipelineError(f"{opening} {fix}")
-
-
-NVCUVID_FIX = (
-    "Decoding on the GPU needs the driver's libnvcuvid: install your distribution's "
-    "libnvidia-decode package or, in a container, set NVIDIA_DRIVER_CAPABILITIES=all."
-)
 
 
 @contextmanager

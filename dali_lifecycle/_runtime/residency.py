@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -22,18 +22,15 @@ from .gate import Gate
 from .session import Session, close_spares
 from .switches import Eviction, SwitchLog
 
+if TYPE_CHECKING:
+    from .managed import Managed
+
 REPORTS_KEPT = 1000
 EXIT_WAIT_SECONDS = 10
 
 
-class LiveLoader(Protocol):
-    """What hooks are given: a `Loader`, or the handle of a drop-in iterator."""
-
-    def build(self) -> None: ...
-
-
 class _Live(NamedTuple):
-    loader: "weakref.ref[LiveLoader]"
+    loader: "weakref.ref[Managed[Any]]"
     """It is weak, so that dropping a manager frees its memory without the garbage collector."""
     session: Session
     footprint: Footprint
@@ -105,7 +102,7 @@ class Residency:
             for name in loaders_to_evict(live, footprint, self.budget):
                 self.teardown(name, hooks=hooks, keep_spares=keep_spares, evicted=True)
 
-    def admit(self, loader: LiveLoader, session: Session, footprint: Footprint) -> None:
+    def admit(self, loader: "Managed[Any]", session: Session, footprint: Footprint) -> None:
         self._live[session.name] = _Live(weakref.ref(loader), session, footprint)
         _watch_for_exit(self)
 
@@ -183,7 +180,7 @@ class Residency:
                 if other not in self._live and loader is not None:
                     loader.build()
 
-    def notify(self, hook: str, loader: LiveLoader, *arguments: Any) -> None:
+    def notify(self, hook: str, loader: "Managed[Any]", *arguments: Any) -> None:
         """Call a hook on every callback, unless that would make the hook call itself."""
         key = hook, id(loader)
         if key in self._running_hooks:

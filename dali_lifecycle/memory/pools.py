@@ -79,8 +79,11 @@ def loaded_pools() -> dict[str, Pool]:
     pools = {}
     if (cupy := sys.modules.get("cupy")) is not None:
         pools["cupy"] = Pool(lambda: _cupy_usage(cupy), lambda: _empty_cupy(cupy))
-    if hasattr(cvcuda := sys.modules.get("cvcuda"), "current_cache_size_inbytes"):
-        pools["cvcuda"] = _cvcuda_pool(cvcuda)
+    cvcuda: Any = sys.modules.get("cvcuda")
+    if hasattr(cvcuda, "current_cache_size_inbytes"):
+        # CV-CUDA gives one figure for its cache, whether or not the script still holds an entry.
+        cached = cvcuda.current_cache_size_inbytes
+        pools["cvcuda"] = Pool(lambda: Usage(idle=cached()), cvcuda.clear_cache)
     if (torch := running_torch()) is not None:
         pools["torch"] = Pool(lambda: _torch_usage(torch), torch.cuda.empty_cache)
     return pools
@@ -114,8 +117,3 @@ def _cupy_usage(cupy: Any) -> Usage:
 def _empty_cupy(cupy: Any) -> None:
     if _cupy_usage(cupy).idle:
         cupy.get_default_memory_pool().free_all_blocks()
-
-
-def _cvcuda_pool(cvcuda: Any) -> Pool:
-    # CV-CUDA gives one figure for its cache, whether or not the script still holds an entry.
-    return Pool(lambda: Usage(idle=cvcuda.current_cache_size_inbytes()), cvcuda.clear_cache)

@@ -32,20 +32,14 @@ class Driver:
         self.iterator: Callable[[], Any] = weakref.ref(iterator)
         self.base, self.pipelines = base, pipelines
         self.counters = Counters(self.iterator)
+        self.restored = any(pipeline.is_restored_from_checkpoint for pipeline in pipelines)
+        self.can_rewind = not any(pipeline.stays for pipeline in pipelines)
         self.epoch = self.position = self.batches = 0
         self.announced: frozenset[str] = frozenset()
         self.copies_unordered = False
         self.before_call: list[bytes] | None = None
         self._unprepared = prepare
         self._resets = pipelines[0].resets
-
-    @property
-    def restored(self) -> bool:
-        return any(pipeline.is_restored_from_checkpoint for pipeline in self.pipelines)
-
-    @property
-    def can_rewind(self) -> bool:
-        return not any(pipeline.stays for pipeline in self.pipelines)
 
     def follow_epochs(self) -> None:
         """Begin a new epoch if DALI has reset the pipelines."""

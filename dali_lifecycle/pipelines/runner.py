@@ -15,7 +15,6 @@ from nvidia.dali import Pipeline
 
 from .._core.arguments import call_with, required_parameters
 from .._core.interrupts import clear_frames, uninterrupted
-from .._core.seeds import KeptSeeds
 from .._core.source import SpareParts
 from .._core.warn import Once
 from .._dali.failures import lacks_checkpoint, translated
@@ -140,10 +139,12 @@ class Runner:
         `reseed` replaces the seeds that are written into the graph. `adjust` is called between
         the graph's definition and its build, with a function that gives further seeds.
         """
-        seeds = KeptSeeds(saved.seeds)
+        seeds: list[int] = []
+        earlier = iter(saved.seeds)
 
         def seed_for(argument: str, written: Any) -> int:
-            return seeds.keep(reseed(argument, written) if reseed else written)
+            seeds.append(next(earlier, reseed(argument, written) if reseed else written))
+            return seeds[-1]
 
         factory, pipeline, fed = self.factory, None, Fingerprints()
         if reseed and isinstance(factory, Blueprint):
@@ -159,7 +160,7 @@ class Runner:
                     self.warn("files", DIFFERENT_FILES)
                 checkpoints = self._checkpoints and graph.supports_checkpoints
                 enabled = checkpoints or needs_checkpoints
-                began = Saved(saved.checkpoint if enabled else None, seeds.used, files)
+                began = Saved(saved.checkpoint if enabled else None, seeds, files)
                 graph.set_checkpoint(enabled, began.checkpoint)
                 graph.watch_inputs(fed.record)
                 self._build(graph)

@@ -336,8 +336,10 @@ def test_a_collection_is_indexed_once_until_a_file_changes(tmp_path, monkeypatch
 
 
 def test_the_reader_knows_each_of_dalis_arguments():
-    from dali_lifecycle.pipelines.reader import arguments
+    def complaint(name):
+        with pytest.raises(dl.ConfigurationError) as caught:  # No video is given.
+            fn.readers.video_resize(**{name: 1})
+        return str(caught.value)
 
-    known = arguments.RESIZE | arguments._SUPPORTED | arguments._WITHOUT_EFFECT
-    schema = nvidia.dali.backend.GetSchema("readers__VideoResize")
-    assert set(schema.GetArgumentNames()) <= known
+    names = [*nvidia.dali.backend.GetSchema("readers__VideoResize").GetArgumentNames(), "strid"]
+    assert [name for name in names if "does not support" in complaint(name)] == ["strid"]

@@ -104,7 +104,9 @@ def core():
         }
         found = _exports(dl, instances)
         for name, value in unexported.items():
-            found |= _members(f"<{name}>", type(value), getattr(value, "__dict__", ()))
+            protocols = [it for it in _PROTOCOLS if hasattr(value, it)]
+            attributes = [*getattr(value, "__dict__", ()), *protocols]
+            found |= _members(f"<{name}>", type(value), attributes)
     del found["Loader"]["parameters"]  # Only the manager makes loaders.
     found["Video"].pop("parameters", None)  # Only a VideoSet makes videos.
     found["__version__"] = {"is": type(dl.__version__).__name__}

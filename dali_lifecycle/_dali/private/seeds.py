@@ -11,7 +11,7 @@ from typing import Any
 
 from nvidia.dali import backend, ops
 
-from ..._core.patching import require
+from ..._core.patching import patched, require
 from ..serialized import SEED_ARGUMENTS
 
 _patching = threading.RLock()
@@ -96,8 +96,5 @@ def _intercepted(
 
     with _patching:
         original = getattr(ops, function)
-        setattr(ops, function, process)
-        try:
+        with patched(ops, **{function: process}):
             yield
-        finally:
-            setattr(ops, function, original)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from nvidia.dali import types
@@ -32,30 +31,10 @@ _WITHOUT_EFFECT = set(
 _FRAME_NUMBERS = {"True": "scalar", "False": "none"}
 
 
-@dataclass(frozen=True)
 class Arguments:
     """All but those of the resize."""
 
-    device: str
-    name: str | None
-    seed: int | None
-    listing: Listing
-    sharding: Sharding
-    length: int
-    stride: int
-    step: int
-    pad_sequences: bool
-    labelled: bool
-    frame_numbers: str
-    """One of none, scalar and sequence."""
-    timestamps: bool
-    floats: bool
-    normalized: bool
-    """As in DALI, it applies to floats alone."""
-    ycbcr: bool
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "Arguments":
+    def __init__(self, given: dict[str, Any]) -> None:
         """`given` holds no None, which DALI takes for an argument that was left out."""
         for name, value in given.items():
             if name not in _SUPPORTED | _WITHOUT_EFFECT:
@@ -66,43 +45,36 @@ class Arguments:
                 )
             if isinstance(value, DataNode):
                 raise ConfigurationError(f"{name} must be a constant, not an operator's output.")
-        length = _integer("sequence_length", given.get("sequence_length"), 1)
-        stride = _integer("stride", given.get("stride", 1), 1)
+        self.name: str | None = given.get("name")
+        self.device: str = _one_of("device", given.get("device", "cpu"), ["gpu", "cpu"])
+        self.length = _integer("sequence_length", given.get("sequence_length"), 1)
+        self.stride = _integer("stride", given.get("stride", 1), 1)
         step = _integer("step", given.get("step", -1))
         if step == 0:
             raise ConfigurationError("step=0 would never move on. Pass 1 or more, or leave it out.")
+        self.step = step if step > 0 else self.length * self.stride
+        self.pad_sequences = bool(given.get("pad_sequences"))
         seed = _integer("seed", given.get("seed", -1), -(2**63), 2**63)
-        listing = _listing(given)
+        self.seed = seed if seed >= 0 else None
+        self.listing = _listing(given)
+        self.sharding = _sharding(given)
+
+        self.labelled = "labels" in given or not self.listing.filenames
         form = str(given.get("enable_frame_num", False))
-        form = _FRAME_NUMBERS.get(form, form)
-        _one_of("enable_frame_num", form, ["none", "scalar", "sequence"])
-        timestamps = bool(given.get("enable_timestamps"))
-        if (form != "none" or timestamps) and not (listing.file_list or "labels" in given):
+        self.frame_numbers = _FRAME_NUMBERS.get(form, form)
+        _one_of("enable_frame_num", self.frame_numbers, ["none", "scalar", "sequence"])
+        self.timestamps = bool(given.get("enable_timestamps"))
+        numbered = self.frame_numbers != "none" or self.timestamps
+        if numbered and not (self.listing.file_list or "labels" in given):
             raise ConfigurationError(
                 "enable_frame_num and enable_timestamps need file_list, or filenames with labels. "
                 "Pass one of those; labels=[] numbers the files."
             )
-        dtype = _one_of("dtype", given.get("dtype", types.UINT8), [types.UINT8, types.FLOAT])
-        colours = _one_of(
-            "image_type", given.get("image_type", types.RGB), [types.RGB, types.YCbCr]
-        )
-        return cls(
-            device=_one_of("device", given.get("device", "cpu"), ["gpu", "cpu"]),
-            name=given.get("name"),
-            seed=seed if seed >= 0 else None,
-            listing=listing,
-            sharding=_sharding(given),
-            length=length,
-            stride=stride,
-            step=step if step > 0 else length * stride,
-            pad_sequences=bool(given.get("pad_sequences")),
-            labelled="labels" in given or not listing.filenames,
-            frame_numbers=form,
-            timestamps=timestamps,
-            floats=dtype == types.FLOAT,
-            normalized=bool(given.get("normalized")),
-            ycbcr=colours == types.YCbCr,
-        )
+
+        dtype, colours = given.get("dtype", types.UINT8), given.get("image_type", types.RGB)
+        self.floats = _one_of("dtype", dtype, [types.UINT8, types.FLOAT]) == types.FLOAT
+        self.normalized = bool(given.get("normalized"))  # As in DALI, it applies to floats alone.
+        self.ycbcr = _one_of("image_type", colours, [types.RGB, types.YCbCr]) == types.YCbCr
 
 
 def _listing(given: dict[str, Any]) -> Listing:

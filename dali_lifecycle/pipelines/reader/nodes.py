@@ -26,7 +26,7 @@ def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
     }
     resize = {name: given.pop(name) for name in RESIZE & given.keys()} if resizes else {}
     check_sizes(resize)
-    arguments = Arguments.of(given)
+    arguments = Arguments(given)
     collection = collection_of(arguments.listing)
     pictures = {kind.upright_size for kind in collection.kinds}
     resized = {picture: view for picture in pictures if (view := view_of(resize, picture))}
