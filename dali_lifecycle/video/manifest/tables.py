@@ -25,7 +25,8 @@ Placed = Iterable[tuple[str, Any]]
 
 _JSON_LINES = (".jsonl", ".ndjson")
 # A list of paths may start with a bracket too: `[2020] holiday.mp4`.
-_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*["{[\]])')
+_JSON_START = re.compile(r'\s*[{[][\s{[]*"')
+"""No valid CSV starts so, because a cell with a quote in it starts with one."""
 _NEXT_VALUE = re.compile(r"\S")
 _ONE_BRACKET = bytes.maketrans(b"{}", b"[]")
 _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{},'))

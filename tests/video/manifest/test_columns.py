@@ -134,6 +134,7 @@ CAPTIONS = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
 )
 @example(captions=[" b.mp4\r"], separator="\t", quoting=0, order=-1, header=None)
 @example(captions=["first\nb.mp4,3"], separator=",", quoting=0, order=1, header="by name")
+@example(captions=["[{"], separator=",", quoting=0, order=-1, header=None)
 def test_whatever_csv_writes_comes_back(read, captions, separator, quoting, order, header):
     text = io.StringIO()
     rows = [("file", "text")] * bool(header) + [("a.mp4", caption) for caption in captions]
