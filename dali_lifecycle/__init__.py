@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .plots import MemoryTimeline as MemoryTimeline
     from .plots import contact_sheet as contact_sheet
     from .transforms import per_clip as per_clip
+    from .video.index.opening import open_video as open_video
     from .video.index.video import Video as Video
     from .video.index.videoset import VideoSet as VideoSet
     from .video.sampling.clip import Audio as Audio
@@ -48,6 +49,7 @@ _NAMES = {
     "pipelines.runner": "BuildContext",
     "plots": "MemoryTimeline contact_sheet",
     "transforms": "per_clip",
+    "video.index.opening": "open_video",
     "video.index.video": "Video",
     "video.index.videoset": "VideoSet",
     "video.sampling.clip": "Audio Clip",

@@ -43,6 +43,12 @@ _SCHEMA = """
 
 T = TypeVar("T")
 
+_in_sqlite = threading.RLock()
+"""A fork waits for it. A child would inherit SQLite's locks, and nobody to release them."""
+os.register_at_fork(
+    before=_in_sqlite.acquire, after_in_parent=_in_sqlite.release, after_in_child=_in_sqlite.release
+)
+
 
 def cache_file(version: int = VERSION) -> Path:
     return platformdirs.user_cache_path("dali-lifecycle") / f"index-v{version}.sqlite"
@@ -163,8 +169,8 @@ class IndexCache:
         with self._lock:
             while not self._closed:
                 try:
-                    with self._in_use(fcntl.LOCK_SH, may_wait), self._connection() as database:
-                        return work(database)
+                    with self._in_use(fcntl.LOCK_SH, may_wait), _in_sqlite, self._connection() as db:
+                        return work(db)
                 except (sqlite3.Error, OSError, UnicodeError) as error:
                     if self._closed or ("locked" in str(error) and may_wait()):
                         continue
@@ -235,7 +241,8 @@ class IndexCache:
 
     def _disconnect(self) -> None:
         if self._database is not None:
-            self._database.close()
+            with _in_sqlite:
+                self._database.close()
             self._database = None
 
 

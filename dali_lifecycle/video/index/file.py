@@ -51,7 +51,7 @@ class IndexFile:
         self.name = file.name
         self.folder = ""
         """Where its relative paths start, with a slash. `place` finds that."""
-        self._file = file
+        self.stored = file
         self._whole = b""
         try:
             directory, text_length, self.version = self._read_directory()
@@ -144,12 +144,12 @@ class IndexFile:
         return b"", b""
 
     def _read(self, start: int, end: int) -> bytes:
-        return self._whole[start:end] if self._whole else self._file.read(start, end)[0]
+        return self._whole[start:end] if self._whole else self.stored.read(start, end)[0]
 
     def _read_directory(self) -> tuple[bytes, int, int]:
-        size = self._file.version().size
+        size = self.stored.version().size
         if 0 < size <= WHOLE_BYTES:
-            self._whole = self._file.read(0, size)[0]
+            self._whole = self.stored.read(0, size)[0]
         header = self._read(0, _HEADER.size).ljust(_HEADER.size, b"\0")
         mark, version, start, text_length, checksum = _HEADER.unpack(header)
         if mark != MARK:

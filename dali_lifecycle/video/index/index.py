@@ -7,11 +7,13 @@ which. A file that has changed is scanned again into the cache in both cases.
 import functools
 import os
 import threading
+import weakref
 import zlib
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +23,9 @@ from ...errors import ConfigurationError, VideoError
 from ..manifest.messages import printable
 from ..scanning.info import DAMAGE, VideoInfo, timing_of
 from ..scanning.packets import PacketTable
-from ..scanning.scan import scan, with_damage
-from ..storage import Storage, StoredFile, Unreadable, is_url
-from ..storage.kinds import NOT_ALLOWED
+from ..scanning.scan import Scan, scan, with_damage
+from ..storage import MemoryFile, Storage, StoredFile, Unreadable, is_url
+from ..storage.kinds import NOT_ALLOWED, Access
 from .build import Build
 from .cache import CachedListings, IndexCache, whole_table
 from .file import IndexFile
@@ -36,6 +38,31 @@ TIMES_KEPT = 16
 FRAMES_WORTH_FETCHING = 10_000
 """The table of a longer video is not read ahead."""
 
+_indexes: "weakref.WeakValueDictionary[bytes, Index]" = weakref.WeakValueDictionary()
+"""Those of this process, by token."""
+_rebuilt: "deque[Index]" = deque(maxlen=64)
+"""The last that were made from tickets. They outlive a batch, and so do the files they read."""
+
+
+class Ticket(NamedTuple):
+    """Stands for an `Index` in a pickled video. Its size does not depend on the collection's."""
+
+    token: bytes
+    access: Access
+    file: tuple[StoredFile, str] | None
+    """The index file, and the folder at which its paths start."""
+
+    def redeem(self) -> "Index":
+        """The index itself, in a process that has it. Elsewhere, one that knows what it needs."""
+        if (index := _indexes.get(self.token)) is None:
+            index = Index(token=self.token)
+            if self.file:
+                index.use_file(self.file[0]).folder = self.file[1]
+            if not isinstance(self.access, MemoryFile):
+                _rebuilt.append(index)
+        index.storage.grant(self.access)
+        return index
+
 
 class Index:
     """Takes a user's `storage_options` and `index`. It holds nothing open, so it can be pickled.
@@ -47,17 +74,30 @@ class Index:
         how_to_update: What a user must do about a file that has changed.
     """
 
-    def __init__(self, storage_options: Any = None, file: Any = None) -> None:
+    def __init__(self, storage_options: Any = None, file: Any = None, token: bytes = b"") -> None:
+        self._token = token or os.urandom(16)
         self.storage = Storage(storage_options)
         self.storage.caches = [CachedListings()]
         self._file: IndexFile | None = None
         self.trusts_copies, self.keeps_videos = False, True
         self.how_to_update = "a new source will take it as it is now"
         if file is not None:
-            located = self.storage.locate(name_given(self.storage, file))
-            self.storage.trusted = self._file = IndexFile(located)
-            self.trusts_copies, self.keeps_videos = True, False
-            self.how_to_update = "`dali-lifecycle index` updates the index"
+            self.use_file(self.storage.locate(name_given(self.storage, file)))
+        _indexes[self._token] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _indexes.setdefault(self._token, self)
+
+    def use_file(self, located: StoredFile) -> IndexFile:
+        self.storage.trusted = self._file = IndexFile(located)
+        self.trusts_copies, self.keeps_videos = True, False
+        self.how_to_update = "`dali-lifecycle index` updates the index"
+        return self._file
+
+    def ticket(self, path: str) -> Ticket:
+        file = self._file and (self._file.stored, self._file.folder)
+        return Ticket(self._token, self.storage.access_to(path), file)
 
     def facts(self, paths: Sequence[str]) -> list[VideoInfo | str]:
         """For each path its video's facts, or why it cannot be read."""
@@ -95,7 +135,7 @@ class Index:
             build.complete()
         for path, info in build.infos.items():
             if info.variable_rate:
-                build.infos[path] = self._with_times(path, info, build.unsaved_times.get(path, b""))
+                build.infos[path] = self.with_times(path, info, build.unsaved_times.get(path, b""))
         return [build.causes.get(path) or build.infos[path] for path in paths]
 
     def _from_file(self, paths: Sequence[str], file: IndexFile) -> list[VideoInfo | str]:
@@ -121,7 +161,7 @@ class Index:
                 "update it with `dali-lifecycle index VIDEOS --output FILE`."
             )
         for row in rows_where(info.variable_rate for info in file.infos):
-            facts[row] = self._with_times(paths[row], facts[row])
+            facts[row] = self.with_times(paths[row], facts[row])
         if outdated := rows_where(file.outdated):
             scanned = self._from_cache([paths[row] for row in outdated])
             for row, info in zip(outdated, scanned, strict=True):
@@ -130,7 +170,7 @@ class Index:
             facts[row] = NOT_ALLOWED
         return facts
 
-    def _with_times(self, path: str, info: VideoInfo, packed: bytes = b"") -> VideoInfo:
+    def with_times(self, path: str, info: VideoInfo, packed: bytes = b"") -> VideoInfo:
         return info._replace(load_times=_TimesLoader(path, info.timing, self, packed))
 
 
@@ -169,6 +209,7 @@ class PacketTables:
             for video in videos
             if video.frames <= FRAMES_WORTH_FETCHING
             and video.index._file is None  # noqa: SLF001
+            and not video.table
             and video.path not in self._fetched
         ]
         self._expected.update(paths)
@@ -176,6 +217,8 @@ class PacketTables:
     def stored(self, video: "Video") -> PacketTable | None:
         """The table as it was last stored, if it is whole. The file may have changed since."""
         path = video.path
+        if video.table:
+            return whole_table(video.table)
         if file := video.index._file:  # noqa: SLF001
             return file.table(path, video.index.storage)
         if path not in self._fetched:
@@ -192,16 +235,13 @@ class PacketTables:
         `old` is a table that the caller has found not to fit.
         """
         path = video.path
-        # A scan may not see the damage that `check --decode` found in these very packets.
-        damaged = old if old and old.info.cpu_reason == DAMAGE else None
+        damaged = old and old.info.cpu_reason == DAMAGE
         table = whole_table(self._cache.load_tables([path]).get(path))
         if table and table.facts.version == file.version():
             is_other = not old or table.facts != old.facts
             if is_other and (not damaged or table.info.cpu_reason == DAMAGE):
                 return table
-        found = scan(file)
-        if damaged and damaged.checksums == PacketTable.unpack(found.packed_table).checksums:
-            found = with_damage(found)
+        found = scanned_again(file, old)
         self._cache.store([(path, found)])
         self._expected.discard(path)
         self._fetched.pop(path, None)
@@ -212,6 +252,15 @@ class PacketTables:
                 "and was scanned again. `dali-lifecycle index` updates that.",
             )
         return PacketTable.unpack(found.packed_table)
+
+
+def scanned_again(file: StoredFile, old: PacketTable | None) -> Scan:
+    """A scan may not see the damage that `check --decode` found in these very packets."""
+    found = scan(file)
+    if old and old.info.cpu_reason == DAMAGE:
+        same = old.checksums == PacketTable.unpack(found.packed_table).checksums
+        return with_damage(found) if same else found
+    return found
 
 
 def name_given(storage: Storage, file: Any) -> str:

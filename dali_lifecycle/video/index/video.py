@@ -1,13 +1,19 @@
 """One readable video of a collection."""
 
 import copy
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..._core.arguments import whole_number
-from ...errors import ConfigurationError
+from ...errors import ConfigurationError, VideoError
+from ..manifest.messages import printable
 from ..scanning.info import VideoInfo
-from .index import Index
+from ..scanning.packets import KEY
+from ..storage import Unreadable
+from .index import Index, PacketTables, Ticket
 from .migration import with_sound
 
 
@@ -22,7 +28,7 @@ class Schema(NamedTuple):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Video:
-    """One row of a `VideoSet`: a video, or a segment of one. It holds no pixels.
+    """A video from `open_video`, or a `VideoSet`'s row, which may be a segment. It holds no pixels.
 
     Attributes:
         row: Its place in the set's `files`. A batch's `index` is this number.
@@ -42,6 +48,15 @@ class Video:
     """The carried values, in the order of the schema's `column_types`."""
     schema: Schema = field(compare=False)
     index: Index = field(compare=False)
+    table: bytes = field(default=b"", compare=False)
+    """Its packed table of packets, if `open_video` had that at hand."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A sample takes its videos to the main process, so the index stays behind."""
+        info, times = self.info._replace(load_times=None), self.info.load_times
+        own = self.row, self.path, self.label, info, self.first, self.end, self.cells, self.schema
+        ticket = self.index.ticket(self.path)
+        return _unpickled, (own, ticket, self.table, getattr(times, "packed", None))
 
     @property
     def frames(self) -> int:
@@ -66,6 +81,21 @@ class Video:
         if self.info.has_audio is None:
             return bool(with_sound(self.index.storage.locate(self.path), self.info).has_audio)
         return self.info.has_audio
+
+    @property
+    def key_frames(self) -> list[int]:
+        """The numbers of the frames at which decoding can start, in the whole file."""
+        try:
+            with closing(PacketTables()) as tables:
+                table = tables.stored(self)
+                table = table or tables.current(self, self.index.storage.locate(self.path), None)
+        except Unreadable as error:
+            raise VideoError(printable(f'"{self.path}" {error}.')) from None
+        if table.facts.needs_counting:
+            return [0]
+        is_key = np.asarray(table.flags)[np.asarray(table.of_frame)] & KEY
+        is_key[0] = True  # An edit list may hide the key frame from which it is decoded.
+        return is_key.nonzero()[0].tolist()  # type: ignore[no-any-return]
 
     def time_of(self, frame: int) -> float:
         """The seconds from the first frame to this one, as `Audio` and `Clip(times=)` count them.
@@ -112,3 +142,11 @@ class Video:
         whole = len(self.segment) == self.frames
         frames = f"{self.frames} frames" if whole else f"frames {self.first} to {self.end}"
         return f"<Video {self.row}: {self.path!r}, {self.width}x{self.height}, {frames}>"
+
+
+def _unpickled(own: tuple[Any, ...], ticket: Ticket, table: bytes, times: bytes | None) -> Video:
+    row, path, label, info, first, end, cells, schema = own
+    index = ticket.redeem()
+    if times is not None:
+        info = index.with_times(path, info, times)
+    return Video(row, path, label, info, first, end, cells, schema, index, table)

@@ -1,7 +1,7 @@
 """From a name to bytes. Each kind of storage is a `StoredFile`, which a `Storage` chooses."""
 
 from .kinds import Storage, file_in, names_in
-from .local import LocalFile
+from .local import LocalFile, MemoryFile
 from .protocol import (
     BufferedFile,
     Changed,
@@ -19,6 +19,7 @@ __all__ = [
     "BufferedFile",
     "Changed",
     "LocalFile",
+    "MemoryFile",
     "Range",
     "Storage",
     "StoredFile",

@@ -15,7 +15,7 @@ from .archives import (
     archive_ends,
     list_archive,
 )
-from .local import LocalFile
+from .local import LocalFile, MemoryFile
 from .members import ArchiveFolder, Member
 from .protocol import StoredFile, Unreadable, Version
 from .remote import RemoteFile
@@ -26,6 +26,8 @@ NOT_ALLOWED = (
     "is a URL, and a row's own URL is fetched only if storage_options= is given. Pass "
     "storage_options={} if you trust the list"
 )
+
+Access = RemoteFile | MemoryFile | None
 
 
 class ListingCache(Protocol):
@@ -49,6 +51,8 @@ class Storage:
         """A listing from one of these counts if the archive still has its version."""
         self.trusted: ListingCache | None = None
         """A listing from this one counts until a member turns out to have changed."""
+        self.held: MemoryFile | None = None
+        """The file that a user gave as bytes."""
         self._allows_all = options is not None
         self._options = dict(options or {})
         self._folders: dict[str, Url] = {}
@@ -60,6 +64,7 @@ class Storage:
         self._since = time.time()
         self._urls: dict[str, str] = {}
         """By name, the URLs that differ from their names, as by a signature."""
+        self._granted: dict[str, RemoteFile] = {}
         self._variants: dict[str, dict[str, str]] = {}
         self._listed: dict[str, Version] = {}
         """The versions that came with a folder's listing. Each spares one request."""
@@ -130,6 +135,26 @@ class Storage:
         doubted = (n for n, name in enumerate(names) if not name.startswith(folders))
         return [] if self._allows_all else [n for n in doubted if not self.allows(names[n])]
 
+    def address_of(self, name: str) -> str:
+        """All that decides what a request for this file gets. It holds secrets."""
+        outer = self.split(name)[0]
+        return f"{self._urls.get(outer, outer)} {self._options!r}"
+
+    def access_to(self, name: str) -> Access:
+        """What another process needs to read this one file."""
+        if not (is_url(name) and self.allows(name)):
+            return self.held
+        outer = self.split(name)[0]
+        return self._granted.get(outer) or self._remote(outer)
+
+    def grant(self, access: Access) -> None:
+        """Take what `access_to` gave in another process."""
+        if isinstance(access, MemoryFile):
+            self.held = access
+        elif access and not self.allows(access.name):
+            self._granted[access.name] = access
+            self._given.add(access.name)
+
     def archives(self) -> list[str]:
         """The archives that have been listed."""
         return list(self._listings)
@@ -167,6 +192,16 @@ class Storage:
             return self._whole_file(name, self._whole_file(name).version())
         self._list_for_member(outer, None)
         return self.locate(name)
+
+    def version_now(self, name: str) -> Version:
+        """Unlike `locate_anew`, it lists an archive again only if that has changed."""
+        outer, inner = self.split(name)
+        if inner:
+            listing = self._listings.get(outer)
+            if listing is None or listing.version != self._whole_file(outer).version():
+                self._listings.pop(outer, None)  # Other labels than before do no harm here.
+                self._list_for_member(outer, None)
+        return self.locate(name).version()
 
     def versions(self, names: Iterable[str]) -> Iterator[tuple[str, Version | str]]:
         """Each file's version or why it has none, in any order."""
@@ -248,6 +283,10 @@ class Storage:
         return listing
 
     def _whole_file(self, name: str, known: Version | None = None) -> StoredFile:
+        if self.held:
+            return self.held
+        if file := self._granted.get(name):
+            return replace(file, known=known, since=self._since)
         return self._remote(name, known=known) if is_url(name) else LocalFile(name)
 
     def _remote(self, name: str, slash: str = "", known: Version | None = None) -> RemoteFile:

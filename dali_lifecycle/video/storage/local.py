@@ -1,9 +1,10 @@
-"""Files that the operating system can open."""
+"""Files that the operating system can open, and files in memory."""
 
 import errno
 import os
 import stat
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -35,6 +36,20 @@ class LocalFile(NamedTuple):
     def names(self) -> list[str]:
         """Of what the folder holds."""
         return retried(self.name, partial(_explaining, os.listdir, self.name))
+
+
+@dataclass(frozen=True)
+class MemoryFile:
+    """A `StoredFile` that holds its bytes."""
+
+    name: str
+    data: bytes = field(repr=False)
+
+    def version(self) -> Version:
+        return Version(len(self.data), 0, 0)
+
+    def read(self, start: int, end: int) -> tuple[bytes, Version]:
+        return self.data[start:end], self.version()
 
 
 def _read(path: str, start: int, end: int) -> tuple[bytes, Version]:
