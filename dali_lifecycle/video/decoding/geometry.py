@@ -5,6 +5,7 @@ Resize, crop, mirror and rotation come down to one resampling of each plane, and
 which its results are written.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -15,15 +16,9 @@ from ..scanning.info import FLIP_X, FLIP_Y, VideoInfo
 from .colour import SIGNAL_TOP, Levels, colour_levels, stored_levels
 from .formats import PictureFormat
 
-
-class Span(NamedTuple):
-    """The stretch of a plane's rows or columns that fills one axis of the result."""
-
-    start: float
-    end: float
-    low: int
-    high: int
-    """The filter reads no sample outside `range(low, high)`."""
+Span = tuple[float, float, int, int]
+"""The start and the end of the stretch of a plane's rows or columns that fills one axis of the
+result, and then the range of the samples that the filter may read."""
 
 
 class Transform(NamedTuple):
@@ -44,13 +39,12 @@ class Transform(NamedTuple):
 
 
 def transform_of(view: View, info: VideoInfo, form: PictureFormat, pixels: Pixels) -> Transform:
-    height, width = info.upright_size
     rows, columns, size = (view.top, view.bottom), (view.left, view.right), view.size
     upside_down, flipped = bool(info.orientation & FLIP_Y), bool(info.orientation & FLIP_X)
     if upside_down:
-        rows = height - rows[1], height - rows[0]
+        rows = info.upright_size[0] - rows[1], info.upright_size[0] - rows[0]
     if flipped:
-        columns = width - columns[1], width - columns[0]
+        columns = info.upright_size[1] - columns[1], info.upright_size[1] - columns[0]
     if transposed := info.transposed:
         rows, columns, size = columns, rows, size[::-1]
     # A chroma sample sits on the left one of its columns of luma, except in images.
@@ -79,6 +73,7 @@ def _levels(form: PictureFormat, pixels: Pixels) -> tuple[Levels, tuple[str, boo
     return levels, None
 
 
+@functools.lru_cache(4096)  # A crop has few places along one axis.
 def _spans(
     edges: tuple[float, float],
     planned: int,
@@ -95,11 +90,11 @@ def _spans(
     offset = (1 - 1 / step) / 2 if on_the_left else 0
     near, far, samples = start / step + offset, end / step + offset, -(-length // step)
     if not cut_first:
-        return Span(start, end, 0, length), Span(near, far, 0, samples)
+        return (start, end, 0, length), (near, far, 0, samples)
     # A pixel at the box's edge takes some of its colour from the chroma sample outside.
     return _cut(start, end, 0, length), _cut(near, far, (1 - 1 / step) / 2, samples)
 
 
 def _cut(start: float, end: float, margin: float, samples: int) -> Span:
     low = min(max(0, math.floor(start - margin)), samples - 1)
-    return Span(start, end, low, max(low + 1, min(samples, math.ceil(end + margin))))
+    return start, end, low, max(low + 1, min(samples, math.ceil(end + margin)))

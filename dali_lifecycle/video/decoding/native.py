@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from ..._core.interrupts import uninterrupted
 from ...errors import PipelineError
 from ..sampling.pixels import Pixels
-from ..sampling.plans import INTERPOLATIONS
-from .colour import tones_of
+from ..sampling.plans import INTERPOLATIONS, Size
+from .colour import Levels, tones_of
 from .formats import PictureFormat
 from .geometry import Transform
 
@@ -35,36 +35,13 @@ Lookup = ctypes.CFUNCTYPE(None, c_char_p, POINTER(c_void_p))
 Format = c_int32 * 5
 Totals = c_int64 * 2
 DECODER_SPEC = struct.Struct("4i")
-_VIEW = struct.Struct("ddii" * 4 + "4q2P19i4x")
+JOB_HEADER = struct.Struct("5q10i88s")
+CODEC = struct.Struct("31sx31sx3q")
+CPU_ONLY = struct.pack("q", -1)
+"""In the place of a job's first bytes, these keep it from the hardware decoders."""
+_SPANS = struct.Struct("ddii" * 4)
+_REST_OF_VIEW = struct.Struct("4q2P19i4x")
 _kept_tones: list[NDArray[np.int32]] = []
-
-
-class JobRequest(ctypes.Structure):
-    _fields_ = (
-        ("ticket", c_int64),
-        ("group", c_int64),
-        ("decoder", c_char_p),
-        ("pixel_format", c_char_p),
-        ("format", Format),
-        ("nvdec_codec", c_int32),
-        ("codec_tag", c_int32),
-        ("reorder_depth", c_int32),
-        ("length_bytes", c_int32),
-        ("packet_count", c_int32),
-        ("output_count", c_int32),
-        ("view_count", c_int32),
-        ("target_count", c_int32),
-        ("preamble_size", c_int32),
-        ("data_size", c_int64),
-        ("preamble", c_char_p),
-        ("data", c_char_p),
-        ("numbers", c_char_p),
-        ("offsets", c_char_p),
-        ("sizes", c_char_p),
-        ("outputs", c_char_p),
-        ("views", c_char_p),
-        ("targets", c_char_p),
-    )
 
 
 class Result(ctypes.Structure):
@@ -87,12 +64,13 @@ class PoolSettings(ctypes.Structure):
 
 
 _SIZES = {
-    "View": _VIEW.size,
+    "JobHeader": JOB_HEADER.size,
+    "View": _SPANS.size + _REST_OF_VIEW.size,
     "Target": struct.calcsize("3q"),
     "Format": ctypes.sizeof(Format),
     "DecoderSpec": DECODER_SPEC.size,
     "Totals": ctypes.sizeof(Totals),
-    **{record.__name__: ctypes.sizeof(record) for record in (JobRequest, Result, PoolSettings)},
+    **{record.__name__: ctypes.sizeof(record) for record in (Result, PoolSettings)},
 }
 _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "check_size": (c_char_p, c_int32),
@@ -100,7 +78,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "finish_frame": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p),
     "pool_create": (POINTER(PoolSettings), POINTER(c_void_p)),
     "pool_add_decoder": (c_void_p, c_char_p, c_int32, c_void_p),
-    "pool_submit": (c_void_p, POINTER(JobRequest), c_int32, c_int32),
+    "pool_submit": (c_void_p, POINTER(c_char_p), c_int32, c_int32),
     "pool_set_helpers": (c_void_p, c_int32),
     "pool_replace_stalled": (c_void_p, c_int32),
     "pool_wait": (c_void_p, c_double, c_int32, POINTER(Result), c_int32, POINTER(c_int32)),
@@ -210,20 +188,34 @@ def _address_of_tones(transfer: str, wide_gamut: bool) -> int:
 
 def packed_view(transform: Transform, pixels: Pixels, frames: int) -> bytes:
     """The core's `View`, for a clip of so many frames. It refers to the table of `pixels`."""
-    height, width = transform.size[::-1] if transform.transposed else transform.size
-    _, channel, down, across = pixels.steps(frames, (height, width))
-    origin = transform.upside_down * (height - 1) * down + transform.mirrored * (width - 1) * across
-    down = -down if transform.upside_down else down
-    across = -across if transform.mirrored else across
-    steps = (across, down) if transform.transposed else (down, across)
-    rows, columns = transform.rows, transform.columns
-    spans = *rows[0], *rows[1], *columns[0], *columns[1]
+    rows, columns = transform[:2]
     table = 0 if pixels.table is None else pixels.table.ctypes.data
-    tones = 0 if transform.hdr is None else _address_of_tones(*transform.hdr)
-    matrix, shift, top = transform.levels
+    spans = _SPANS.pack(*rows[0], *rows[1], *columns[0], *columns[1])
+    return spans + _rest_of_view(pixels, table, frames, *transform[2:])
+
+
+@functools.lru_cache(256)  # A source's clips differ mostly in their spans alone.
+def _rest_of_view(
+    pixels: Pixels,
+    table: int,
+    frames: int,
+    size: Size,
+    transposed: bool,
+    upside_down: bool,
+    mirrored: bool,
+    interpolation: str,
+    levels: Levels,
+    hdr: tuple[str, bool] | None,
+) -> bytes:
+    height, width = size[::-1] if transposed else size
+    _, channel, down, across = pixels.steps(frames, (height, width))
+    origin = upside_down * (height - 1) * down + mirrored * (width - 1) * across
+    down, across = -down if upside_down else down, -across if mirrored else across
+    steps = (across, down) if transposed else (down, across)
+    tones = 0 if hdr is None else _address_of_tones(*hdr)
+    kind = pixels.channels, pixels.dtype.itemsize, INTERPOLATIONS.index(interpolation)
     place = origin, *steps, channel
-    kind = pixels.channels, pixels.dtype.itemsize, INTERPOLATIONS.index(transform.interpolation)
-    return _VIEW.pack(*spans, *place, table, tones, *transform.size, *kind, *matrix, shift, top)
+    return _REST_OF_VIEW.pack(*place, table, tones, *size, *kind, *levels.matrix, *levels[1:])
 
 
 def finish_frame(

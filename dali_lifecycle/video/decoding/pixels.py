@@ -67,10 +67,11 @@ def _filtered(
 @functools.lru_cache(256)
 def _filter(kind: str, span: Span, outputs: int) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
     """For each tap and output, the sample that is read and its weight."""
-    scale = (span.end - span.start) / outputs
+    start, end, low, high = span
+    scale = (end - start) / outputs
     width = max(1.0, scale)
     reach = {"bilinear": width, "bicubic": 2 * width, "nearest": 0.5}[kind]
-    centres = span.start + (np.arange(outputs) + 0.5) * scale
+    centres = start + (np.arange(outputs) + 0.5) * scale
     firsts = np.floor(centres - (reach - 0.5))
     lasts = np.maximum(firsts, np.ceil(centres + (reach - 1.5)))
     places = (firsts + np.arange((lasts - firsts).max() + 1)[:, None]).astype(np.intp)
@@ -78,7 +79,7 @@ def _filter(kind: str, span: Span, outputs: int) -> tuple[NDArray[np.intp], NDAr
     sums = np.floor(shape * 65536 + 0.5).astype(np.int64).cumsum(0)
     running = ((sums << WEIGHT_BITS) + sums[-1] // 2) // sums[-1]
     weights = np.diff(running, axis=0, prepend=0).astype(np.int32)
-    return places.clip(span.low, span.high - 1), weights
+    return places.clip(low, high - 1), weights
 
 
 def _shape(kind: str, x: NDArray[Any]) -> NDArray[Any]:

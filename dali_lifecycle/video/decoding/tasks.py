@@ -8,7 +8,7 @@ on, and everything where there is no core. It alone says which frames are damage
 import functools
 import hashlib
 import itertools
-from array import array
+import struct
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,12 +39,15 @@ class Task(NamedTuple):
     """Those frames of a request that one decoder takes."""
 
     request: DecodeRequest
-    frames: list[int]
-    job: native.JobRequest | None = None
-    """None for the Python route, and for sound."""
+    frames: Sequence[int]
+    job: bytes | None = None
+    """The core's `JobHeader` and what follows it. None for the Python route, and for sound."""
     blocks: Sequence[Block] = ()
     kind: tuple[str, int] = ("", 0)
     """A job's codec and bit depth."""
+    ticket: int = -1
+    data: bytes = b""
+    """A job's packets, which the core reads where they lie."""
     from_card: bytes | None = None
     """A digest of what an untried card made of these frames."""
 
@@ -63,17 +66,19 @@ def tasks_of(
     form = format_of(table) if table.facts.standalone and native.is_there() else None
     if form is None or (not on_gpu and native.ffmpeg_problem()):
         return [Task(request, frames, None, reader.blocks) for frames in parts]
-    tasks, kind = [], (info.codec, info.bit_depth)
+    tasks, kind, bridge = [], (info.codec, info.bit_depth), packets_a_restart(info, on_gpu)
     for frames in parts:
-        for run in plan_runs(table, frames, packets_a_restart(info, on_gpu)):
-            job = None
+        for run in plan_runs(table, frames, bridge):
+            job, data, ticket = None, b"", next(_tickets)
             if (stored := reader.read(run)) is not None:
-                job = _job_of(table, form, run, stored, request, options, on_gpu)
-            tasks.append(Task(request, list(run.wanted.values()), job, (), kind))
+                job = _job_of(ticket, table, form, run, stored, request, options, on_gpu)
+                data = stored.data
+            tasks.append(Task(request, tuple(run.wanted.values()), job, (), kind, ticket, data))
     return tasks
 
 
 def _job_of(
+    ticket: int,
     table: PacketTable,
     form: PictureFormat,
     run: Run,
@@ -81,47 +86,49 @@ def _job_of(
     request: DecodeRequest,
     options: OutputOptions,
     on_gpu: bool,
-) -> native.JobRequest:
+) -> bytes:
+    """Bytes are quicker to make than a record of ctypes, and cost the garbage collector nothing."""
     info, facts = table.info, table.facts
-    of_frame = dict(zip(run.wanted.values(), run.wanted, strict=True))
+    packet_of = {frame: packet for packet, frame in run.wanted.items()}
     views: list[bytes] = []
     targets: list[int] = []
     for clip, _, _, address in request.destinations:
-        pixels = options.decoded_pixels(clip.format)
+        pixels, view = options.decoded_pixels(clip.format), len(views)
         before, step = len(targets), pixels.steps(len(clip.frames), clip.view.size)[0]
-        for number, frame in enumerate(clip.frames):
-            if frame in of_frame:
-                targets += of_frame[frame], len(views), address + number * step
+        for frame in clip.frames:
+            if frame in packet_of:
+                targets += packet_of[frame], view, address
+            address += step
         if len(targets) > before:
             transform = transform_of(clip.view, info, form, pixels)
             views.append(native.packed_view(transform, pixels, len(clip.frames)))
     # A hardware decoder's pictures are known by counting them.
     outputs = run.outputs if on_gpu and run.outputs else []
-    return native.JobRequest(
-        ticket=next(_tickets),
-        group=request.batch,
-        decoder=decoder_name(info.codec).encode(),
-        pixel_format=facts.pixel_format.encode(),
-        format=form[:5],
-        nvdec_codec=CODECS[info.codec] if outputs else -1,
-        codec_tag=int.from_bytes(facts.codec_tag.encode()[:4], "little", signed=True),
-        reorder_depth=facts.reorder_depth,
-        length_bytes=facts.length_bytes,
-        packet_count=len(run.packets),
-        output_count=len(outputs),
-        view_count=len(views),
-        target_count=len(targets) // 3,
-        preamble_size=len(stored.preamble),
-        data_size=len(stored.data),
-        preamble=stored.preamble,
-        data=stored.data,
-        numbers=array("i", run.packets).tobytes(),
-        offsets=array("q", stored.offsets).tobytes(),
-        sizes=array("i", stored.sizes).tobytes(),
-        outputs=array("i", outputs).tobytes(),
-        views=b"".join(views),
-        targets=array("q", targets).tobytes(),
+    header = native.JOB_HEADER.pack(
+        CODECS[info.codec] if outputs else -1,
+        ticket,
+        request.batch,
+        stored.start,
+        len(stored.data),
+        len(run.packets),
+        len(outputs),
+        len(targets) // 3,
+        len(views),
+        len(stored.preamble),
+        *form[:5],
+        _codec_of(
+            info.codec, facts.pixel_format, facts.codec_tag, facts.reorder_depth, facts.length_bytes
+        ),
     )
+    numbers = *run.packets, *stored.offsets, *stored.sizes, *outputs, *targets
+    return b"".join([header, struct.pack(f"{len(numbers)}q", *numbers), *views, stored.preamble])
+
+
+@functools.lru_cache(256)
+def _codec_of(codec: str, pixel_format: str, tag: str, reorder_depth: int, length: int) -> bytes:
+    names = decoder_name(codec).encode(), pixel_format.encode()
+    number = int.from_bytes(tag.encode()[:4], "little", signed=True)
+    return native.CODEC.pack(*names, number, reorder_depth, length)
 
 
 def decode_into(

@@ -50,7 +50,7 @@ class Context:
     def attempt(
         self,
         request: DecodeRequest,
-        frames: list[int],
+        frames: Sequence[int],
         work: Callable[[PacketReader], T],
         blocks: Sequence[Block] = (),
     ) -> T | None:

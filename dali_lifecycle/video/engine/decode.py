@@ -201,12 +201,13 @@ class Decoders:
             requests.clear()
 
     def _start(self, tasks: list[Task], urgent: bool = False) -> None:
-        jobs = [task.job for task in tasks if task.job is not None]
+        jobs = [task for task in tasks if task.job is not None]
         try:
             with self._lock:
                 if jobs and self._pool and not is_cancelled():
-                    self._in_core |= {task.job.ticket: task for task in tasks if task.job}
-                    array = (native.JobRequest * len(jobs))(*jobs)
+                    self._in_core |= {task.ticket: task for task in jobs}
+                    parts = [part for task in jobs for part in (task.job, task.data)]
+                    array = (ctypes.c_char_p * len(parts))(*parts)
                     self._quick.pool_submit(self._pool, array, len(jobs), urgent)
             for task in tasks:
                 if task.request.sound is not None:
@@ -258,8 +259,8 @@ class Decoders:
 
     def _again_on_the_cpu(self, task: Task) -> None:
         assert task.job is not None
-        task.job.nvdec_codec = -1
-        self._start([task], urgent=True)
+        job = native.CPU_ONLY + task.job[len(native.CPU_ONLY) :]
+        self._start([task._replace(job=job)], urgent=True)
 
     def _judge_the_card(self, task: Task) -> None:
         """Once the CPU has decoded a task without a fault, compare what the card had made of it."""

@@ -16,10 +16,15 @@ from ..index.video import Video
 from ..reading.packets import Block, KnownFile, PacketReader
 from ..scanning.container import blaming_the_file
 from ..scanning.info import can_stand_in
-from ..storage import Changed, StoredFile, Unreadable
+from ..storage import Changed, StoredFile, Unreadable, is_url
 
 TABLE_BYTES = 16 * 2**20
 """The tables that were used last stay in memory, up to this size."""
+_SMALL_TABLE_BYTES = 2**15
+_TABLES_KEPT_AT_ONCE = 256
+"""Beyond so many, a local file's small table is kept only if the file comes up again soon. In a
+large collection it seldom does, and the table would only give the garbage collector work."""
+_MOST_SEEN = 8192
 
 T = TypeVar("T")
 
@@ -30,6 +35,7 @@ class VideoFiles:
     def __init__(self) -> None:
         self._tables = PacketTables()
         self._known: OrderedDict[str, KnownFile] = OrderedDict()
+        self._seen: set[str] = set()
         self._bytes = 0
         self._lock = threading.Lock()
         self._scanning = [threading.Lock() for _ in range(64)]
@@ -49,7 +55,7 @@ class VideoFiles:
 
         Raises `Unreadable`, also if the file cannot serve the clips that were planned for it.
         """
-        with blaming_the_file("is damaged"):
+        try:
             known = self._stored(video)
             if known and not known.stale and can_stand_in(known.table.info, video.info):
                 try:
@@ -60,12 +66,23 @@ class VideoFiles:
             with suppress(Changed):
                 return work(self._open_anew(video))
             return work(self._open_anew(video))
+        except Exception:
+            with blaming_the_file("is damaged"):  # Entering it takes too long for every clip.
+                raise
 
     def _stored(self, video: Video) -> KnownFile | None:
-        if (known := self._known.get(video.path)) is None:
-            table = self._tables.stored(video)
-            known = KnownFile(table, trusts_copies=video.index.trusts_copies) if table else None
-        return known and self._keep(video.path, known)
+        path = video.path
+        if (known := self._known.get(path)) is None:
+            if (table := self._tables.stored(video)) is None:
+                return None
+            known = KnownFile(table, video.index.trusts_copies)
+            is_cheap = table.nbytes < _SMALL_TABLE_BYTES and not is_url(path)
+            if is_cheap and len(self._known) >= _TABLES_KEPT_AT_ONCE and path not in self._seen:
+                if len(self._seen) >= _MOST_SEEN:
+                    self._seen.clear()
+                self._seen.add(path)
+                return known
+        return self._keep(path, known)
 
     def _open_anew(self, video: Video) -> PacketReader:
         path = video.path

@@ -19,7 +19,7 @@ class Destination(NamedTuple):
     """Of the row's first byte."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class DecodeRequest:
     video: Video
     batch: int
@@ -40,9 +40,12 @@ def plan_requests(destinations: Iterable[tuple[int, Destination]]) -> dict[str, 
     requests: dict[str, DecodeRequest] = {}
     for batch, destination in destinations:
         video = destination.clip.video
-        if video.path not in requests:
-            requests[video.path] = DecodeRequest(video, batch)
-        requests[video.path].destinations.append(destination)
+        if (request := requests.get(video.path)) is None:
+            frames = sorted({*destination.clip.frames})
+            requests[video.path] = DecodeRequest(video, batch, [destination], frames, {})
+        else:
+            request.destinations.append(destination)
     for request in requests.values():
-        request.frames = sorted(set().union(*(each.clip.frames for each in request.destinations)))
+        if len(shared := request.destinations) > 1:
+            request.frames = sorted(set().union(*(each.clip.frames for each in shared)))
     return requests

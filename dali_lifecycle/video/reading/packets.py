@@ -27,6 +27,7 @@ from ..scanning.nal import START_CODE, split_units
 from ..scanning.packets import KEY, PacketTable
 from ..storage import BufferedFile, Changed, StoredFile, Unreadable, Version, in_parallel, is_url
 from ..storage.members import Member
+from ..storage.protocol import FOLDER_SIZE
 from ..workers import check_cancelled
 
 BLOCK_BYTES = 4 * 2**20
@@ -37,6 +38,7 @@ GAP_BYTES = 2**18
 _RUN_UPS = (8, 64, 512)
 """Frames by which to seek short of a packet, in turn, since some containers seek too far."""
 
+_START = operator.attrgetter("start")
 _CHANGED = "has changed since it was indexed"
 _WITHOUT_INDEX = ("mpeg", "mpegts")
 """Their timestamps may also start again in mid-file."""
@@ -49,8 +51,10 @@ class StoredRun(NamedTuple):
 
     preamble: bytes
     data: bytes
-    offsets: list[int]
-    sizes: list[int]
+    offsets: Sequence[int]
+    sizes: Sequence[int]
+    start: int = 0
+    """The offset at which `data` starts."""
 
 
 class Block(NamedTuple):
@@ -120,7 +124,7 @@ class PacketReader:
         self._known = known
         # Packets have checksums of their own.
         self._raw = file.unchecked() if isinstance(file, Member) else file
-        if is_url(file.name) or self.table.facts.version.is_folder:
+        if is_url(file.name) or self.table.facts.size == FOLDER_SIZE:
             known.check_row(file)
 
     def spans(self, frames: Sequence[int]) -> list[tuple[int, int]]:
@@ -153,7 +157,7 @@ class PacketReader:
             if end - start > MOST_RUN_BYTES:
                 return None
             data, proven = self._bytes(start, end)
-            stored = StoredRun(self._preamble(run), data, [at - start for at in places], sizes)
+            stored = StoredRun(self._preamble(run), data, places, sizes, start)
             if not proven and _checksums(stored) != _picked(table.checksums, run):
                 raise Changed(_CHANGED)
         elif sum(sizes[:-1]) > MOST_RUN_BYTES:
@@ -233,7 +237,7 @@ class PacketReader:
     def _bytes(self, start: int, end: int) -> tuple[bytes, bool]:
         """Also whether the version that they came from proves them to be the indexed ones."""
         pieces, at = [], start
-        for block in sorted(self.blocks, key=lambda block: block.start):
+        for block in sorted(self.blocks, key=_START):
             if block.start <= at < min(end, block.start + len(block.data)):
                 pieces.append(block.data[at - block.start : end - block.start])
                 at += len(pieces[-1])
@@ -313,8 +317,9 @@ def read_picture(file: StoredFile, table: PacketTable, frame: int) -> av.VideoFr
     return picture
 
 
-def _picked(column: Sequence[int], run: Run) -> list[int]:
-    return [column[packet] for packet in run.packets]
+def _picked(column: Sequence[int], run: Run) -> tuple[int, ...]:
+    picked = operator.itemgetter(*run.packets)(column)
+    return picked if isinstance(picked, tuple) else (picked,)
 
 
 def _joined(preamble: bytes, packets: list[bytes]) -> StoredRun:
@@ -322,6 +327,6 @@ def _joined(preamble: bytes, packets: list[bytes]) -> StoredRun:
     return StoredRun(preamble, b"".join(packets), [0, *itertools.accumulate(sizes[:-1])], sizes)
 
 
-def _checksums(run: StoredRun) -> list[int]:
-    view = memoryview(run.data)
-    return [zlib.crc32(view[at : at + n]) for at, n in zip(run.offsets, run.sizes, strict=True)]
+def _checksums(run: StoredRun) -> tuple[int, ...]:
+    view, start, packets = memoryview(run.data), run.start, zip(run.offsets, run.sizes, strict=True)
+    return tuple([zlib.crc32(view[at - start : at - start + size]) for at, size in packets])

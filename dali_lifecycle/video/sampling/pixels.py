@@ -54,11 +54,11 @@ class Pixels:
             )
         return cls(dtype, layout, means, deviations)
 
-    @property
+    @functools.cached_property
     def channels(self) -> int:
         return FORMATS[self.format][0]
 
-    @property
+    @functools.cached_property
     def top(self) -> int:
         """The highest level."""
         return 255 if FORMATS[self.format][1] == torch.uint8 else 65535

@@ -1,5 +1,6 @@
 """Where a video's packets lie, and what each is needed for."""
 
+import functools
 import json
 import zlib
 from collections.abc import Sequence
@@ -118,15 +119,23 @@ class PacketTable:
     @classmethod
     def unpack(cls, packed: bytes) -> "PacketTable":
         """Raises `ValueError` if the bytes are empty or damaged."""
-        at = packed.index(b"\n", 4) + 1
+        end = packed.index(b"\n", 4)
         view = memoryview(packed)
         if zlib.crc32(view[4:]) != int.from_bytes(packed[:4], "little"):
             raise ValueError("The table of packets is damaged.")
-        info, facts, layout = json.loads(packed[4:at].decode())
-        columns: list[Any] = []
-        for kind, length in zip(layout[::2], layout[1::2], strict=True):
-            start, at = at, at + length * _ITEM_BYTES[kind]
-            columns.append(view[start:at].cast(_STORED_TYPES[kind]))
+        layout, body = packed.rindex(b"[", 4, end), view[end + 1 :]
+        info, facts, _ = json.loads(packed[4:layout].decode() + "[]]")
+        columns = [body[at].cast(kind) for at, kind in _places(packed[layout : end - 1])]
         table = cls(VideoInfo(*info), StreamFacts(*facts), *columns)
         table.nbytes = 4096 + len(packed) + 64 * len(table.facts.images)
         return table
+
+
+@functools.lru_cache(1024)  # Videos of one length mostly have one layout.
+def _places(layout: bytes) -> list[tuple[slice, Any]]:
+    """Where each column lies, and the letter of its type."""
+    places, end, words = [], 0, json.loads(layout)
+    for kind, length in zip(words[::2], words[1::2], strict=True):
+        start, end = end, end + length * _ITEM_BYTES[kind]
+        places.append((slice(start, end), _STORED_TYPES[kind]))
+    return places

@@ -28,9 +28,8 @@ IS_COMPRESSED = (
     "plain .tar, as with gunzip; videos take no more room that way"
 )
 
-_ARCHIVE_END = re.compile(
-    f"(?i)({'|'.join(map(re.escape, ARCHIVES + COMPRESSED_ARCHIVES))})(?=/)",
-)
+_ENDINGS = "|".join(re.escape(ending[1:]) for ending in ARCHIVES + COMPRESSED_ARCHIVES)
+_ARCHIVE_END = re.compile(rf"\.(?i:{_ENDINGS})(?=/)")  # A literal start makes the search quick.
 _COMPRESSED_STARTS = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _RANGE_CRC = struct.Struct("<QQI")

@@ -40,7 +40,7 @@ EXPORT const char* check_size(const char* record, int size) {
   return guarded([&] {
     const std::map<std::string, int> sizes{
         {"View", sizeof(View)},     {"Target", sizeof(Target)},
-        {"Format", sizeof(Format)}, {"JobRequest", sizeof(JobRequest)},
+        {"Format", sizeof(Format)}, {"JobHeader", sizeof(JobHeader)},
         {"Result", sizeof(Result)}, {"DecoderSpec", sizeof(DecoderSpec)},
         {"Totals", sizeof(Totals)}, {"PoolSettings", sizeof(PoolSettings)}};
     if (sizes.at(record) != size) {

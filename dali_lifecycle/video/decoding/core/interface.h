@@ -47,28 +47,31 @@ struct Format {
   int32_t chroma_row_shift, chroma_column_shift;
 };
 
-// Packets from a key frame on, and the frames to make of them. The core copies all but `data`,
-// which Python keeps until the job is reported.
-struct JobRequest {
+// What a decoder must know of a stream, whatever the size of its pictures.
+struct Codec {
+  char decoder[32], pixel_format[32];
+  int64_t tag, reorder_depth;
+  int64_t length_bytes;  // Of the length before each unit of H.264 or HEVC; 0 with start codes.
+};
+
+// Packets from a key frame on, and the frames to make of them. These follow it in memory, in turn:
+// - as int64_t, each packet's number in the video, each one's offset, and each one's size;
+// - as int64_t, the packets whose pictures come out, in that order, which NVDEC needs;
+// - the targets, the views and the preamble.
+struct JobHeader {
+  int64_t nvdec_codec;  // -1 keeps the job on the CPU.
   int64_t ticket;
-  int64_t group;  // Python is woken when a group's last job ends.
-  const char* decoder;
-  const char* pixel_format;
+  int64_t group;                  // Python is woken when a group's last job ends.
+  int64_t data_start, data_size;  // The offsets that `data` covers.
+  int32_t packet_count, output_count, target_count, view_count, preamble_size;
   Format format;
-  int32_t nvdec_codec;  // -1 keeps the job on the CPU.
-  int32_t codec_tag, reorder_depth;
-  int32_t length_bytes;  // Of the length before each unit of H.264 or HEVC; 0 with start codes.
-  int32_t packet_count, output_count, view_count, target_count;
-  int32_t preamble_size;
-  int64_t data_size;
-  const uint8_t* preamble;
+  Codec codec;
+};
+
+// The core copies all but `data`, which Python keeps until the job is reported.
+struct JobRequest {
+  const JobHeader* header;
   const uint8_t* data;
-  const int32_t* numbers;  // Of each packet in the video.
-  const int64_t* offsets;  // Of each packet in `data`.
-  const int32_t* sizes;
-  const int32_t* outputs;  // The packets whose pictures come out, in that order. For NVDEC.
-  const View* views;
-  const Target* targets;
 };
 
 enum Status : int32_t { DONE, FAILED, OUT_OF_MEMORY, STALLED };

@@ -10,25 +10,29 @@
 namespace core {
 
 struct Job {
-  explicit Job(const JobRequest& request)
-      : ticket(request.ticket),
-        group(request.group),
-        decoder(request.decoder),
-        pixel_format(request.pixel_format),
-        format(request.format),
-        nvdec_codec(request.nvdec_codec),
-        codec_tag(request.codec_tag),
-        reorder_depth(request.reorder_depth),
-        length_bytes(request.length_bytes),
-        data(request.data),
-        data_size(request.data_size),
-        preamble(request.preamble, request.preamble + request.preamble_size),
-        numbers(request.numbers, request.numbers + request.packet_count),
-        offsets(request.offsets, request.offsets + request.packet_count),
-        sizes(request.sizes, request.sizes + request.packet_count),
-        outputs(request.outputs, request.outputs + request.output_count),
-        views(request.views, request.views + request.view_count),
-        targets(request.targets, request.targets + request.target_count) {
+  explicit Job(const JobRequest& request) : Job(*request.header, request.data) {}
+
+  Job(const JobHeader& header, const uint8_t* data)
+      : ticket(header.ticket),
+        group(header.group),
+        decoder(header.codec.decoder),
+        pixel_format(header.codec.pixel_format),
+        format(header.format),
+        nvdec_codec(header.nvdec_codec),
+        codec_tag(header.codec.tag),
+        reorder_depth(header.codec.reorder_depth),
+        length_bytes(header.codec.length_bytes),
+        data(data),
+        data_size(header.data_size) {
+    const void* at = &header + 1;
+    take<int64_t>(at, header.packet_count, numbers);
+    take<int64_t>(at, header.packet_count, offsets);
+    take<int64_t>(at, header.packet_count, sizes);
+    take<int64_t>(at, header.output_count, outputs);
+    take<Target>(at, header.target_count, targets);
+    take<View>(at, header.view_count, views);
+    take<uint8_t>(at, header.preamble_size, preamble);
+    for (int64_t& offset : offsets) offset -= header.data_start;
     std::stable_sort(targets.begin(), targets.end(), by_packet);
   }
 
@@ -87,6 +91,14 @@ struct Job {
   bool has_packet(int packet) const {
     return offsets[packet] >= 0 && sizes[packet] > 0 &&
            sizes[packet] <= data_size - offsets[packet];
+  }
+
+  // Copies so many values, and moves `at` past them.
+  template <class Stored, class Kept>
+  static void take(const void*& at, int count, std::vector<Kept>& values) {
+    auto* first = static_cast<const Stored*>(at);
+    values.assign(first, first + count);
+    at = first + count;
   }
 
   static bool by_packet(const Target& one, const Target& other) {
