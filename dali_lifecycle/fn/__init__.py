@@ -1,18 +1,18 @@
 """`nvidia.dali.fn`, with video readers that run on dali-lifecycle's engine.
 
-Every name is DALI's own, except `readers.video`, `readers.video_resize`, and their old spellings
-`video_reader` and `video_reader_resize`.
+Every name is DALI's own, except `readers.video`, `readers.video_resize`, their old spellings
+`video_reader` and `video_reader_resize`, and `experimental.readers.video`.
 """
 
 from functools import partial
 
 from nvidia.dali import fn as _dali
 
-from . import readers
+from . import experimental, readers
 from .readers import video as video_reader
 from .readers import video_resize as video_reader_resize
 
-__all__ = ["readers", "video_reader", "video_reader_resize"]
+__all__ = ["experimental", "readers", "video_reader", "video_reader_resize"]
 __all__ += [name for name in dir(_dali) if not name.startswith("_") and name not in __all__]
 
 

@@ -13,7 +13,7 @@ __all__ = [name for name in dir(_dali) if not name.startswith("_")]
 
 
 class _Reader:
-    _resizes = False
+    _resizes = _experimental = False
 
     def __init__(self, **arguments: Any) -> None:
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
@@ -30,7 +30,8 @@ class _Reader:
             raise ConfigurationError(
                 f"{twice[0]} was given to {type(self).__name__}() and to its call. Pass it once."
             )
-        return reader_nodes(self._arguments | more, resizes=self._resizes)
+        given = self._arguments | more
+        return reader_nodes(given, resizes=self._resizes, experimental=self._experimental)
 
 
 class Video(_Reader):

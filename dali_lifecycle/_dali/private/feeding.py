@@ -7,6 +7,7 @@ sources before each run, and answers for the readers in `reader_meta` and in che
 
 import functools
 import json
+import re
 import secrets
 import threading
 from collections import deque
@@ -40,6 +41,7 @@ class FeedSettings(NamedTuple):
     """Equal on all ranks."""
     is_output: bool
     """The frames are an output of the pipeline, and no operator reads them."""
+    resize: dict[str, Any] | None
 
 
 class Feed(Protocol):
@@ -84,6 +86,8 @@ class Wiring(NamedTuple):
     """The name of the external source for each key that the graph uses."""
     output: int | None
     """The pipeline's output that is the frames, if nothing else reads them."""
+    resize: dict[str, Any] | None
+    """The arguments of a resize that alone reads the frames, if all are constants."""
 
 
 def input_nodes(reader: Reader, sources: dict[str, dict[str, Any]]) -> list[Any]:
@@ -122,21 +126,36 @@ def wirings_of(pipeline: Pipeline) -> list[Wiring]:
         reader, key = operator._fed_by
         inputs.setdefault(reader, {})[key] = operator.name
     return [
-        Wiring(reader, reader.name or f"__Video_{number}", names, _sole_output(pipeline, reader))
+        Wiring(reader, reader.name or f"__Video_{number}", names, *_sole_use(pipeline, reader))
         for number, (reader, names) in enumerate(inputs.items())
     ]
 
 
-def _sole_output(pipeline: Pipeline, reader: Reader) -> int | None:
+def _sole_use(pipeline: Pipeline, reader: Reader) -> tuple[int | None, dict[str, Any] | None]:
+    """A wiring's `output` and `resize`."""
+
     def is_frames(node: Any) -> bool:
         return getattr(node.source, "_finishes", None) is reader
 
     outputs = pipeline._graph_outputs
     places = [place for place, node in enumerate(outputs) if is_frames(node)]
-    if len(places) != 1 or any(is_frames(node) for op in pipeline._ops for node in op.inputs):
-        return None
+    operators = [operator for operator in pipeline._ops if any(map(is_frames, operator.inputs))]
+    if len(places) + len(operators) != 1:
+        return None, None
+    if operators:
+        return None, _constant_resize(operators[0])
     node = outputs[places[0]]
-    return places[0] if node.device == node.source.outputs[0].device else None
+    return places[0] if node.device == node.source.outputs[0].device else None, None
+
+
+def _constant_resize(operator: Any) -> dict[str, Any] | None:
+    if getattr(operator._op, "schema_name", None) != "Resize" or len(operator.inputs) != 1:
+        return None
+    require(operator._op, "_init_args")
+    given = {k: v for k, v in operator._op._init_args.items() if v is not None and k[0] != "_"}
+    # In the class style a call can add arguments, and only the specification's text shows those.
+    named = set(re.findall(r"(?m)^ +([a-z]\w*): ", str(operator.spec)))
+    return given if named - {"device", "preserve_name"} == given.keys() else None
 
 
 @functools.cache
@@ -191,8 +210,8 @@ class FedPipeline:
     def _make_feeds(self, seeds: list[int], split_seed: int) -> None:
         self._seeds, shared = {"seeds": seeds, "split_seed": split_seed}, self._shared_settings
         self.feeds = [
-            reader.new_feed(FeedSettings(name, *shared, seed, split_seed, output is not None))
-            for (reader, name, _, output), seed in zip(self._wirings, seeds, strict=True)
+            reader.new_feed(FeedSettings(name, *shared, seed, split_seed, out is not None, resize))
+            for (reader, name, _, out, resize), seed in zip(self._wirings, seeds, strict=True)
         ]
 
     def open(self, budget: int | None, spares: SpareParts | None) -> None:

@@ -11,17 +11,24 @@ from nvidia.dali.data_node import DataNode
 from ...errors import ConfigurationError
 from .listing import INT32_LIMIT, Listing
 from .order import Sharding
+from .windows import PAD_MODES, Windows
 
 RESIZE = set(
     """antialias interp_type mag_filter max_size min_filter minibatch_size mode resize_longer
     resize_shorter resize_x resize_y resize_z roi_end roi_relative roi_start size subpixel_scale
     temp_buffer_hint""".split()
 )
-_SUPPORTED = set(
-    """device dtype enable_frame_num enable_timestamps file_list file_list_frame_num
-    file_list_include_preceding_frame file_root filenames image_type index labels name normalized
-    num_shards pad_last_batch pad_sequences random_shuffle seed sequence_length shard_id skip_bad
+_OF_BOTH = set(
+    """device enable_frame_num enable_timestamps file_list file_root filenames image_type index
+    labels name num_shards pad_last_batch random_shuffle seed sequence_length shard_id skip_bad
     step stick_to_shard storage_options stride""".split()
+)
+_OF_CLASSIC = set(
+    "dtype file_list_frame_num file_list_include_preceding_frame normalized pad_sequences".split()
+)
+_OF_EXPERIMENTAL = set(
+    """file_list_format file_list_include_end file_list_rounding fill_value pad_mode
+    uniform_sample""".split()
 )
 _WITHOUT_EFFECT = set(
     """additional_decode_surfaces bytes_per_sample_hint channels dont_use_mmap initial_fill
@@ -29,34 +36,36 @@ _WITHOUT_EFFECT = set(
     tensor_init_bytes""".split()
 )
 _FRAME_NUMBERS = {"True": "scalar", "False": "none"}
+_ROUNDS_UP = {
+    "start_down_end_up": (False, True),
+    "start_up_end_down": (True, False),
+    "all_up": (True, True),
+    "all_down": (False, False),
+}
 
 
 class Arguments:
     """All but those of the resize."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, Any], experimental: bool) -> None:
         """`given` holds no None, which DALI takes for an argument that was left out."""
+        supported = _OF_BOTH | _WITHOUT_EFFECT | (_OF_EXPERIMENTAL if experimental else _OF_CLASSIC)
         for name, value in given.items():
-            if name not in _SUPPORTED | _WITHOUT_EFFECT:
-                advice = "Call video_resize for it" if name in RESIZE else "Check its spelling"
+            if name not in supported:
                 raise ConfigurationError(
-                    f"The video reader does not support the argument {name}. {advice}, or take "
-                    "the reader from nvidia.dali."
+                    f"The video reader does not support the argument {name}. {_advice(name)}, or "
+                    "take the reader from nvidia.dali."
                 )
             if isinstance(value, DataNode):
                 raise ConfigurationError(f"{name} must be a constant, not an operator's output.")
         self.name: str | None = given.get("name")
         self.device: str = _one_of("device", given.get("device", "cpu"), ["gpu", "cpu"])
-        self.length = _integer("sequence_length", given.get("sequence_length"), 1)
-        self.stride = _integer("stride", given.get("stride", 1), 1)
-        step = _integer("step", given.get("step", -1))
-        if step == 0:
-            raise ConfigurationError("step=0 would never move on. Pass 1 or more, or leave it out.")
-        self.step = step if step > 0 else self.length * self.stride
-        self.pad_sequences = bool(given.get("pad_sequences"))
+        self.windows = _windows(given, experimental)
+        self.length = self.windows.length
+        self.fill = _fill(given) if self.windows.pad_mode == "constant" else [0]
         seed = _integer("seed", given.get("seed", -1), -(2**63), 2**63)
         self.seed = seed if seed >= 0 else None
-        self.listing = _listing(given)
+        self.listing = _listing(given, experimental)
         self.sharding = _sharding(given)
 
         self.labelled = "labels" in given or not self.listing.filenames
@@ -65,7 +74,7 @@ class Arguments:
         _one_of("enable_frame_num", self.frame_numbers, ["none", "scalar", "sequence"])
         self.timestamps = bool(given.get("enable_timestamps"))
         numbered = self.frame_numbers != "none" or self.timestamps
-        if numbered and not (self.listing.file_list or "labels" in given):
+        if numbered and not (experimental or self.listing.file_list or "labels" in given):
             raise ConfigurationError(
                 "enable_frame_num and enable_timestamps need file_list, or filenames with labels. "
                 "Pass one of those; labels=[] numbers the files."
@@ -77,7 +86,40 @@ class Arguments:
         self.ycbcr = _one_of("image_type", colours, [types.RGB, types.YCbCr]) == types.YCbCr
 
 
-def _listing(given: dict[str, Any]) -> Listing:
+def _advice(name: str) -> str:
+    if name in _OF_CLASSIC:
+        return "Call fn.readers.video for it"
+    if name in _OF_EXPERIMENTAL:
+        return "Call fn.experimental.readers.video for it"
+    return "Call video_resize for it" if name in RESIZE else "Check its spelling"
+
+
+def _windows(given: dict[str, Any], experimental: bool) -> Windows:
+    length = _integer("sequence_length", given.get("sequence_length"), 1)
+    stride = _integer("stride", given.get("stride", 1), 1)
+    step = _integer("step", given.get("step", -1))
+    if step == 0 and not experimental:
+        raise ConfigurationError("step=0 would never move on. Pass 1 or more, or leave it out.")
+    step = step if step > 0 else length * stride
+    if not experimental:
+        if given.get("pad_sequences"):
+            return Windows(length, stride, step, 1, "constant")
+        return Windows(length, stride, step, 1 + (length - 1) * stride, "none")
+    mode = PAD_MODES[_one_of("pad_mode", given.get("pad_mode", "none"), list(PAD_MODES))]
+    uniform = bool(given.get("uniform_sample"))
+    return Windows(length, stride, step, length * stride, mode, mode != "none", uniform)
+
+
+def _fill(given: dict[str, Any]) -> list[int]:
+    levels = [_integer("fill_value", each, 0, 256) for each in _several(given.get("fill_value", 0))]
+    if len(levels) not in (1, 3):
+        raise ConfigurationError(
+            f"fill_value has {len(levels)} values. Pass one, or one for each of the 3 channels."
+        )
+    return levels
+
+
+def _listing(given: dict[str, Any], experimental: bool) -> Listing:
     filenames = _paths("filenames", _several(given.get("filenames", ())))
     (file_list,), (file_root,) = (
         _paths(name, [given.get(name, "")]) for name in ("file_list", "file_root")
@@ -93,13 +135,18 @@ def _listing(given: dict[str, Any]) -> Listing:
             f"There are {len(labels):,} labels for {len(filenames):,} filenames. Pass filenames "
             "with one label each, or with labels=[] to number them."
         )
+    outwards = experimental or given.get("file_list_include_preceding_frame")
+    usual = "start_down_end_up" if outwards else "start_up_end_down"
+    rounding, unit = given.get("file_list_rounding", usual), given.get("file_list_format")
+    _one_of("file_list_format", unit or "timestamps", ["timestamps", "frames"])
     return Listing(
         filenames,
         labels,
         file_list,
         file_root,
-        in_frames=bool(given.get("file_list_frame_num")),
-        round_outwards=bool(given.get("file_list_include_preceding_frame")),
+        in_frames=unit == "frames" or bool(given.get("file_list_frame_num")),
+        rounds_up=_ROUNDS_UP[_one_of("file_list_rounding", rounding, list(_ROUNDS_UP))],
+        experimental=experimental,
         skip_bad=bool(given.get("skip_bad")),
         index=_paths("index", [given["index"]])[0] if given.get("index") else None,
         storage_options=given.get("storage_options"),

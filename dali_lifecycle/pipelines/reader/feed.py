@@ -120,7 +120,7 @@ class VideoFeed:
             weakref.finalize(stacks[0], self._note_dropped, token).atexit = False
         short = [row for row, length in enumerate(lengths) if length < arguments.length]
         for row in short:
-            frames[row][lengths[row] :].zero_()
+            frames[row][lengths[row] :] = stacks[0].new_tensor(arguments.fill)
         converts = self.bypasses and arguments.floats
         if converts:
             frames = frames.float().mul_(1 / 255) if arguments.normalized else frames.float()

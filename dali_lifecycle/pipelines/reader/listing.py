@@ -20,6 +20,8 @@ from ...video.storage import Storage, is_url
 from ...video.storage.urls import Url, is_local
 
 INT32_LIMIT = 2**31
+TICK_SECONDS = 5e-5
+"""DALI's experimental reader cuts a time down to its file's clock, whose tick is about this."""
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?")
 
@@ -33,7 +35,9 @@ class Listing:
     file_list: str
     file_root: str
     in_frames: bool
-    round_outwards: bool
+    rounds_up: tuple[bool, bool]
+    """A range's start, and its end."""
+    experimental: bool
     skip_bad: bool
     index: str | None
     storage_options: Mapping[str, Any] | None = field(hash=False, repr=False)
@@ -59,7 +63,23 @@ def entries_of(listing: Listing) -> list[ListedVideo]:
 
 
 def frame_range(entry: ListedVideo, info: VideoInfo, listing: Listing) -> tuple[int, int]:
-    """A negative bound counts from the end, and an end of 0 is the end."""
+    """The first frame, and the one after the last. An end of 0 is the video's end."""
+    if entry.start == entry.end == 0:
+        return 0, info.frames
+    first, end = (_experimental_range if listing.experimental else _range)(entry, info, listing)
+    if not 0 <= first <= end <= info.frames:
+        option = 'file_list_format="frames"' if listing.experimental else "file_list_frame_num=True"
+        unit = "frames" if listing.in_frames else f"seconds, unless {option}"
+        raise ListError(
+            f"{entry.where}: {entry.start:g} to {entry.end:g} means frames {first} to {end}, which "
+            f'is no range within the {info.frames} frames of "{printable(entry.path)}". Correct '
+            f"the bounds. They count {unit}."
+        )
+    return first, end
+
+
+def _range(entry: ListedVideo, info: VideoInfo, listing: Listing) -> tuple[int, int]:
+    """A negative bound counts from the end."""
 
     def frame(bound: float, from_end: bool, up: bool) -> int:
         origin = info.frames * from_end
@@ -72,18 +92,24 @@ def frame_range(entry: ListedVideo, info: VideoInfo, listing: Listing) -> tuple[
                 offset = float(np.interp(time, times, np.arange(len(times)))) - origin
         return origin + (math.ceil(offset) if up else math.floor(offset))
 
-    if entry.start == entry.end == 0:
-        return 0, info.frames
-    first = frame(entry.start, entry.start < 0, not listing.round_outwards)
-    end = frame(entry.end, entry.end <= 0, listing.round_outwards)
-    if not 0 <= first <= end <= info.frames:
-        unit = "frames" if listing.in_frames else "seconds, unless file_list_frame_num=True"
-        raise ListError(
-            f"{entry.where}: {entry.start:g} to {entry.end:g} means frames {first} to {end}, which "
-            f'is no range within the {info.frames} frames of "{printable(entry.path)}". Correct '
-            f"the bounds. They count {unit}."
-        )
-    return first, end
+    first = frame(entry.start, entry.start < 0, listing.rounds_up[0])
+    return first, frame(entry.end, entry.end <= 0, listing.rounds_up[1])
+
+
+def _experimental_range(entry: ListedVideo, info: VideoInfo, listing: Listing) -> tuple[int, int]:
+    """A negative frame counts from the end. A range is cut to its video, and may be empty."""
+
+    def frame(bound: float, up: bool) -> int:
+        if listing.in_frames:
+            exact = float(np.float32(bound + info.frames * (bound < 0)))
+            return math.ceil(exact) if up else math.floor(exact)
+        times = np.append(times := info.times(), times[-1] + 1 / info.rate)
+        if up:
+            return int(times.searchsorted(bound - TICK_SECONDS))
+        return max(0, int(times.searchsorted(bound + 1e-12)) - 1)
+
+    end = min(frame(entry.end, listing.rounds_up[1]), info.frames) if entry.end else info.frames
+    return min(frame(entry.start, listing.rounds_up[0]), max(0, end)), max(0, end)
 
 
 def root_of(file_list: str) -> str | None:

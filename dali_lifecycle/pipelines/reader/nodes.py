@@ -1,6 +1,5 @@
 """A reader's outputs in the user's graph."""
 
-from functools import partial
 from typing import Any
 
 from nvidia.dali import fn, types
@@ -8,16 +7,17 @@ from nvidia.dali.pipeline import do_not_convert
 
 from ..._dali.private import feeding
 from ..._dali.private.seeds import rewritten_seed
-from ...video.sampling.plans import View
 from .arguments import RESIZE, Arguments
 from .collection import collection_of
 from .feed import VideoFeed
-from .resize import check_sizes, view_of
+from .resize import check_sizes, view_before, view_of, whole_view
 from .sequences import Sequences
 
 
 @do_not_convert  # type: ignore[untyped-decorator]
-def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
+def reader_nodes(
+    given: dict[str, Any], *, resizes: bool = False, experimental: bool = False
+) -> Any:
     """The frames and whichever of labels, frame numbers and timestamps the arguments ask for."""
     given = {
         name: value.value if isinstance(value, types.ScalarConstant) else value
@@ -26,15 +26,23 @@ def reader_nodes(given: dict[str, Any], *, resizes: bool) -> Any:
     }
     resize = {name: given.pop(name) for name in RESIZE & given.keys()} if resizes else {}
     check_sizes(resize)
-    arguments = Arguments(given)
+    arguments = Arguments(given, experimental)
     collection = collection_of(arguments.listing)
     pictures = {kind.upright_size for kind in collection.kinds}
     resized = {picture: view for picture in pictures if (view := view_of(resize, picture))}
     in_engine = len(resized) == len(pictures)
-    views = resized if in_engine else {size: View(0, 0, *size, size, False) for size in pictures}
+    views = resized if in_engine else {size: whole_view(size) for size in pictures}
     sequences = Sequences(arguments, collection, views)
     seed = None if arguments.seed is None else rewritten_seed(arguments.seed)
-    new_feed = partial(VideoFeed, arguments, sequences)
+
+    def new_feed(settings: feeding.FeedSettings) -> VideoFeed:
+        """The classic reader has `video_resize`. This is the experimental one's way to that."""
+        if experimental and (later := settings.resize):
+            early = {picture: view for picture in pictures if (view := view_before(later, picture))}
+            if len(early) == len(pictures):
+                return VideoFeed(arguments, Sequences(arguments, collection, early), settings)
+        return VideoFeed(arguments, sequences, settings)
+
     reader = feeding.Reader(arguments.name, seed, collection.paths, new_feed)
 
     frames, *others = feeding.input_nodes(reader, _sources(arguments, len(sequences.sizes) == 1))

@@ -73,6 +73,16 @@ def view_of(resize: dict[str, Any], picture: Size) -> View | None:
     return View(top, left, bottom, right, (size[0], size[1]), mirrored)
 
 
+def view_before(resize: dict[str, Any], picture: Size) -> View | None:
+    """The same for a resize that stays in the graph. It must then leave the frames as they are."""
+    view = view_of(resize, picture)
+    return view if view and view_of(resize, view.size) == whole_view(view.size) else None
+
+
+def whole_view(picture: Size) -> View:
+    return View(0, 0, *picture, picture, False)
+
+
 def _suits_the_engine(resize: dict[str, Any]) -> bool:
     for name in resize.keys() & _NUMBERS:
         values = _parts(resize[name])

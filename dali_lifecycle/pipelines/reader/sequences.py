@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -23,11 +24,12 @@ from ...video.sampling.plans import (
     Workload,
     digest_of,
 )
+from ...video.scanning.info import VideoInfo
 from .arguments import Arguments
 from .collection import Collection
 
 TICKS_A_SECOND = 10**7
-"""DALI rounds timestamps to the decoder's clock."""
+"""DALI's classic reader rounds timestamps to the decoder's clock."""
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,18 @@ class Sequences:
         self._views = views
         self.sizes = {view.size for view in views.values()}
         self.largest_size = max(self.sizes, key=math.prod)
-        span = 1 if arguments.pad_sequences else 1 + (arguments.length - 1) * arguments.stride
-        counts = np.maximum(0, (collection.lengths - span) // arguments.step + 1)
+        windows = arguments.windows
+        counts = windows.counts(collection.lengths)
+        span = 1 if windows.tail or windows.uniform else windows.span
         self._before = np.concatenate([[0], counts.cumsum()])
         self._long_enough = np.flatnonzero(counts)
         self.count = int(self._before[-1])
         if not self.count:
+            padding = 'pad_mode="edge"' if arguments.listing.experimental else "pad_sequences=True"
             raise ConfigurationError(
                 f"No video gives a sequence: one spans {span} frames, and the longest video or "
                 f"range has {collection.lengths.max()}. Lower sequence_length or stride, or pass "
-                "pad_sequences=True."
+                f"{padding}."
             )
         if self.count < (shards := arguments.sharding.shards):
             raise ConfigurationError(
@@ -103,14 +107,13 @@ class Sequences:
         times = np.full(numbers.shape, -1.0)
         for row, at in enumerate((self._before.searchsorted(items, "right") - 1).tolist()):
             video = self.collection.videos[at]
-            start = video.first + (items[row] - int(self._before[at])) * arguments.step
-            frames = range(start, video.end, arguments.stride)[: arguments.length]
+            number = items[row] - int(self._before[at])
+            frames = arguments.windows.frames(video.first, video.end, number)
             lengths.append(len(frames))
             numbers[row, : len(frames)] = frames
             if arguments.timestamps:
-                ticks = np.floor(video.info.times_of(frames) * TICKS_A_SECOND + 0.5)
-                times[row, : len(frames)] = ticks * (1 / TICKS_A_SECOND)
-            # The last frame stands in for the padding, which is zeroed afterwards.
+                times[row, : len(frames)] = self._times(video.info, frames)
+            # The last frame stands in for the padding, which is filled in afterwards.
             padded = (*frames, *[frames[-1]] * (arguments.length - len(frames)))
             clips.append(ClipPlan(video, padded, self._views[video.info.upright_size]))
         outputs: dict[str, NDArray[Any]] = {
@@ -124,3 +127,12 @@ class Sequences:
             stacks = [ClipStack([clip], row) for row, clip in enumerate(clips)]
         content = {"stacks": stacks, "facts": BatchFacts(outputs, lengths)}
         return BatchPlan(content, stacks, [True] * len(clips))
+
+    def _times(self, info: VideoInfo, frames: Sequence[int]) -> NDArray[np.float64]:
+        """To the last bit as DALI's two readers work them out."""
+        if not self._arguments.listing.experimental:
+            return np.floor(info.times_of(frames) * TICKS_A_SECOND + 0.5) * (1 / TICKS_A_SECOND)
+        if info.variable_rate:
+            return info.times_of(frames)
+        rate = Fraction(info.rate).limit_denominator()
+        return np.array(frames, np.float64) * rate.denominator / rate.numerator
