@@ -21,6 +21,8 @@ NEEDS = {
     "lightning": ["lightning", "pytorch_lightning"],
     "transformers": ["transformers", "accelerate"],
 }
+CHANGED = {"readers": {"fn.experimental.readers.video": {"is": "ours"}}}
+"""On purpose. The changelog has the upgrade step."""
 
 
 @pytest.mark.parametrize("part", NEEDS)
@@ -29,7 +31,8 @@ def test_the_names_of_the_releases(part):
         pytest.importorskip(package)
     now = getattr(surface, part)()
     samples = [recorded(release, "names") for release in RELEASES]
-    faults = [surface.breaks(sample[part], now) for sample in samples if part in sample]
+    then = [sample[part] | CHANGED.get(part, {}) for sample in samples if part in sample]
+    faults = [surface.breaks(names, now) for names in then]
     assert faults and not any(faults), faults
 
 

@@ -169,7 +169,11 @@ class IndexCache:
         with self._lock:
             while not self._closed:
                 try:
-                    with self._in_use(fcntl.LOCK_SH, may_wait), _in_sqlite, self._connection() as db:
+                    with (
+                        self._in_use(fcntl.LOCK_SH, may_wait),
+                        _in_sqlite,
+                        self._connection() as db,
+                    ):
                         return work(db)
                 except (sqlite3.Error, OSError, UnicodeError) as error:
                     if self._closed or ("locked" in str(error) and may_wait()):
