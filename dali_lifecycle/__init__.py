@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .video.sampling.clip import Clip as Clip
     from .video.source import ClipSource as ClipSource
     from .video.source import VideoSource as VideoSource
+    from .whole import per_video as per_video
 
 __version__ = "0.4.0.dev0"
 
@@ -54,6 +55,7 @@ _NAMES = {
     "video.index.videoset": "VideoSet",
     "video.sampling.clip": "Audio Clip",
     "video.source": "ClipSource VideoSource",
+    "whole": "per_video",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

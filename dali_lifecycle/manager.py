@@ -22,6 +22,7 @@ from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
 from .memory.usage import explain_out_of_memory
 from .pipelines.loader_epochs import FactorySource
+from .whole import WholeLoader
 
 if TYPE_CHECKING:
     from nvidia.dali import Pipeline
@@ -93,6 +94,8 @@ class PipelineManager:
     ) -> Loader:
         """Register a source. Nothing is built.
 
+        A source with `whole_videos=True` must be added on every rank, and waits for the others.
+
         Args:
             name: The loader's name in this manager.
             source: A `VideoSource` or `ClipSource`, a DALI pipeline without Python callbacks, or
@@ -139,19 +142,30 @@ class PipelineManager:
             feed = source.as_source(name, residency.budget, samples)
             collate = None if source.collate is None else Transform(name, source.collate, "collate")
             collated = source.collate not in (None, torch.utils.data.default_collate)
-            layout = BatchLayout(lists_are_columns=feed.kind == "video", collated=collated)
+            is_table = feed.kind in ("video", "whole videos")
+            layout = BatchLayout(lists_are_columns=is_table, collated=collated)
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             layout = BatchLayout(ragged=feed.ragged)
         numberings = getattr(feed, "numberings", ())
         check_classes(name, numberings, self._numberings)
+        whole = feed.kind == "whole videos"
+        if whole and drop_last:
+            raise ConfigurationError(
+                "drop_last=True would cut a video short, which whole_videos=True forbids. Leave "
+                "it out."
+            )
+        pad_shards = pad_shards and not whole
         # Device and rank are filled in at the first use: trainers choose them late.
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
-        self._loaders[name] = Loader(residency, feed, placement, collate, mapping, layout)
-        self._numberings[name] = numberings
-        return self._loaders[name]
+        kind = WholeLoader if whole else Loader
+        loader = kind(residency, feed, placement, collate, mapping, layout)
+        if isinstance(loader, WholeLoader):
+            loader.meet_ranks()
+        self._loaders[name], self._numberings[name] = loader, numberings
+        return loader
 
     def remove(self, name: str) -> None:
         """Tear a loader down and forget it. Its name is free again, and the loader unusable.

@@ -17,7 +17,7 @@ def test_exported_names():
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
         StorageError
         UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
-        find_holders memory_usage per_clip release_memory
+        find_holders memory_usage open_video per_clip per_video release_memory
     """.split()
     assert dl.__all__ == names
     for name in names:
@@ -39,7 +39,7 @@ def test_exported_names():
         (dl.VideoSource, """videos frames batch_size root classes labels segments stride fps
             clips_per_video clip_step shuffle random_start resize crop crop_mode scale ratio hflip
             dtype mean std layout skip_bad decoders columns multi_label encoding extras weights
-            augment cpu_threads folder_fps storage_options index interpolation"""),
+            augment cpu_threads folder_fps storage_options index interpolation whole_videos"""),
         (dl.Audio, "video start seconds rate channels"),
         (dl.Clip, "video frames times box size hflip interpolation format"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std

@@ -56,6 +56,7 @@ class DataGroup:
             _place_in(given)
         self.given = given
         self._found: tuple[int, int] | None = None
+        self._group: Any = None
 
     def place(self) -> tuple[int, int] | None:
         """The data rank and the number of data ranks, or None before a process group starts.
@@ -65,11 +66,22 @@ class DataGroup:
         """
         everyone = process_group()
         if everyone is None:
-            self._found = None
+            self._found = self._group = None
         elif self._found is None:
-            group = self.given() if callable(self.given) else self.given
-            self._found = None if group is None else _place_in(group)
+            self._group = self.given() if callable(self.given) else self.given
+            self._found = None if self._group is None else _place_in(self._group)
         return self._found or everyone
+
+    def agrees_on(self, number: int, device: torch.device | None) -> bool:
+        """Whether all ranks have this number. Each must call it, after `place`, and waits there."""
+        dist = torch.distributed
+        if "cpu" in dist.get_backend_config(self._group):
+            device = torch.device("cpu")
+        elif device is None or device.type == "cpu":
+            device = torch.device("cuda")
+        extremes = torch.tensor([number, -number], device=device)
+        dist.all_reduce(extremes, dist.ReduceOp.MAX, self._group)
+        return extremes.tolist() == [number, -number]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DataGroup, (self.given,)

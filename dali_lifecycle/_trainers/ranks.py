@@ -14,6 +14,7 @@ from .._core.devices import process_group
 from ..errors import ConfigurationError
 from ..loader import Loader
 from ..manager import PipelineManager
+from ..whole import WholeLoader
 
 
 class _TrainerGroup:
@@ -57,10 +58,20 @@ def follow_accelerator(loader: Loader, accelerator: Any, tensor_parallel: int = 
     replica = max(tensor_parallel, config.tp_size) * config.cp_size if config else tensor_parallel
     data_ranks = accelerator.num_processes // replica
     follow_trainer(loader, accelerator.process_index // replica, data_ranks)
+    refuse_whole_videos(loader)
     if loader.data_rank[1] > 1 and not loader.placement.pad_shards:
         raise ConfigurationError(
             f'Loader "{loader.name}" has pad_shards=False, but the trainer would hang on ranks of '
             "different lengths. Remove it: a VideoSource's padding is left out of the metrics."
+        )
+
+
+def refuse_whole_videos(loader: Loader) -> None:
+    """For a loop in which the ranks meet at every step."""
+    if isinstance(loader, WholeLoader) and loader.data_rank[1] > 1:
+        raise ConfigurationError(
+            f'Loader "{loader.name}" has whole_videos=True, but the trainer would hang on ranks of '
+            "different lengths. Leave that out, or give the loader itself to per_video."
         )
 
 

@@ -11,6 +11,7 @@ from .._core.devices import process_group
 from .._core.generators import set_generators
 from .._core.patching import patched, require
 from .._trainers.buffers import changed_buffers, swap_buffers, unstacked
+from .._trainers.ranks import refuse_whole_videos
 from ..loader import Loader
 from ..manager import PipelineManager
 from ._requeue import RequeueSignal
@@ -29,6 +30,8 @@ class Fit:
         Under `max_size_cycle`, a short loader goes through several epochs in one of Lightning's.
         """
         self._manager = manager
+        for loader in self._loaders():
+            refuse_whole_videos(loader)
         require(trainer.fit_loop, "epoch_loop", "epoch_progress", "on_iteration_done")
         self._loop = loop = trainer.fit_loop.epoch_loop
         require(loop, "advance", "on_advance_end", "on_iteration_done", "on_run_start")

@@ -1,5 +1,6 @@
 """`VideoSource` and `ClipSource`. Each turns its arguments into a recipe and an order."""
 
+import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -8,12 +9,15 @@ import torch
 from numpy.typing import NDArray
 
 from .._core.arguments import whole_number
+from .._core.warn import log
 from ..errors import ConfigurationError
 from .engine.source import EngineSource
 from .index.catalog import FOLDER_FPS, Skipped
-from .index.videoset import PathLike, VideoSet, numberings_of
+from .index.videoset import PathLike, VideoSet, empty_set, numberings_of
 from .manifest.messages import printable
+from .manifest.read import NoVideosError
 from .planning.epoch import EpochOrder, checked_weights
+from .planning.whole import WholeOrder
 from .sampling.custom import CustomRecipe
 from .sampling.items import videos_in
 from .sampling.pixels import OutputOptions, Pixels
@@ -74,6 +78,10 @@ class VideoSource(EngineSource):
         index: A file or URL that `dali-lifecycle index` wrote for this collection. With it, no
             video is touched before it is decoded.
         interpolation: Of the resize: "bilinear" or "bicubic", both antialiased, or "nearest".
+        whole_videos: For inference and testing, in order, as with `per_video`. Clips by `clip_step`
+            go on to a video's last frame, and the batch's `mask` is false for frames that pad
+            one. All of a video's samples go to one rank, and none pads a rank's share, so ranks
+            may differ in length. An empty list gives no batch.
 
     Attributes:
         videos: The readable videos, as a `VideoSet`.
@@ -129,6 +137,7 @@ class VideoSource(EngineSource):
         storage_options: Mapping[str, Any] | None = None,
         index: PathLike | None = None,
         interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
+        whole_videos: bool = False,
     ) -> None:
         batch_size = whole_number("batch_size", batch_size, 1)
         shuffle = bool(shuffle)
@@ -137,13 +146,25 @@ class VideoSource(EngineSource):
         framing = Framing(resize, crop, crop_mode, hflip, scale, ratio, interpolation)
         pixels = Pixels.of(dtype, layout, mean, std)
         options = OutputOptions(pixels, augment, bool(skip_bad), decoders, cpu_threads)
-        extras = checked_extras(extras)
+        extras, whole_videos = checked_extras(extras), bool(whole_videos)
+        if whole_videos:
+            self.kind, extras = "whole videos", checked_extras([*extras, "mask"])
+            if shuffle or weights is not None:
+                raise ConfigurationError(
+                    "whole_videos=True gives each video once and in order, which "
+                    f"{'shuffle=True' if shuffle else 'weights='} contradicts. Leave one out."
+                )
 
-        self.videos = VideoSet(
-            videos, root=root, classes=classes, labels=labels, segments=segments, columns=columns,
-            multi_label=multi_label, encoding=encoding, skip_bad=skip_bad,
-            folder_fps=folder_fps, storage_options=storage_options, index=index,
-        )  # fmt: skip
+        try:
+            self.videos = VideoSet(
+                videos, root=root, classes=classes, labels=labels, segments=segments,
+                columns=columns, multi_label=multi_label, encoding=encoding, skip_bad=skip_bad,
+                folder_fps=folder_fps, storage_options=storage_options, index=index,
+            )  # fmt: skip
+        except NoVideosError as error:
+            if not whole_videos:
+                raise
+            self.videos = empty_set(error)
         self.files: list[str] = self.videos.files
         self.classes: list[str] = self.videos.classes
         self.skipped: list[Skipped] = self.videos.skipped
@@ -152,11 +173,23 @@ class VideoSource(EngineSource):
             rows = [video.row for video in self.videos]
             chances = checked_weights(weights, len(self.files), "rows")[rows]
         recipe = RegularRecipe(
-            self.videos, timing, framing, extras, batch_size, shuffle, weights is not None
-        )
+            self.videos, timing, framing, extras, batch_size, shuffle, weights is not None,
+            whole_videos,
+        )  # fmt: skip
+        if recipe.frames_left_out:
+            log.log(
+                logging.INFO if shuffle or weights is not None else logging.WARNING,
+                "clip_step leaves out %d frames at the videos' ends, which fill no clip. "
+                "whole_videos=True keeps them.",
+                recipe.frames_left_out,
+            )
         clips = min(batch_size, recipe.samples)
         check_batch_size(clips, timing.frames, recipe.size, pixels.dtype.itemsize)
-        order = EpochOrder(recipe.samples, batch_size, shuffle, chances)
+        order = (
+            WholeOrder(recipe.bounds(), batch_size)
+            if whole_videos
+            else EpochOrder(recipe.samples, batch_size, shuffle, chances)
+        )
         super().__init__(recipe, order, options, numberings_of(self.videos))
 
     def __repr__(self) -> str:

@@ -206,7 +206,9 @@ class Outage:
     It has the failures since a sample was last read. It outlives a teardown, so a retry raises too.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expects_damage: bool = False) -> None:
+        self._expects_damage = expects_damage
+        """A list of what is still to do starts with all the damaged videos of earlier runs."""
         self._videos: dict[str, Video] = {}
         self._samples: set[tuple[int, int]] = set()
         """Each by its batch's seed and its row, so that a batch that is read again counts once."""
@@ -233,6 +235,8 @@ class Outage:
         before, self._versions = self._versions, list(map(_version, self._videos.values()))
         if any(old != new for old, new in zip(before, self._versions, strict=False)):
             self._end()  # The others are back, so this one is bad by itself.
+        elif self._expects_damage and None not in self._versions:
+            self._end()
         elif len(self._videos) > 1 or self._versions == [None]:  # One damaged file is no outage.
             raise _outage_error(len(self._videos), video, fault)
 

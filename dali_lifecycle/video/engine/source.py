@@ -23,6 +23,7 @@ from ..decoding import native
 from ..decoding.capabilities import ASSUMED_CARD, query_card
 from ..decoding.config import BatchNeeds, DecoderConfig, Routes, choose_config
 from ..planning.epoch import EpochOrder
+from ..planning.whole import WholeOrder
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import Recipe, Workload
 from ..storage import Version
@@ -57,7 +58,10 @@ class EngineSource:
         """Internal: what the loader `name` reads from."""
         recipe, order, options = self._parts
         order = order if epoch_size is None else order.with_epoch_size(epoch_size)
-        return VideoEngine(name, self.kind, recipe, order, options, budget, self._numberings)
+        outage = Outage(expects_damage=isinstance(order, WholeOrder))
+        return VideoEngine(
+            name, self.kind, recipe, order, options, budget, self._numberings, outage=outage
+        )
 
     def __len__(self) -> int:
         """Samples in an epoch, over all ranks."""

@@ -11,6 +11,7 @@ from ..._core.classes import Numbering
 from ..._core.warn import log
 from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
+from ..manifest.read import NoVideosError
 from ..manifest.tables import is_dataframe
 from ..scanning.info import VideoInfo
 from .catalog import FOLDER_FPS, Catalog, Skipped, read_collection, skipped_error
@@ -114,8 +115,12 @@ class VideoSet(Sequence[Video]):
             catalog = Catalog(manifest, options, opened, classes, labels, folder_fps)
             self._rows, self._video, self._infos = catalog.readable, catalog.video, catalog.infos
             files, skipped = list(catalog.paths), catalog.skipped
-            if skipped and not (skip_bad and self._rows):
+            if skipped and not skip_bad:
                 raise skipped_error(manifest.rows, skipped)
+            if not self._rows:
+                error = NoVideosError(*skipped_error(manifest.rows, skipped).args)
+                error.skipped = tuple(skipped)
+                raise error
             if skipped:
                 message = "Skipping %d of %d videos; .skipped lists them."
                 log.warning(message, len(skipped), len(files))
@@ -143,6 +148,17 @@ class VideoSet(Sequence[Video]):
 
     def __repr__(self) -> str:
         return f"<VideoSet of {len(self)} videos in {len(self.classes)} classes>"
+
+
+def empty_set(cause: NoVideosError) -> VideoSet:
+    """What is left of a list of videos to do once all are done, or all but the unreadable."""
+    if cause.skipped:
+        log.warning("%s", cause)
+    videos = VideoSet.__new__(VideoSet)
+    vars(videos).update(_rows=(), _infos=[], _video=[].__getitem__, classes=[], column_types={})
+    videos.files, videos.skipped = [row.path for row in cause.skipped], list(cause.skipped)
+    videos.multi_label = False
+    return videos
 
 
 def infos_of(videos: VideoSet) -> Iterable[VideoInfo]:

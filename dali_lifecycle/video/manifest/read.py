@@ -44,6 +44,12 @@ from .tables import (
 from .text import read_text
 
 
+class NoVideosError(VideoError):
+    """A collection has no rows, or only those that `skip_bad` leaves out."""
+
+    skipped: tuple[Any, ...] = ()
+
+
 class Manifest(NamedTuple):
     """A collection as it is written down. No video has been opened."""
 
@@ -75,7 +81,7 @@ def read_manifest(videos: Any, options: ReadOptions) -> Manifest:
         manifest = _joined(_parts(names, options), options)
     if not manifest.rows:
         where = f'"{printable(paths[0])}"' if paths else "the sequence"
-        raise VideoError(f"There are no videos in {where}. It has no rows.")
+        raise NoVideosError(f"There are no videos in {where}. It has no rows.")
     return manifest
 
 

@@ -78,9 +78,14 @@ class Timing:
         self.random_start = random_start
         self.span = (self.frames - 1) * self.stride + 1
 
-    def steps_in(self, video: Video) -> int:
-        """How many clips `clip_step` takes from a video."""
-        return max(0, len(self._timeline(video)) - self.span) // (self.clip_step or 1) + 1
+    def steps_in(self, videos: VideoSet, to_the_end: bool) -> tuple[list[int], int]:
+        """How many clips `clip_step` takes from each video, and the frames that no clip reaches."""
+        lengths = np.array([len(self._timeline(video)) for video in videos], np.int64)
+        step, slack = self.clip_step or 1, np.maximum(0, lengths - min(self.span, MAX_COUNT))
+        # A padded clip follows the full ones, unless it would start past the last frame.
+        padded = (slack % step > 0) & ((slack // step + 1) * step < lengths)
+        left_out = 0 if to_the_end else int((slack % step)[padded].sum())
+        return (slack // step + 1 + padded * to_the_end).tolist(), left_out
 
     def clip(self, video: Video, number: int, random: Random) -> tuple[int, ...]:
         """The frame numbers of a video's clip. A video that is too short gives fewer."""
@@ -199,15 +204,22 @@ class RegularRecipe:
     batch_size: int
     shuffle: bool
     weighted: bool
+    whole_videos: bool = False
 
     def __post_init__(self) -> None:
         self._kinds = count_kinds(infos_of(self.videos))
         each = self.timing.clips_per_video
         self._clips_before: Sequence[int] = range(0, len(self.videos) * each + 1, each)
+        self.frames_left_out = 0
         if self.timing.clip_step is not None:
-            self._clips_before = [0, *itertools.accumulate(map(self.timing.steps_in, self.videos))]
+            steps, self.frames_left_out = self.timing.steps_in(self.videos, self.whole_videos)
+            self._clips_before = [0, *itertools.accumulate(steps)]
         self.samples = self._clips_before[-1] * self.framing.views
         self.size = self._largest_size()
+
+    def bounds(self) -> NDArray[np.int64]:
+        """Each video's first sample, and then the number of samples."""
+        return np.array(self._clips_before, np.int64) * self.framing.views
 
     def fingerprint(self) -> str:
         return digest_of(self.videos)
@@ -287,7 +299,7 @@ class RegularRecipe:
                         f"A crop of {crop[1]}x{crop[0]} does not fit frames of "
                         f"{described(size)}. Pass resize={max(crop)} or more, or crop less."
                     )
-        return crop or max(uprights, key=math.prod)
+        return crop or max(uprights, key=math.prod, default=(1, 1))
 
 
 def checked_extras(extras: Any) -> tuple[str, ...]:
