@@ -3,6 +3,7 @@
 import gc
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,6 +14,9 @@ from .pools import Usage, loaded_pools, release_dali, running_torch
 
 DLPACK_DELAY_SECONDS = 0.05
 """DALI frees what it lent by DLPack on a background thread, about 10 ms after the last use."""
+
+KEEPERS: set[Callable[[], None]] = set()
+"""Each of these closes the idle video decoders that a higher layer keeps."""
 
 _NOTE_TITLE = "GPU memory when this was raised:"
 
@@ -58,24 +62,26 @@ class Released:
         torch: From torch's cache.
         cupy: From CuPy's default pool.
         cvcuda: From CV-CUDA's cache.
+        decoders: From the video decoders that `Clip.read` kept. 0 without NVML.
     """
 
     dali: int | None = 0
     torch: int = 0
     cupy: int = 0
     cvcuda: int = 0
+    decoders: int = 0
 
     @property
     def total(self) -> int:
         """Their sum."""
-        return (self.dali or 0) + self.torch + self.cupy + self.cvcuda
+        return (self.dali or 0) + self.torch + self.cupy + self.cvcuda + self.decoders
 
     def __str__(self) -> str:
         return (
             f"released {format_size(self.total)}: DALI {format_size(self.dali)}, "
             f"torch {format_size(self.torch)}, CuPy {format_size(self.cupy)}, "
             f"CV-CUDA {format_size(self.cvcuda)}"
-        )
+        ) + f", video decoders {format_size(self.decoders)}" * bool(self.decoders)
 
 
 def process_bytes() -> int | None:
@@ -102,6 +108,8 @@ def memory_usage() -> MemoryUsage:
 def release_memory() -> Released:
     """Collect cycles, then empty the idle pools of DALI, torch, CuPy and CV-CUDA.
 
+    It also closes the video decoders that `Clip.read` keeps.
+
     Returns:
         The bytes that each gave back.
     """
@@ -109,7 +117,7 @@ def release_memory() -> Released:
     gc.collect()
     if (torch := running_torch()) is not None:
         torch.cuda.synchronize()
-    released = {}
+    released = {"decoders": sum(_freed_by(close) or 0 for close in list(KEEPERS))}
     pools = loaded_pools()
     # CV-CUDA's cache can hold wrappers of the others' arrays.
     for owner in sorted(pools, key=lambda owner: owner != "cvcuda"):
@@ -118,12 +126,19 @@ def release_memory() -> Released:
         released[owner] = before - pools[owner].usage().total
     if "nvidia.dali.backend" not in sys.modules:
         return Released(**released)
-    with_dali = process_bytes()
+    return Released(_freed_by(_release_dali_when_due), **released)
+
+
+def _release_dali_when_due() -> None:
     time.sleep(DLPACK_DELAY_SECONDS)
     release_dali()
-    without = process_bytes()
-    dali = None if with_dali is None or without is None else max(0, with_dali - without)
-    return Released(dali, **released)
+
+
+def _freed_by(release: Callable[[], None]) -> int | None:
+    before = process_bytes()
+    release()
+    after = process_bytes()
+    return None if before is None or after is None else max(0, before - after)
 
 
 def explain_out_of_memory(error: BaseException) -> None:

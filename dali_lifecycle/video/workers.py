@@ -37,6 +37,15 @@ T = TypeVar("T")
 _pool: ContextVar["ThreadPool | None"] = ContextVar("pool", default=None)
 
 
+def lock_for_forks() -> "threading.RLock":
+    """A lock for good, which a fork waits for. A child has no thread that could release it."""
+    lock = threading.RLock()
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
 def is_cancelled() -> bool:
     return (pool := _pool.get()) is not None and pool.cancelled
 

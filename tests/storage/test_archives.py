@@ -175,7 +175,7 @@ def test_videos_inside_parquet_are_told_how_to_come_out(one, tmp_path, columns, 
     pandas = pytest.importorskip("pandas")
     cell = {"bytes": one.read_bytes(), "path": "a.mp4"} if in_dict else one.read_bytes()
     pandas.DataFrame({"video": [cell], "label": [0]}).to_parquet(tmp_path / "a.parquet")
-    with pytest.raises(dl.ListError, match=r"'video' holds videos.*Unpack them"):
+    with pytest.raises(dl.ListError, match=r"'video' holds videos.*open_video"):
         dl.VideoSet(tmp_path / "a.parquet", columns=columns)
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from dali_lifecycle.video.decoding import capabilities, driver, native
-from dali_lifecycle.video.engine import decode
+from dali_lifecycle.video.engine import decode, single
 from dali_lifecycle.video.engine import source as engine
 
 from .nvdec import Driver, Watched, compile_kernel
@@ -29,7 +29,8 @@ def nvdec(monkeypatch, request):
         watched = Watched(driver.address_of)
     else:
         watched = Watched(Driver(request.getfixturevalue("kernel")).address_of)
-        monkeypatch.setattr(engine, "query_card", lambda *_: capabilities.ASSUMED_CARD)
+        for module in (engine, single):
+            monkeypatch.setattr(module, "query_card", lambda *_: capabilities.ASSUMED_CARD)
         monkeypatch.setattr(driver, "context_of", lambda device: 1)
         monkeypatch.setattr(driver, "kernel_of", lambda device: 1)
     monkeypatch.setattr(driver, "address_of", watched.address_of)

@@ -13,7 +13,7 @@ from ..decoding.colour import is_approximate
 from ..decoding.tasks import Task, Tasks, tasks_of
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
-from ..reading.packets import PacketReader
+from ..reading.packets import Block, PacketReader
 from ..storage import is_url
 from ..workers import check_cancelled
 from .ahead import Fetch, ReadAhead
@@ -91,8 +91,7 @@ class Readers:
         tasks: Tasks = {}
         for request, fetches in wanted:
             check_cancelled()
-            work, blocks = partial(self._tasks_of, request), self._ahead.blocks_of(fetches)
-            tasks[request] = self._context.attempt(request, request.frames, work, blocks) or []
+            tasks[request] = read_request(self._context, request, self._ahead.blocks_of(fetches))
         self._then(tasks)
 
     def _read_timed(self, wanted: _Wanted, threads: int) -> None:
@@ -105,16 +104,25 @@ class Readers:
             self._seconds += weight * (seconds / len(wanted) - self._seconds)
             self._cpu_seconds += weight * (cpu_seconds / len(wanted) - self._cpu_seconds)
 
-    def _tasks_of(self, request: DecodeRequest, reader: PacketReader) -> list[Task]:
-        context, info = self._context, reader.table.info
-        if is_approximate(info.colorspace):
-            context.once.log(
-                "colours",
-                f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
-                "Its colours, and those of others like it, may be approximate.",
-            )
-        on_gpu = not (context.card.cpu_reason(info) or context.is_refused(reader.path))
-        return tasks_of(request, reader, context.options, context.config.clip_frames, on_gpu)
+
+def read_request(
+    context: Context, request: DecodeRequest, blocks: Sequence[Block] = ()
+) -> list[Task]:
+    """There are none if it has failed. `blocks` have been fetched ahead."""
+    work = partial(_tasks_of, context, request)
+    return context.attempt(request, request.frames, work, blocks) or []
+
+
+def _tasks_of(context: Context, request: DecodeRequest, reader: PacketReader) -> list[Task]:
+    info = reader.table.info
+    if is_approximate(info.colorspace):
+        context.once.log(
+            "colours",
+            f'"{printable(reader.path)}" is tagged with the colour matrix {info.colorspace}. '
+            "Its colours, and those of others like it, may be approximate.",
+        )
+    on_gpu = not (context.card.cpu_reason(info) or context.is_refused(reader.path))
+    return tasks_of(request, reader, context.options, context.config.clip_frames, on_gpu)
 
 
 def _by_batch(wanted: _Wanted) -> Iterator[_Wanted]:

@@ -80,7 +80,7 @@ class Index:
         self.storage.caches = [CachedListings()]
         self._file: IndexFile | None = None
         self.trusts_copies, self.keeps_videos = False, True
-        self.how_to_update = "a new source will take it as it is now"
+        self.how_to_update = "a new source will take it as it is now, and so will open_video"
         if file is not None:
             self.use_file(self.storage.locate(name_given(self.storage, file)))
         _indexes[self._token] = self

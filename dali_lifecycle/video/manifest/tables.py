@@ -299,9 +299,9 @@ def _refuse_a_video(name: str, heading: Any, cell: Any) -> None:
     if isinstance(data, bytes) and _VIDEO_START.match(data):
         value = f"row[{heading!r}]" + "['bytes']" * isinstance(cell, Mapping)
         raise list_error(
-            f"{name}: the column {heading!r} holds videos themselves, and a clip cannot be read "
-            f"from a cell. Unpack them once: write each {value} to a file or into a tar shard, and "
-            "pass those files."
+            f"{name}: the column {heading!r} holds videos themselves, and a list can only name "
+            f"them. Call open_video({value}) in a Dataset, and give that to a DatasetSource. Or "
+            "unpack them once, to files or into tar shards, which is quicker to read."
         )
 
 

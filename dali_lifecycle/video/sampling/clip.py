@@ -2,7 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from ..index.video import Video
 from ..manifest.messages import printable
 from ..scanning.container import MAX_SIDE
 from ..scanning.info import TIME_TOLERANCE
-from .pixels import FORMATS
+from .pixels import FORMATS, Pixels
 from .plans import (
     INTERPOLATIONS,
     MAX_BATCH_FRAMES,
@@ -39,10 +40,10 @@ _OR_ELSE = "keep them apart with bucket=, or join them with a collate= of your o
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """Describes pixels, and holds none. A `ClipSource` puts them in its place.
+    """Describes pixels, and holds none. A source puts them in its place, and `read` gives them.
 
     Args:
-        video: A `Video` of a `VideoSet`.
+        video: A `Video`, from `open_video` or a `VideoSet`.
         frames: Frame numbers in the whole file, in any order and with repeats. Without `frames`
             and `times`, all frames of the video's segment.
         times: Instead, seconds from the first frame. Each takes the frame that is showing then.
@@ -65,16 +66,53 @@ class Clip:
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
     format: Literal["rgb24", "rgb48", "gray", "gray16"] = "rgb24"
 
+    def read(
+        self,
+        device: str | int | torch.device = "cpu",
+        *,
+        dtype: torch.dtype = torch.uint8,
+        mean: float | Sequence[float] | None = None,
+        std: float | Sequence[float] | None = None,
+        layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
+    ) -> torch.Tensor:
+        """Decode the clip now, to the bytes that a source would give. It needs no manager.
+
+        On the CPU it uses one core, and works in a `DataLoader`'s workers. On a GPU it waits for
+        the current stream, and keeps its hardware decoders until `release_memory()`.
+
+        Args:
+            device: Where it is decoded, and where the tensor lies.
+            dtype: As for a source: uint8 gives 0..255, and floats give 0..1.
+            mean: One number or three, subtracted from the floats.
+            std: Likewise; the floats are then divided by it.
+            layout: The order of the axes.
+
+        Returns:
+            A new tensor, with no axis for the batch.
+
+        Raises:
+            ConfigurationError: An argument cannot work, here or in the `Clip`.
+            VideoError: The frames are damaged, or the file has changed or gone.
+            StorageError: A disk or a server keeps failing, or refuses access.
+            DeviceError: The process has no such GPU, or was forked after CUDA had started.
+        """
+        from ..engine.single import read_clip
+
+        pixels = Pixels.of(dtype, layout, mean, std)
+        with _as_a_sentence():
+            plan = stack_clips([self], pixels.dtype.itemsize).clips[0]
+        return read_clip(plan, device, pixels)
+
 
 @dataclass(frozen=True, eq=False)
 class Audio:
-    """Describes a stretch of a video's sound. A `ClipSource` puts the sound in its place.
+    """Describes a stretch of a video's sound. A source puts that in its place, and `read` gives it.
 
     That is float32, of the shape (channels, round(seconds * rate)). It is silent where the file
     has no sound: before its start, after its end, and throughout unless `video.has_audio`.
 
     Args:
-        video: A `Video` of a `VideoSet`.
+        video: A `Video`, from `open_video` or a `VideoSet`.
         start: Seconds from the first frame of the whole file, as `Video.time_of` gives them.
         seconds: The length.
         rate: Samples a second, from 1,000 to 384,000.
@@ -88,6 +126,35 @@ class Audio:
     _: KW_ONLY
     rate: int = 16000
     channels: int = 1
+
+    def read(self, device: str | int | torch.device = "cpu") -> torch.Tensor:
+        """Decode the sound now, to the values that a source would give. It needs no manager.
+
+        Args:
+            device: Where the tensor lies.
+
+        Returns:
+            A new tensor, with no axis for the batch.
+
+        Raises:
+            ConfigurationError: An argument of the `Audio` cannot work.
+            VideoError: The sound is damaged, or the file has changed or gone.
+            StorageError: A disk or a server keeps failing, or refuses access.
+            DeviceError: The process has no such GPU, or was forked after CUDA had started.
+        """
+        from ..engine.single import read_sound
+
+        with _as_a_sentence():
+            plan = stack_audio([self]).sounds[0]
+        return read_sound(plan, device)
+
+
+@contextmanager
+def _as_a_sentence() -> Iterator[None]:
+    try:
+        yield
+    except ConfigurationError as error:
+        raise ConfigurationError(f"read() cannot work: {str(error).rstrip('.')}.") from None
 
 
 def stack_clips(clips: Sequence[Clip], itemsize: int) -> ClipStack:
@@ -121,7 +188,7 @@ def stack_audio(audios: Sequence[Audio]) -> AudioStack:
 
 def _planned(plan: Callable[[Any], Any], noun: str, wanted: Clip | Audio) -> Any:
     if not isinstance(video := wanted.video, Video):
-        raise ConfigurationError(f"{noun} needs a Video of a VideoSet, not {video!r:.200}")
+        raise ConfigurationError(f"{noun} needs a Video of a VideoSet or from open_video, not {video!r:.200}")
     try:
         return plan(wanted)
     except ConfigurationError as error:

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import re
-import threading
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,7 @@ import av.logging
 from ...errors import LifecycleError
 from ..storage import BufferedFile, StoredFile, Unreadable, refuse_if_exhausted
 from ..storage.archives import starts_like_archive
+from ..workers import lock_for_forks
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
@@ -48,7 +48,7 @@ _HARMLESS = re.compile("APP fields|ext header|ignoring|is no keyframe|dimensions
 _LOST_DATA = re.compile(r"CRC mismatch|checksum|ff asf|packet_\w+ .*invalid|invalid pad")
 _SKIPPING_DEMUXERS = ("ogg", "nut", "asf")
 
-_lock = threading.Lock()
+_lock = lock_for_forks()
 _listeners = 0
 _undo = ExitStack()
 

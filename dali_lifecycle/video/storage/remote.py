@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import os
 import re
-import threading
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ...errors import ConfigurationError, LifecycleError, StorageError, without_secrets
-from ..workers import check_cancelled
+from ..workers import check_cancelled, lock_for_forks
 from .answers import Answer, is_refusal, raise_for_status, ranges_ignored
 from .members import Member
 from .protocol import FOLDER_SIZE, StoredFile, Unreadable, Version, refuse_if_exhausted
@@ -43,7 +43,16 @@ _NO_SECRET = re.compile(r"(?i)url|endpoint|region")
 
 _clients: dict[tuple[int, str, str], tuple[Any, float]] = {}
 """fsspec's file systems, each with the time from which what it has cached dates."""
-_connecting = threading.Lock()
+_connecting = lock_for_forks()
+
+
+def _forget_the_loop() -> None:
+    """Its thread is the parent's. Older releases of fsspec do not see to this themselves."""
+    if reset := getattr(sys.modules.get("fsspec.asyn"), "reset_lock", None):
+        reset()
+
+
+os.register_at_fork(after_in_child=_forget_the_loop)
 
 
 @dataclass(frozen=True)
