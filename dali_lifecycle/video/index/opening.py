@@ -42,7 +42,7 @@ def open_video(
         storage_options: Passed to fsspec.
 
     Returns:
-        The video, with the `row` 0 and no label.
+        The video, with the `row` 0 and no label. In its `path`, a digest stands for a URL's query.
 
     Raises:
         ConfigurationError: An argument cannot work.
@@ -63,7 +63,8 @@ def open_video(
             index = _first_with(_Keyed(index.storage.address_of(name), index))
         else:
             name, index = os.path.abspath(os.path.expanduser(given)), _LOCAL
-        return _named(index, name, index.storage.version_now(name))
+        version = index.storage.version_now(name)
+        return _named(index, index.storage.unique_name(name, version), version)
     except Unreadable as error:
         raise VideoError(printable(f'"{shortened(name, 300)}" {error}.')) from None
 

@@ -188,7 +188,9 @@ def stack_audio(audios: Sequence[Audio]) -> AudioStack:
 
 def _planned(plan: Callable[[Any], Any], noun: str, wanted: Clip | Audio) -> Any:
     if not isinstance(video := wanted.video, Video):
-        raise ConfigurationError(f"{noun} needs a Video of a VideoSet or from open_video, not {video!r:.200}")
+        raise ConfigurationError(
+            f"{noun} needs a Video of a VideoSet or from open_video, not {video!r:.200}"
+        )
     try:
         return plan(wanted)
     except ConfigurationError as error:

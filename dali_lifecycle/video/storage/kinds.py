@@ -1,5 +1,6 @@
 """Which kind of storage a name belongs to, and which URLs may be fetched."""
 
+import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -140,6 +141,19 @@ class Storage:
         outer = self.split(name)[0]
         return f"{self._urls.get(outer, outer)} {self._options!r}"
 
+    def unique_name(self, name: str, version: Version) -> str:
+        """For a URL that is opened by itself. Its query may be a signature, or may choose the file.
+
+        So the name gets a mark that a new signature keeps, and that another file does not have.
+        """
+        if name not in self._urls or not Url.parse(url := self._urls[name]).query:
+            return name
+        mark = repr(version) if version.is_sure else url
+        name += f"?{hashlib.sha256(os.fsencode(mark)).hexdigest()[:12]}"
+        self._urls[name] = url
+        self._given.add(name)
+        return name
+
     def access_to(self, name: str) -> Access:
         """What another process needs to read this one file."""
         if not (is_url(name) and self.allows(name)):
@@ -199,8 +213,7 @@ class Storage:
         if inner:
             listing = self._listings.get(outer)
             if listing is None or listing.version != self._whole_file(outer).version():
-                self._listings.pop(outer, None)  # Other labels than before do no harm here.
-                self._list_for_member(outer, None)
+                self._list_for_member(outer, None, any_texts=True)
         return self.locate(name).version()
 
     def versions(self, names: Iterable[str]) -> Iterator[tuple[str, Version | str]]:
@@ -258,13 +271,15 @@ class Storage:
         """What an archive holds, with its texts. Raises `Unreadable`."""
         return self._list(archive, self.trusted)
 
-    def _list_for_member(self, archive: str, trusted: ListingCache | None) -> None:
+    def _list_for_member(
+        self, archive: str, trusted: ListingCache | None, any_texts: bool = False
+    ) -> None:
         try:
-            self._list(archive, trusted)
+            self._list(archive, trusted, any_texts)
         except Unreadable as error:
             raise Unreadable(f"lies in an archive that {error}") from None
 
-    def _list(self, archive: str, trusted: ListingCache | None) -> Listing:
+    def _list(self, archive: str, trusted: ListingCache | None, any_texts: bool = False) -> Listing:
         if archive.lower().endswith(COMPRESSED_ARCHIVES):
             raise Unreadable(IS_COMPRESSED)
         listing = Listing.unpack(trusted.load_listing(archive)) if trusted else None
@@ -277,7 +292,8 @@ class Storage:
             listing = list_archive(self._whole_file(archive, version))
             for cache in self.caches:
                 cache.store_listing(archive, listing.pack())
-        if listing.texts_checksum != self._listings.get(archive, listing).texts_checksum:
+        before = listing if any_texts else self._listings.get(archive, listing)
+        if listing.texts_checksum != before.texts_checksum:
             raise Unreadable("has other labels or texts than when it was indexed")
         self._listings[archive] = listing._replace(texts={})
         return listing
