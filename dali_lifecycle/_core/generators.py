@@ -1,10 +1,14 @@
 """The states of the global random generators, as data that `weights_only=True` can load."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+
+from .seeds import derive
 
 Generators = dict[str, Any]
 
@@ -29,6 +33,25 @@ def set_generators(saved: Generators, device: torch.device) -> None:
     torch.set_rng_state(saved["torch"].cpu())
     if device.type == "cuda" and saved["cuda"] is not None:
         torch.cuda.set_rng_state(saved["cuda"].cpu(), device)
+
+
+def seed_generators(*parts: int) -> None:
+    """Each gets a seed of its own, or they would draw alike. CUDA's is left alone."""
+    random.seed(derive("python", *parts))
+    np.random.seed(derive("numpy", *parts))
+    torch.default_generator.manual_seed(derive("torch", *parts))
+
+
+@contextmanager
+def generators_kept() -> Iterator[None]:
+    """After the block, those that `seed_generators` seeds are as they were before."""
+    python, numpy, tensor = random.getstate(), np.random.get_state(False), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_rng_state(tensor)
 
 
 def drawn_from(before: Generators, after: Generators) -> list[str]:

@@ -152,7 +152,8 @@ class StreamSession(Session):
 
     def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
         """Have a stream whose next batch is the one at `cursor`."""
-        if self._stream is None or self._at != cursor.place:
+        is_outdated = getattr(self._stream, "is_outdated", lambda cursor: False)
+        if self._stream is None or self._at != cursor.place or is_outdated(cursor):
             with self.building():
                 try:
                     with uninterrupted():

@@ -4,20 +4,21 @@ import itertools
 import queue
 import threading
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..._core.epochs import Bookmark, Cursor
 from ..._core.interrupts import clear_frames, uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement, SpareParts
-from ..._core.warn import log
 from ..._dali.failures import GOES_ON, translated
 from ..decoding.driver import use_side_stream
 from ..planning.epoch import EpochOrder
 from ..planning.requests import DecodeRequest
-from ..sampling.plans import Recipe
+from ..sampling.custom import CustomRecipe, Planner
+from ..sampling.plans import Draw, Recipe
+from ..scanning.info import VideoInfo
 from ..workers import check_cancelled, is_cancelled
 from . import decode
 from .ahead import Planned, ReadAhead
@@ -25,9 +26,8 @@ from .augmenter import Augmenter
 from .batch import Batch, Outage, requests_of
 from .context import Context
 from .read import Readers
+from .supply import Supply
 
-SAMPLE_WAIT_SECONDS = 1.0
-"""A teardown waits no longer for a user's function."""
 HELPED_BATCHES = 4
 """By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait."""
 LEAST_AHEAD_TO_YIELD = 4
@@ -45,14 +45,18 @@ class VideoStream:
         recipe: Recipe,
         order: EpochOrder,
         outage: Outage,
+        refit: Callable[[Counter[VideoInfo]], bool],
     ) -> None:
+        """`refit` is shown the kinds of recent clips, and says if they call for other decoders."""
         self.size = order.epoch_size(placement)
         # Under a budget the loader may stay live, and then its next pass should start warm.
-        self.spans_epochs = placement.budget is not None
+        # Workers take long to start, so they too go on.
+        workers = recipe.workers if isinstance(recipe, CustomRecipe) else 0
+        self.spans_epochs = placement.budget is not None or workers > 0
         self.last_valid: list[bool] = []
         self._context, self._config = context, context.config
         self._name = placement.name
-        self._outage = outage
+        self._outage, self._refit = outage, refit
         self._bookmark = cursor.bookmark
         self._left = self.size.batches - cursor.position
         """Batches to deliver in the epoch in which the stream was opened."""
@@ -63,9 +67,18 @@ class VideoStream:
         self._thread = context.threads("batches", 1)
         self._ahead = ReadAhead(context)
         endless = self.spans_epochs and self.size.batches > 0
-        plans = _plans(placement, cursor, recipe, order, endless)
-        self._plans: Iterator[Planned] | None = self._ahead.over(plans)
+        batches = _batches(placement, cursor, order, endless)
         self.decoders = decode.Decoders(context)
+        self._supply: Supply | None = None
+        self._plans: Iterator[Planned] | None
+        if isinstance(recipe, CustomRecipe):
+            planner, thread = Planner(recipe, placement.seed, workers), context.threads("plans", 1)
+            self._supply = Supply(planner, batches, self._ahead, thread, self.decoders.wake)
+            self._plans = self._supply.plans()
+        else:
+            self._plans = self._ahead.over(
+                (recipe.plan(placement.seed, epoch, draws), seed) for epoch, draws, seed in batches
+            )
         self._readers = Readers(context, self._ahead, then=self.decoders.start)
         self._augmenter: Augmenter | None = None
         self._under_way: deque[Batch] = deque()
@@ -74,13 +87,23 @@ class VideoStream:
         self._asked = self._requested = self._begun = self._last_wait = 0
         self._trainer = 0
         self._planning_error: Exception | None = None
-        self._in_recipe = False
         self._busy_seconds = {"planning": 0.0, "augmenting": 0.0}
 
     def start(self) -> None:
+        if self._supply:
+            self._supply.planner.start()
         with uninterrupted():
             self._set_helpers()
             self._thread.submit(self._run)
+        if self._supply:
+            self._supply.fill(0, self._config.ahead, lambda: False)
+
+    def is_outdated(self, cursor: Cursor) -> bool:
+        """Whether a new stream should deliver the batch at `cursor`."""
+        if self._supply is None:
+            return False
+        changed = cursor.position == 0 and self._supply.planner.is_outdated()
+        return changed or self._refit(self._supply.recent_kinds())
 
     def request(self) -> None:
         """Begin the batch that the next `read` gives. Any thread may ask, even in a finaliser."""
@@ -96,6 +119,8 @@ class VideoStream:
         self._set_helpers()
         if self._batches_to_begin():
             self.decoders.wake()
+        if self._supply:
+            self._supply.fill(self._asked, self._config.ahead, self._ready.empty)
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
@@ -105,8 +130,9 @@ class VideoStream:
         return batch.delivered(), self._bookmark if self._left >= 0 else None
 
     def busy_seconds(self) -> dict[str, float]:
-        reading = {"reading": self._readers.busy_seconds()}
-        return self._busy_seconds | reading | self.decoders.busy_seconds()
+        own = self._busy_seconds | {"reading": self._readers.busy_seconds()}
+        own["planning"] += self._supply.busy_seconds if self._supply else 0
+        return own | self.decoders.busy_seconds()
 
     def close(self, keep: SpareParts | None = None) -> None:
         with uninterrupted():
@@ -118,6 +144,8 @@ class VideoStream:
                 for pool in self._context.pools:
                     if pool is not self._thread:
                         pool.close(deadline)
+                if self._supply:
+                    self._supply.close()
                 self._context.files.close()
 
     def _stop(self) -> None:
@@ -125,14 +153,9 @@ class VideoStream:
         for pool in self._context.pools:
             pool.cancel()
         self.decoders.stop()
-        while not self._thread.close(time.monotonic() + SAMPLE_WAIT_SECONDS):
-            if self._in_recipe:
-                log.warning(
-                    'Loader "%s" is torn down while a call to its sample function has yet to '
-                    "return. That thread ends when it does.",
-                    self._name,
-                )
-                break
+        if self._supply:
+            self._supply.planner.kill()
+        self._thread.close()
         self._ahead.clear()
         self._under_way.clear()
         while not self._ready.empty():
@@ -171,19 +194,18 @@ class VideoStream:
     def _batches_to_begin(self) -> int:
         """Those that share what is decoded are begun together, unless the consumer waits."""
         room = max(self._asked + self._config.ahead, self._requested) - self._begun
+        room = int(min(room, self._supply.made - self._begun)) if self._supply else room
         is_due = room >= self._config.together or self._begun < self._asked
         return min(room, self._config.together) if is_due and self._plans is not None else 0
 
     def _plan(self, count: int) -> list[DecodeRequest]:
         plans = []
         check_cancelled()
-        self._in_recipe = True
         try:
             for plan in itertools.islice(self._plans or (), count):
                 plans.append(plan)  # Those before an error are good.
         except Exception as error:
             self._planning_error = error
-        self._in_recipe = False
         check_cancelled()
         if len(plans) < count:
             self._plans = None
@@ -228,14 +250,14 @@ class VideoStream:
         self.decoders.set_helpers(helpers)
 
 
-def _plans(
-    placement: Placement, cursor: Cursor, recipe: Recipe, order: EpochOrder, endless: bool
-) -> Iterator[Planned]:
-    """Each batch from `cursor` on, with the seed for its `augment`."""
+def _batches(
+    placement: Placement, cursor: Cursor, order: EpochOrder, endless: bool
+) -> Iterator[tuple[int, list[Draw], int]]:
+    """The epoch and the draws of each batch from `cursor` on, with the seed for its `augment`."""
     while True:
         for position, draws in enumerate(order.batches(placement, cursor), cursor.position):
             seed = derive("augment", placement.seed, placement.rank, cursor.epoch, position)
-            yield recipe.plan(placement.seed, cursor.epoch, draws), seed
+            yield cursor.epoch, draws, seed
         if not endless:
             return
         cursor = cursor.next_epoch()

@@ -1,6 +1,7 @@
 """Plans that take a user's Python. The stream's thread only picks them up, and never waits."""
 
 import math
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -33,6 +34,7 @@ class Supply:
         """`batches` gives each one's epoch and draws, and the seed for its `augment`."""
         self.planner = planner
         self.made: float = 0
+        self.busy_seconds = 0.0
         self._thread, self._wake = thread, wake
         self._coming = _with_error(ahead.over(_planned(planner, batches)))
         self._plans: deque[Planned | Exception] = deque()
@@ -70,10 +72,12 @@ class Supply:
     def _make(self, count: float) -> None:
         while self.made < count:
             check_cancelled()
+            started = time.perf_counter()
             if (planned := next(self._coming, None)) is not None:
                 self._plans.append(planned)
             if isinstance(planned, tuple):
                 self._seen += [c.video.info for stack in planned[0].stacks for c in stack.clips]
+            self.busy_seconds += time.perf_counter() - started
             self.made += 1 if isinstance(planned, tuple) else math.inf
             self._wake()
 

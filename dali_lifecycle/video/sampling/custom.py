@@ -34,6 +34,7 @@ _SAMPLES_REPEATED = 32
 """So many of the trial samples are made twice, to notice draws that are not seeded."""
 _SECONDS_A_TRIAL = 0.0025
 """Where samples take longer, fewer are tried."""
+_LEAST_TRIAL_SECONDS = 0.15
 _TRIAL_TIMEOUT = 1.0
 """Once one sample has been tried, a worker is given no longer for another."""
 _MOST_STAND_INS = 32
@@ -125,7 +126,7 @@ class CustomRecipe:
         clips = [stack for stack in stacks if isinstance(stack, ClipStack)]
         sounds = [stack for stack in stacks if isinstance(stack, AudioStack)]
         valid = [draw.valid for draw in draws]
-        return BatchPlan(content, clips, valid, sounds, stacked=self.stacked, failed=failed)
+        return BatchPlan(content, clips, valid, sounds, None, self.stacked, [*failed.items()])
 
     def name(self, draw: Draw) -> str:
         with suppress(Exception):
@@ -154,7 +155,7 @@ class CustomRecipe:
         """
         # In this order, the first few already come from all parts of the list.
         spread = [draws[n] for n in sorted(range(len(draws)), key=lambda n: n * _GOLDEN % 1)]
-        left = _SECONDS_A_TRIAL * len(draws)
+        left = max(_LEAST_TRIAL_SECONDS, _SECONDS_A_TRIAL * len(draws))
         with closing(Planner(self, seed, min(1, self.workers))) as planner:
             planner.start()
             for number, draw in enumerate(spread):
@@ -241,7 +242,7 @@ class Planner:
     def start(self) -> None:
         """Fork the workers. No thread of the stream may be at work yet, as it could hold a lock."""
         recipe, seed = self._recipe, self._seed
-        self._settings = settings_of(recipe.dataset)
+        self._settings = settings_of(recipe.dataset) if self.count else None
         for number in range(self.count):
             info = WorkerInfo(
                 id=number, num_workers=recipe.workers, seed=derive(seed, number), dataset=recipe.data
@@ -271,10 +272,14 @@ class Planner:
                 f"A worker {fate} in {self._recipe.role} for {self._recipe.name(draw)}. {_GOES_ON}"
             ) from None
 
+    def kill(self) -> None:
+        """This also ends another thread's wait for a `result`."""
+        for worker in self._workers:
+            worker.kill()
+
     def close(self) -> None:
         with uninterrupted():
-            for worker in self._workers:
-                worker.kill()
+            self.kill()
             while self._workers:
                 self._workers.pop().close()
 

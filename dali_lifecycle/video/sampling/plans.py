@@ -85,7 +85,7 @@ class Draw(NamedTuple):
 
 
 class BatchPlan(NamedTuple):
-    content: dict[str, Any] | list[dict[str, Any]]
+    content: Any
     """The batch, with a `ClipStack` in the place of each video tensor. `valid` comes later.
 
     For a user's `collate`, it is the list of samples, and each clip has a stack of its own.
@@ -96,6 +96,10 @@ class BatchPlan(NamedTuple):
     replan: "Callable[[int, Mapping[int, int]], BatchPlan] | None" = None
     """For the reader, which has no `valid`: it gives the plan with other clips in the rows that
     failed. It takes the batch's seed, and how often each of those rows has failed."""
+    stacked: bool = True
+    """If not, `content` is the list of samples."""
+    failed: Sequence[tuple[int, str]] = ()
+    """The rows whose samples could not be made, and why. Each holds a copy of another sample."""
 
 
 class Workload(NamedTuple):
