@@ -45,7 +45,7 @@ class VideoStream:
         recipe: Recipe,
         order: EpochOrder,
         outage: Outage,
-        refit: Callable[[Counter[VideoInfo]], bool],
+        refit: Callable[[Counter[VideoInfo]], bool] = lambda kinds: False,
     ) -> None:
         """`refit` is shown the kinds of recent clips, and says if they call for other decoders."""
         self.size = order.epoch_size(placement)
@@ -105,9 +105,9 @@ class VideoStream:
         changed = cursor.position == 0 and self._supply.planner.is_outdated()
         return changed or self._refit(self._supply.recent_kinds())
 
-    def request(self) -> None:
-        """Begin the batch that the next `read` gives. Any thread may ask, even in a finaliser."""
-        self._requested = self._asked + 1
+    def request(self, batches: int = 1) -> None:
+        """Begin what the next calls of `read` give. Any thread may ask, even in a finaliser."""
+        self._requested = self._asked + batches
         self.decoders.wake()
 
     def read(self) -> tuple[Any, Bookmark | None]:

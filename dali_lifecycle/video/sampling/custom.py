@@ -59,9 +59,9 @@ class CustomRecipe:
     itemsize: int
     stacked: bool
     """If not, the samples stay a list, for the user's `collate`."""
-    skip_bad: bool
-    workers: int
-    timeout: float
+    skip_bad: bool = False
+    workers: int = 0
+    timeout: float = math.inf
     dataset: Any = None
     """Of a `DatasetSource`, whose items are its numbers."""
     _once: Once = dataclasses.field(default_factory=Once)
@@ -245,7 +245,10 @@ class Planner:
         self._settings = settings_of(recipe.dataset) if self.count else None
         for number in range(self.count):
             info = WorkerInfo(
-                id=number, num_workers=recipe.workers, seed=derive(seed, number), dataset=recipe.data
+                id=number,
+                num_workers=recipe.workers,
+                seed=derive(seed, number),
+                dataset=recipe.data,
             )
             with uninterrupted(), _plain_torch():
                 worker = Worker(partial(recipe.make, seed), partial(recipe.join, seed=seed), info)

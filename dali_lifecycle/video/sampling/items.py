@@ -46,7 +46,9 @@ def settings_of(dataset: Any) -> list[Any]:
     waiting = deque([dataset])
     while waiting and len(found) < _MOST_SETTINGS:
         value = waiting.popleft()
-        parts = value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", None)
+        parts = (
+            value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", None)
+        )
         if isinstance(value, str | Number | range | None):
             found.append(repr(value))
         elif isinstance(parts, list | tuple | dict) and not isinstance(value, ModuleType | Logger):
