@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .video.sampling.clip import Audio as Audio
     from .video.sampling.clip import Clip as Clip
     from .video.source import ClipSource as ClipSource
+    from .video.source import DatasetSource as DatasetSource
     from .video.source import VideoSource as VideoSource
     from .whole import per_video as per_video
 
@@ -54,7 +55,7 @@ _NAMES = {
     "video.index.video": "Video",
     "video.index.videoset": "VideoSet",
     "video.sampling.clip": "Audio Clip",
-    "video.source": "ClipSource VideoSource",
+    "video.source": "ClipSource DatasetSource VideoSource",
     "whole": "per_video",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}

@@ -1,7 +1,9 @@
-"""`VideoSource` and `ClipSource`. Each turns its arguments into a recipe and an order."""
+"""The video sources. Each turns its arguments into a recipe and an order."""
 
 import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +26,8 @@ from .sampling.pixels import OutputOptions, Pixels
 from .sampling.plans import check_batch_size
 from .sampling.regular import Framing, RegularRecipe, Timing, checked_extras
 from .scanning.info import count_kinds
+
+MAX_WORKERS = 1024
 
 
 class VideoSource(EngineSource):
@@ -207,7 +211,8 @@ class ClipSource(EngineSource):
         items: Any sequence, such as a `VideoSet` or a range. An epoch has a sample for each.
         sample: Called as `sample(item, rng)`, it returns a dict in which lists and dicts may nest.
             `rng` is a `numpy.random.Generator` that depends on the seed, the epoch and the sample's
-            place in it. It may be called ahead of time, again, and on another thread.
+            place in it, as do the global generators of Python, NumPy and torch during the call.
+            It may be called ahead of time, and again.
         batch_size: Samples in a batch. With `bucket`, also a dict from a bucket's key to its batch
             size, or a function of the key.
         shuffle: A new order each epoch.
@@ -230,12 +235,16 @@ class ClipSource(EngineSource):
             Its other values are as `sample` gave them. `collate` runs like a `transform`, just
             before it: on the loop's thread and stream, and with a seeded generator if it has a
             second parameter. The tensors that it returns are moved to the device.
+        num_workers: Run `sample` in so many forked processes, and not on the loop's thread. The
+            batches are the same.
+        timeout: The seconds after which a worker counts as hung on one sample.
 
     Raises:
         ConfigurationError: An argument cannot work, or `bucket` or `batch_size` raised.
     """
 
     kind = "clips"
+    _dataset: Any = None
 
     def __init__(
         self,
@@ -255,7 +264,14 @@ class ClipSource(EngineSource):
         decoders: int | None = None,
         cpu_threads: int | None = None,
         collate: Callable[..., Any] | None = None,
+        num_workers: int = 0,
+        timeout: float = 60.0,
     ) -> None:
+        workers = whole_number("num_workers", num_workers, 0, MAX_WORKERS)
+        if not (isinstance(timeout, Real) and timeout > 0):
+            raise ConfigurationError(
+                f"timeout={timeout!r:.80} must be seconds above 0. math.inf waits without an end."
+            )
         indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
         if not indexable or isinstance(items, str | bytes | Mapping) or not len(items):
             raise ConfigurationError(
@@ -280,12 +296,63 @@ class ClipSource(EngineSource):
         options = OutputOptions(pixels, augment, bool(skip_bad), decoders, cpu_threads)
         videos = videos_in(items)
         kinds, in_order = count_kinds(v.info for v in videos), not shuffle and weights is None
-        recipe = CustomRecipe(items, sample, kinds, in_order, dtype.itemsize, collate is None)
+        recipe = CustomRecipe(
+            items, sample, kinds, in_order, dtype.itemsize, collate is None, bool(skip_bad),
+            workers, float(timeout), self._dataset,
+        )  # fmt: skip
         super().__init__(recipe, order, options, numberings_of(videos))
         self.collate = collate
 
     def __repr__(self) -> str:
-        return f"<ClipSource of {len(self)} samples an epoch>"
+        return f"<{type(self).__name__} of {len(self)} samples an epoch>"
+
+
+class DatasetSource(ClipSource):
+    """The samples of a map-style data set, for `PipelineManager.add`. It replaces a `DataLoader`.
+
+    A sample is a dict, a tuple or one value. It may hold `Clip`s, `Audio`s and anything that
+    torch's `default_collate` takes. Only dicts gain `valid`. For each sample, the global generators
+    of Python, NumPy and torch are seeded from the seed, the epoch and the sample's place in it.
+
+    Args:
+        dataset: Anything with `__len__` and `__getitem__`, such as a torch `Dataset`.
+        batch_size: Samples in a batch. With `bucket`, also a dict from a bucket's key to its batch
+            size, or a function of the key.
+        shuffle: A new order each epoch.
+        num_workers: Run `__getitem__` in so many forked processes, and not on the loop's thread.
+            The batches are the same.
+        **options: The other arguments of `ClipSource`. `bucket` gets an item's number, and
+            `skip_bad` needs samples that are dicts.
+
+    Raises:
+        ConfigurationError: An argument cannot work, or `bucket` or `batch_size` raised.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        batch_size: int | Mapping[Any, int] | Callable[[Any], int],
+        shuffle: bool = False,
+        num_workers: int = 0,
+        **options: Any,
+    ) -> None:
+        indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+        refused = str | bytes | type | EngineSource | torch.utils.data.IterableDataset
+        if not indexable or isinstance(dataset, refused) or not len(dataset):
+            raise ConfigurationError(
+                "dataset must be a map-style data set, with __len__, __getitem__ and at least one "
+                f"sample, not {dataset!r:.80}."
+            )
+        self._dataset = dataset = list(dataset) if type(dataset) is list else dataset
+        super().__init__(
+            range(len(dataset)), partial(_sample_of, dataset), batch_size=batch_size,
+            shuffle=shuffle, num_workers=num_workers, **options,
+        )  # fmt: skip
+
+
+def _sample_of(dataset: Any, number: int, rng: np.random.Generator) -> Any:
+    return dataset[number]
 
 
 def _batch_sizes(given: Any, keys: dict[Hashable, int] | None) -> int | list[int]:

@@ -1,7 +1,8 @@
 """Samples of any shape."""
 
+import multiprocessing
 import shutil
-import threading
+import time
 from collections import Counter, deque
 from dataclasses import make_dataclass, replace
 
@@ -307,21 +308,26 @@ def test_a_light_bucket_is_drawn_too(manager):
     assert sorted(len(batch["n"]) for batch in manager.add("data", source)) == [1, 8]
 
 
-def test_a_teardown_does_not_wait_for_a_sample_that_hangs(manager, caplog):
-    entered, over = threading.Event(), threading.Event()
+def test_a_teardown_does_not_wait_for_a_sample_that_hangs(manager):
+    entered, over = multiprocessing.RawValue("b"), multiprocessing.RawValue("b")
 
     def sample(item, rng):
-        if item == 2 and threading.current_thread() is not threading.main_thread():
-            entered.set(), over.wait(60)
+        if item == 2 and not over.value:
+            entered.value = True
+            time.sleep(600)
         return {"item": item}
 
-    loader = manager.add("data", dl.ClipSource(range(4), sample, batch_size=1))
-    loader.build()
-    assert entered.wait(30)
+    loader = manager.add("data", dl.ClipSource(range(4), sample, batch_size=1, num_workers=1))
+    over.value = True
+    loader.estimate()
+    over.value = False
+    loader.run()
+    while not entered.value:
+        time.sleep(0.01)
     loader.teardown()
-    over.set()
-    assert "sample function has yet to return" in caplog.text
-    assert [int(batch["item"]) for batch in loader] == [0, 1, 2, 3]
+    over.value = True
+    assert not multiprocessing.active_children()
+    assert [int(loader.run()["item"]) for _ in range(3)] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(

@@ -91,10 +91,13 @@ class Batch:
         for row, fault in sorted(self.faults.items()):
             self._report(*fault, "Black clips, marked not valid,")
             self._blank(row)
+        for row, cause in self._plan.failed:
+            self._context.once.log(cause, f"{cause} Another sample, marked not valid, stands in.")
+            self._blank(row)
         for number, (stack, video) in enumerate(self.videos.items()):
             if augmenter is not None and stack.clips[0].format == "rgb24":
                 self.videos[stack] = augmenter.apply(video, derive(self.seed, number))
-        if self.faults and self._context.device.type == "cuda":
+        if (self.faults or self._plan.failed) and self._context.device.type == "cuda":
             torch.cuda.current_stream().synchronize()
         self.faults |= {row: tried[0] for row, tried in self._replaced.items()}
 
@@ -107,10 +110,10 @@ class Batch:
         for video in self.videos.values() if device.type == "cuda" else ():
             # Otherwise a later batch could take its memory while the model still reads it.
             video.record_stream(torch.cuda.current_stream(device))
-        if isinstance(content, list):
+        if not self._plan.stacked:
             samples = zip(map_leaves(self._own_row, content), self.valid, strict=True)
-            return [{**sample, "valid": valid} for sample, valid in samples]
-        return self._filled({**content, "valid": np.array(self.valid)})
+            return [_marked(sample, valid) for sample, valid in samples]
+        return self._filled(_marked(content, np.array(self.valid)))
 
     def _own_row(self, value: Any) -> Any:
         return self._filled(value)[0] if isinstance(value, ClipStack | AudioStack) else value
@@ -189,6 +192,10 @@ class Batch:
         if not self._context.options.skip_bad:
             raise VideoError(f'"{path}" {fault}. Mend or remove it, or pass skip_bad=True.')
         self._context.once.log(("damaged", path), f'"{path}" {fault}. {others} stand in.')
+
+
+def _marked(content: Any, valid: Any) -> Any:
+    return {**content, "valid": valid} if isinstance(content, Mapping) else content
 
 
 def requests_of(batches: Sequence[Batch]) -> list[DecodeRequest]:

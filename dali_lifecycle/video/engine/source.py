@@ -21,11 +21,12 @@ from ..._core.warn import Once
 from ...errors import UsageError
 from ..decoding import native
 from ..decoding.capabilities import ASSUMED_CARD, query_card
-from ..decoding.config import BatchNeeds, DecoderConfig, Routes, choose_config
+from ..decoding.config import BatchNeeds, DecoderConfig, DecoderSpec, Routes, choose_config
 from ..planning.epoch import EpochOrder
 from ..planning.whole import WholeOrder
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import Recipe, Workload
+from ..scanning.info import VideoInfo
 from ..storage import Version
 from .batch import Outage
 from .context import Context
@@ -33,6 +34,8 @@ from .stream import VideoStream
 
 SAMPLES_TRIED = 128
 """To plan the buffers of a recipe that does not state its shapes."""
+MISSED_SHARE = 0.04
+"""If the decoders were not made for so many of the clips, they are chosen again."""
 AUGMENT_COPIES = 4
 """So many copies of a batch's levels are taken to exist while it is augmented."""
 
@@ -40,7 +43,7 @@ _once = Once()
 
 
 class EngineSource:
-    """What `VideoSource` and `ClipSource` share."""
+    """What the video sources share."""
 
     kind: str
     collate: Callable[..., Any] | None = None
@@ -85,7 +88,7 @@ class _Fit:
     needs: BatchNeeds
     config: DecoderConfig
     cpu_reasons: Counter[str]
-    videos: int
+    kinds: Counter[VideoInfo]
 
 
 @dataclass(eq=False)
@@ -108,6 +111,9 @@ class VideoEngine:
     def __post_init__(self) -> None:
         self._refused: dict[str, Version | None] = {}
         self._once = Once()
+        self._met = Counter[VideoInfo]()
+        """The kinds of clips that have come since the trial samples."""
+        self._loads: dict[int | None, dict[int, Workload]] = {}
         self._fits: dict[tuple[torch.device, bool], _Fit] = {}
         if self.budget is not None:
             # A budget that cannot be met is refused before anything is allocated.
@@ -148,7 +154,9 @@ class VideoEngine:
             self._refused,
             self._once,
         )
-        stream = VideoStream(context, placement, cursor, self.recipe, self.order, self.outage)
+        refit = functools.partial(self._refit, fit)
+        parts = self.recipe, self.order, self.outage, refit
+        stream = VideoStream(context, placement, cursor, *parts)
         try:
             with uninterrupted():
                 stream.decoders.open(spares or {}, larger=self.budget is None)
@@ -163,10 +171,28 @@ class VideoEngine:
             self._fits[key] = self._fit_to(placement.seed, None if assumed else placement.device)
         return self._fits[key]
 
+    def _refit(self, fit: _Fit, kinds: Counter[VideoInfo]) -> bool:
+        """Learn of kinds that the trial has missed. Under a budget, the estimate must stay true."""
+        if not kinds or fit.routes.card.absent or self.budget is not None:
+            return False
+        known = [DecoderSpec.of([kind]) for kind in fit.kinds if not kind.cpu_reason]
+        missed = sum(
+            count
+            for kind, count in kinds.items()
+            if not kind.cpu_reason and not any(s.covers(DecoderSpec.of([kind])) for s in known)
+        )
+        if missed < MISSED_SHARE * kinds.total():
+            return False
+        self._met |= kinds
+        self._fits.clear()
+        return True
+
     def _fit_to(self, seed: int | None, device: torch.device | None) -> _Fit:
-        tried = self.order.some_draws(SAMPLES_TRIED)
-        loads = {size: self.recipe.workload(seed, draws) for size, draws in tried.items()}
-        kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()))
+        if seed not in self._loads:
+            tried = self.order.some_draws(SAMPLES_TRIED).items()
+            self._loads[seed] = {size: self.recipe.workload(seed, draws) for size, draws in tried}
+        loads = self._loads[seed]
+        kinds = functools.reduce(operator.or_, (load.kinds for load in loads.values()), self._met)
         formats = {(kind.codec, kind.bit_depth) for kind in kinds if not kind.cpu_reason}
         routes = Routes.of(kinds, ASSUMED_CARD if device is None else query_card(device, formats))
         reasons: Counter[str] = Counter()
@@ -179,7 +205,7 @@ class VideoEngine:
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
             reasons["the memory_budget has no room for a decoder"] = fast
-        return _Fit(routes, needs, config, reasons, kinds.total())
+        return _Fit(routes, needs, config, reasons, kinds)
 
     def _needs(self, batch_size: int, workload: Workload) -> BatchNeeds:
         levels = batch_size * workload.sample_pixels * 3
@@ -207,7 +233,7 @@ class VideoEngine:
             why = ", ".join(f"{reason} ({n})" for reason, n in fit.cpu_reasons.most_common())
             self._once.log(
                 "routes",
-                f'Loader "{self.name}" decodes {fit.cpu_reasons.total()} of {fit.videos} videos '
-                f"on the CPU, which is slower: {fit.routes.card.absent or why}.",
+                f'Loader "{self.name}" decodes {fit.cpu_reasons.total()} of {fit.kinds.total()} '
+                f"videos on the CPU, which is slower: {fit.routes.card.absent or why}.",
                 logging.WARNING if device.type == "cuda" else logging.INFO,
             )

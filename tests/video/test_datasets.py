@@ -1,0 +1,257 @@
+"""A user's own `Dataset`, and workers."""
+
+import logging
+import multiprocessing
+import os
+import random
+import signal
+import time
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import ConcatDataset, Dataset, Subset, default_collate, get_worker_info
+
+import dali_lifecycle as dl
+from dali_lifecycle._core.containers import map_leaves
+
+from .. import clips
+from ..support import resources, settles_to
+
+Pair = namedtuple("Pair", ["video", "label"])
+workers = pytest.mark.parametrize("workers", [0, 2])
+
+
+def plain(batch):
+    return map_leaves(lambda v: (v.dtype, v.tolist()) if torch.is_tensor(v) else v, batch)
+
+
+class Samples(Dataset):
+    def __init__(self, make, length=10):
+        self.make, self.length = make, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, number):
+        return self.make(number)
+
+
+def draws():
+    return torch.tensor([random.random(), np.random.random(), torch.rand(()).item()])
+
+
+def load(manager, dataset, name="data", **settings):
+    return manager.add(name, dl.DatasetSource(dataset, **{"batch_size": 2, **settings}))
+
+
+def drawn_clip(videos, number):
+    video = dl.open_video(videos[number % len(videos)])
+    first = random.randrange(video.frames - 1)
+    clip = dl.Clip(video, [first, first + 1], size=(24, 32), hflip=np.random.random() < 0.5)
+    return {"video": clip, "number": number, "draws": draws()}
+
+
+@pytest.mark.parametrize("as_dataset", [True, False])
+def test_any_number_of_workers_gives_the_same_batches_and_resumes(manager, videos, as_dataset):
+    def add(name, workers):
+        settings = {"batch_size": 4, "shuffle": True, "num_workers": workers}
+        if as_dataset:
+            source = dl.DatasetSource(Samples(lambda n: drawn_clip(videos, n)), **settings)
+        else:
+            sample = lambda n, rng: {**drawn_clip(videos, n), "own": rng.random()}  # noqa: E731
+            source = dl.ClipSource(range(10), sample, **settings)
+        return manager.add(name, source, seed=3)
+
+    alone = add("alone", 0)
+    batches = [*alone, *alone]
+    assert len(set(torch.cat([batch["draws"] for batch in batches]).flatten().tolist())) == 60
+    first = add("first", 3)
+    first.peek_sample()
+    found = [*first, next(iter(first))]
+    second = add("second", 1)
+    second.load_state_dict(first.state_dict())
+    assert plain([*found, *second]) == plain(batches)
+
+
+@workers
+def test_the_models_draws_are_left_alone(manager, workers):
+    def run(between):
+        random.seed(1), np.random.seed(1), torch.manual_seed(1)
+        noise = lambda: [*draws().tolist(), torch.rand((), device=device).item()]  # noqa: E731
+        return [noise() for _ in between()]
+
+    def steps():
+        yield from (loader.estimate(), loader.peek_sample(), loader.build())
+        yield from loader
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    loader = load(manager, Samples(lambda _: draws()), num_workers=workers)
+    assert run(steps) == run(lambda: range(8))
+
+
+@workers
+@pytest.mark.parametrize(
+    "shape", [lambda v, n: v, lambda v, n: (v, n, f"text {n}"), Pair, lambda v, n: [{"v": v}, n]]
+)
+def test_a_sample_may_be_a_tuple_or_one_value(manager, videos, shape, workers):
+    clip = lambda n: dl.Clip(dl.open_video(videos[n]), [n, 5], size=(8, 8))  # noqa: E731
+    dicts = load(manager, Samples(lambda n: {"video": clip(n)}, 2), "dicts").run()
+    samples = [shape(dicts["video"][n], n) for n in range(2)]
+    dataset = Samples(lambda n: shape(clip(n), n), 2)
+    loader = load(manager, dataset, num_workers=workers)
+    assert len(loader.peek_sample()) == len(samples[0])
+    batch, expected = loader.run(), default_collate(samples)
+    assert type(batch) is type(expected) and plain(batch) == plain(expected)
+    listed = load(manager, dataset, "listed", num_workers=workers, collate=list)
+    assert plain(listed.run()) == plain(samples)
+
+
+@pytest.mark.parametrize("collate", [None, default_collate])
+def test_tensors_of_any_size_come_whole_and_outlive_their_workers(manager, collate):
+    def sample(n):
+        large = torch.arange(n, n + 30_001).view(1, -1).T
+        odd = {"half": large.bfloat16(), "flag": torch.tensor(True), "none": torch.empty(0, 3)}
+        return {"large": large, "array": np.full(70_001, n, np.uint8), **odd}
+
+    list(load(manager, [1, 2], "warm", num_workers=1))
+    manager.teardown()
+    before = resources()
+    batches = list(load(manager, Samples(sample, 4), num_workers=2, collate=collate))
+    manager.teardown()
+    assert settles_to(before) and not multiprocessing.active_children()
+    for key, expected in default_collate([sample(2), sample(3)]).items():
+        found = batches[1][key].cpu()
+        assert found.dtype == expected.dtype and torch.equal(found.clone(), expected)
+    assert batches[1]["large"].add_(1)[0, 0] == 3
+
+
+def test_workers_know_who_they_are_and_stay_until_the_data_set_changes(manager):
+    class Who(Samples):
+        epoch = 0
+
+        def __getitem__(self, number):
+            info = get_worker_info()
+            assert info.num_workers == 2 and info.dataset.dataset is self
+            return os.getpid(), info.id, self.epoch
+
+    dataset = Who(None)
+    loader = load(manager, Subset(dataset, range(8)), num_workers=2)
+    epoch = lambda: {tuple(int(part[0]) for part in batch) for batch in loader}  # noqa: E731
+    first = epoch()
+    assert sorted(number for _, number, _ in first) == [0, 1] and epoch() == first
+    dataset.epoch = 2
+    assert {number for *_, number in epoch()} == {2}
+
+
+class Odd(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} {second}")
+
+
+def throw(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda: {}["label"], "Samples.__getitem__ raised KeyError for item 5"),
+        (lambda: throw(Odd("not", "picklable")), "raised Odd for item 5: not picklable"),
+        (lambda: os._exit(3), r"died \(exit code 3\) .* item 5"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), r"died \(Killed\) .* item 5"),
+        (lambda: time.sleep(600), "hung for 1 s .* item 5"),
+    ],
+)
+def test_a_workers_fault_names_the_item_and_loses_no_batch(manager, tmp_path, fault, message):
+    mended = tmp_path / "mended"
+    dataset = Samples(lambda n: fault() if n == 5 and not mended.exists() else n)
+    timeout = 1 if "hung" in message else 60
+    batches = iter(load(manager, dataset, num_workers=2, timeout=timeout))
+    found = [next(batches), next(batches)]
+    with pytest.raises(dl.PipelineError, match=message) as caught:
+        next(batches)
+    assert isinstance(caught.value.__cause__, KeyError) == ("KeyError" in message)
+    assert not multiprocessing.active_children()
+    mended.touch()
+    assert torch.cat([*found, *batches]).tolist() == list(range(10))
+
+
+@workers
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_skip_bad_covers_a_video_that_does_not_open(manager, videos, caplog, workers, batch_size):
+    paths = [videos[0], f"{videos[0]}.gone.mp4", videos[1]]
+    dataset = Samples(lambda n: drawn_clip(paths, n), 3)
+    settings = {"num_workers": workers, "batch_size": batch_size}
+    with caplog.at_level(logging.WARNING):
+        batches = list(load(manager, dataset, skip_bad=True, **settings))
+    assert torch.cat([batch["valid"] for batch in batches]).tolist() == [True, False, True]
+    assert [bool(clip.any()) for batch in batches for clip in batch["video"]] == [True, False, True]
+    assert "gone.mp4" in caplog.text
+    with pytest.raises(dl.PipelineError, match="VideoError for item 1: .*gone.mp4"):
+        list(load(manager, dataset, "strict", **settings))
+    with pytest.raises(dl.VideoError, match="gone.mp4.* 2 in a row"):
+        load(manager, Subset(dataset, [1, 1]), "all bad", skip_bad=True, **settings).run()
+    with pytest.raises(dl.ConfigurationError, match="must return a dict .* for skip_bad"):
+        load(manager, [(1, 2)], "tuples", skip_bad=True, **settings).run()
+
+
+def test_buckets_and_weights_go_by_the_items_number(manager):
+    dataset = ConcatDataset([Samples(lambda n: torch.zeros(1)), Samples(lambda n: torch.ones(3))])
+    settings = {"bucket": lambda n: n >= 10, "batch_size": {False: 5, True: 2}, "num_workers": 2}
+    shapes = sorted(tuple(batch.shape) for batch in load(manager, dataset, **settings))
+    assert shapes == [(2, 3)] * 5 + [(5, 1)] * 2
+    weighted = load(manager, dataset, "weighted", weights=[0] * 10 + [1] * 10)
+    assert torch.cat(list(weighted)).sum() == 60
+
+
+def test_a_state_does_not_fit_another_subset(manager):
+    loader = load(manager, Subset(Samples(int), [0, 1, 2, 3]))
+    loader.run()
+    with pytest.raises(dl.StateError, match="list order"):
+        load(manager, Subset(Samples(int), [4, 5, 6, 7]), "b").load_state_dict(loader.state_dict())
+
+
+def test_slow_samples_are_tried_less_and_in_no_mode_of_the_loop(manager):
+    calls = []
+
+    def sample(number):
+        calls.append(number), time.sleep(0.05)
+        return torch.zeros(1)
+
+    loader = load(manager, Samples(sample, 1000))
+    loader.estimate()
+    assert len(calls) < 16
+    with torch.inference_mode():
+        assert (
+            not load(manager, Samples(lambda n: torch.is_inference_mode_enabled()), "b").run().any()
+        )
+
+
+def test_a_kind_of_video_that_the_trial_missed_gets_decoders(nvdec, tmp_path):
+    small, large = (clips.write(tmp_path / f"{n}.mp4", frames=2, size=(n, n)) for n in (64, 256))
+    paths = [small]
+    dataset = Samples(lambda n: (dl.Clip(dl.open_video(paths[-1]), [0], size=(8, 8)), n), 192)
+    with dl.PipelineManager() as manager:
+        loader = load(manager, dataset, batch_size=16, decoders=1, cpu_threads=0)
+        loader.estimate()
+        paths.append(large)
+        assert torch.cat([numbers for _, numbers in loader]).tolist() == list(range(192))
+    assert nvdec.made
+
+
+@pytest.mark.parametrize(
+    ("dataset", "settings", "message"),
+    [
+        ([], {}, "at least one"),
+        (Samples, {}, "map-style"),
+        (torch.utils.data.ChainDataset([]), {}, "map-style"),
+        (torch.utils.data.DataLoader([1]), {}, "map-style"),
+        ([1], {"num_workers": -1}, "num_workers"),
+        ([1], {"timeout": 0}, "timeout=0"),
+    ],
+)
+def test_wrong_arguments_are_refused(dataset, settings, message):
+    with pytest.raises(dl.ConfigurationError, match=message):
+        dl.DatasetSource(dataset, batch_size=1, **settings)
