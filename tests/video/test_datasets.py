@@ -189,11 +189,11 @@ def test_skip_bad_covers_a_video_that_does_not_open(manager, videos, caplog, wor
     assert torch.cat([batch["valid"] for batch in batches]).tolist() == [True, False, True]
     assert [bool(clip.any()) for batch in batches for clip in batch["video"]] == [True, False, True]
     assert "gone.mp4" in caplog.text
-    with pytest.raises(dl.PipelineError, match="VideoError for item 1: .*gone.mp4"):
+    with pytest.raises(dl.PipelineError, match=r"VideoError for item 1: .*gone.mp4"):
         list(load(manager, dataset, "strict", **settings))
-    with pytest.raises(dl.VideoError, match="gone.mp4.* 2 in a row"):
+    with pytest.raises(dl.VideoError, match=r"gone.mp4.* 2 in a row"):
         load(manager, Subset(dataset, [1, 1]), "all bad", skip_bad=True, **settings).run()
-    with pytest.raises(dl.ConfigurationError, match="must return a dict .* for skip_bad"):
+    with pytest.raises(dl.ConfigurationError, match=r"must return a dict .* for skip_bad"):
         load(manager, [(1, 2)], "tuples", skip_bad=True, **settings).run()
 
 

@@ -45,7 +45,7 @@ class VideoStream:
         recipe: Recipe,
         order: EpochOrder,
         outage: Outage,
-        refit: Callable[[Counter[VideoInfo]], bool] = lambda kinds: False,
+        refit: Callable[[Counter[VideoInfo]], bool],
     ) -> None:
         """`refit` is shown the kinds of recent clips, and says if they call for other decoders."""
         self.size = order.epoch_size(placement)

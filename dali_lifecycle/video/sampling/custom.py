@@ -59,9 +59,9 @@ class CustomRecipe:
     itemsize: int
     stacked: bool
     """If not, the samples stay a list, for the user's `collate`."""
-    skip_bad: bool = False
-    workers: int = 0
-    timeout: float = math.inf
+    skip_bad: bool
+    workers: int
+    timeout: float
     dataset: Any = None
     """Of a `DatasetSource`, whose items are its numbers."""
     _once: Once = dataclasses.field(default_factory=Once)
