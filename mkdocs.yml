@@ -47,6 +47,7 @@ nav:
       - video.md
       - samples.md
       - media.md
+      - whole_videos.md
       - loop.md
       - trainers.md
       - clusters.md

@@ -49,6 +49,11 @@ def test_every_frame_comes_once(manager, paths, batch_size):
         assert complete(dl.per_video(loader, stamps)) == [0, 1, 2, 3, 4, 5]
 
 
+def test_each_route_gives_the_padded_clips(paths, route):
+    with dl.PipelineManager(route) as manager:
+        assert complete(dl.per_video(manager.add("all", whole(paths)), stamps)) == list(range(6))
+
+
 def test_a_segment_ends_at_its_own_last_frame(manager, paths):
     loader = manager.add(
         "all", whole([(paths[2], 0, 3, 13), (paths[2], 1, 20, 22)], segments="frames")
