@@ -25,11 +25,11 @@ if TYPE_CHECKING:
     from .plots import MemoryTimeline as MemoryTimeline
     from .plots import contact_sheet as contact_sheet
     from .transforms import per_clip as per_clip
+    from .video.clip import Audio as Audio
+    from .video.clip import Clip as Clip
     from .video.index.opening import open_video as open_video
     from .video.index.video import Video as Video
     from .video.index.videoset import VideoSet as VideoSet
-    from .video.sampling.clip import Audio as Audio
-    from .video.sampling.clip import Clip as Clip
     from .video.source import ClipSource as ClipSource
     from .video.source import DatasetSource as DatasetSource
     from .video.source import VideoSource as VideoSource
@@ -51,10 +51,10 @@ _NAMES = {
     "pipelines.runner": "BuildContext",
     "plots": "MemoryTimeline contact_sheet",
     "transforms": "per_clip",
+    "video.clip": "Audio Clip",
     "video.index.opening": "open_video",
     "video.index.video": "Video",
     "video.index.videoset": "VideoSet",
-    "video.sampling.clip": "Audio Clip",
     "video.source": "ClipSource DatasetSource VideoSource",
     "whole": "per_video",
 }

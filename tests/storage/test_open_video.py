@@ -80,7 +80,7 @@ def test_a_file_is_scanned_once_until_it_changes(tmp_path, scanned):
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     write_tar(tar, {"a.cls": "dog", "a.mp4": tmp_path / "a.mp4"})
     for video in before[:2]:
-        with pytest.raises(dl.VideoError, match="has changed|other labels"):
+        with pytest.raises(dl.VideoError, match=r"has changed|other labels"):
             shown(video)
         assert shown(dl.open_video(video.path), [14]) == [(2, 14)]
 
@@ -92,7 +92,7 @@ def test_urls_that_differ_in_their_queries_stay_apart(site, web, scanned, manage
     videos = [dl.open_video(f"{web.url}/get?key={key}&id={n}") for key in "ab" for n in (1, 2)]
     assert len(scanned) == 2  # A new signature needs no new scan.
     source = dl.ClipSource(videos, lambda video, _: {"video": dl.Clip(video)}, batch_size=4)
-    assert clips.ids(manager.add("data", source).peek_batch()) == [1, 2, 1, 2]
+    assert clips.ids(next(iter(manager.add("data", source)))) == [1, 2, 1, 2]
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def first_frames(path):
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 def test_workers_read_while_their_parent_is_busy(videos, manager, start):
     loader = manager.add("data", dl.VideoSource(videos, frames=2, batch_size=2))
-    loader.peek_batch()
+    next(iter(loader))
     done = threading.Event()
 
     def keep_busy():
@@ -135,7 +135,7 @@ def test_a_forked_worker_is_told_that_it_has_no_gpu(kinds):
 
 def test_damage_spoils_only_its_frames(damaged, route):
     video = dl.open_video(damaged)
-    with pytest.raises(dl.VideoError, match="damaged.mp4"):
+    with pytest.raises(dl.VideoError, match=r"damaged\.mp4"):
         dl.Clip(video, range(20, 30)).read()
     assert clips.numbers(dl.Clip(video, [5, 35]).read(route)) == [5, 35]
 

@@ -21,7 +21,7 @@ from ..._core.warn import Once
 from ..scanning.info import Stamp, VideoInfo
 from ..scanning.packets import PacketTable
 from ..scanning.scan import Scan
-from ..workers import check_cancelled
+from ..workers import check_cancelled, lock_for_forks
 
 VERSION = 4
 LOCK_WAIT_SECONDS = 60
@@ -43,11 +43,8 @@ _SCHEMA = """
 
 T = TypeVar("T")
 
-_in_sqlite = threading.RLock()
-"""A fork waits for it. A child would inherit SQLite's locks, and nobody to release them."""
-os.register_at_fork(
-    before=_in_sqlite.acquire, after_in_parent=_in_sqlite.release, after_in_child=_in_sqlite.release
-)
+_in_sqlite = lock_for_forks()
+"""SQLite's own locks would stay held in a child."""
 
 
 def cache_file(version: int = VERSION) -> Path:

@@ -28,7 +28,7 @@ class Schema(NamedTuple):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Video:
-    """A video from `open_video`, or a `VideoSet`'s row, which may be a segment. It holds no pixels.
+    """From `open_video`, or a row of a `VideoSet`, which may be a segment. It holds no pixels.
 
     Attributes:
         row: Its place in the set's `files`. A batch's `index` is this number.

@@ -1,9 +1,8 @@
-"""`Clip` and `Audio`, and the checks that turn them into plans for the engine."""
+"""What a `Clip` or an `Audio` asks for, and the checks that turn that into plans for the engine."""
 
 import math
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from ..index.video import Video
 from ..manifest.messages import printable
 from ..scanning.container import MAX_SIDE
 from ..scanning.info import TIME_TOLERANCE
-from .pixels import FORMATS, Pixels
+from .pixels import FORMATS
 from .plans import (
     INTERPOLATIONS,
     MAX_BATCH_FRAMES,
@@ -39,22 +38,8 @@ _OR_ELSE = "keep them apart with bucket=, or join them with a collate= of your o
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
-    """Describes pixels, and holds none. A source puts them in its place, and `read` gives them.
-
-    Args:
-        video: A `Video`, from `open_video` or a `VideoSet`.
-        frames: Frame numbers in the whole file, in any order and with repeats. Without `frames`
-            and `times`, all frames of the video's segment.
-        times: Instead, seconds from the first frame. Each takes the frame that is showing then.
-        box: Top, left, height and width in the upright picture. Default: all of it.
-        size: The height and width to which the box is stretched. Default: its own.
-        hflip: Mirror the result.
-        interpolation: "bilinear" or "bicubic", both antialiased, or "nearest" for masks.
-        format: "rgb24"; "rgb48", uint16 over its full range; or "gray" (uint8) and "gray16"
-            (uint16), one channel of the stored values, for masks and depth. Only "rgb24" has HDR
-            mapped to ordinary tones, and gets the source's `dtype`, `mean`, `std` and `augment`.
-    """
+class ClipSpec:
+    """The fields of a `Clip`, which explains them."""
 
     video: Video
     frames: Any = None
@@ -66,59 +51,10 @@ class Clip:
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
     format: Literal["rgb24", "rgb48", "gray", "gray16"] = "rgb24"
 
-    def read(
-        self,
-        device: str | int | torch.device = "cpu",
-        *,
-        dtype: torch.dtype = torch.uint8,
-        mean: float | Sequence[float] | None = None,
-        std: float | Sequence[float] | None = None,
-        layout: Literal["TCHW", "THWC", "CTHW"] = "TCHW",
-    ) -> torch.Tensor:
-        """Decode the clip now, to the bytes that a source would give. It needs no manager.
-
-        On the CPU it uses one core, and works in a `DataLoader`'s workers. On a GPU it waits for
-        the current stream, and keeps its hardware decoders until `release_memory()`.
-
-        Args:
-            device: Where it is decoded, and where the tensor lies.
-            dtype: As for a source: uint8 gives 0..255, and floats give 0..1.
-            mean: One number or three, subtracted from the floats.
-            std: Likewise; the floats are then divided by it.
-            layout: The order of the axes.
-
-        Returns:
-            A new tensor, with no axis for the batch.
-
-        Raises:
-            ConfigurationError: An argument cannot work, here or in the `Clip`.
-            VideoError: The frames are damaged, or the file has changed or gone.
-            StorageError: A disk or a server keeps failing, or refuses access.
-            DeviceError: The process has no such GPU, or was forked after CUDA had started.
-        """
-        from ..engine.single import read_clip
-
-        pixels = Pixels.of(dtype, layout, mean, std)
-        with _as_a_sentence():
-            plan = stack_clips([self], pixels.dtype.itemsize).clips[0]
-        return read_clip(plan, device, pixels)
-
 
 @dataclass(frozen=True, eq=False)
-class Audio:
-    """Describes a stretch of a video's sound. A source puts that in its place, and `read` gives it.
-
-    That is float32, of the shape (channels, round(seconds * rate)). It is silent where the file
-    has no sound: before its start, after its end, and throughout unless `video.has_audio`.
-
-    Args:
-        video: A `Video`, from `open_video` or a `VideoSet`.
-        start: Seconds from the first frame of the whole file, as `Video.time_of` gives them.
-        seconds: The length.
-        rate: Samples a second, from 1,000 to 384,000.
-        channels: From 1 to 8. The file's own are mixed to these as FFmpeg mixes floats, which
-            keeps their power: one channel is 0.707 times the sum of two, and may pass 1.
-    """
+class AudioSpec:
+    """The fields of an `Audio`, which explains them."""
 
     video: Video
     start: float
@@ -127,37 +63,8 @@ class Audio:
     rate: int = 16000
     channels: int = 1
 
-    def read(self, device: str | int | torch.device = "cpu") -> torch.Tensor:
-        """Decode the sound now, to the values that a source would give. It needs no manager.
 
-        Args:
-            device: Where the tensor lies.
-
-        Returns:
-            A new tensor, with no axis for the batch.
-
-        Raises:
-            ConfigurationError: An argument of the `Audio` cannot work.
-            VideoError: The sound is damaged, or the file has changed or gone.
-            StorageError: A disk or a server keeps failing, or refuses access.
-            DeviceError: The process has no such GPU, or was forked after CUDA had started.
-        """
-        from ..engine.single import read_sound
-
-        with _as_a_sentence():
-            plan = stack_audio([self]).sounds[0]
-        return read_sound(plan, device)
-
-
-@contextmanager
-def _as_a_sentence() -> Iterator[None]:
-    try:
-        yield
-    except ConfigurationError as error:
-        raise ConfigurationError(f"read() cannot work: {str(error).rstrip('.')}.") from None
-
-
-def stack_clips(clips: Sequence[Clip], itemsize: int) -> ClipStack:
+def stack_clips(clips: Sequence[ClipSpec], itemsize: int) -> ClipStack:
     """Its errors, like all of this file's, end a sentence that the recipe begins."""
     plans = [_planned(_plan_clip, "a Clip", clip) for clip in clips]
     shapes = {(len(plan.frames), *plan.view.size): plan.video for plan in plans}
@@ -176,7 +83,7 @@ def stack_clips(clips: Sequence[Clip], itemsize: int) -> ClipStack:
     return ClipStack(plans)
 
 
-def stack_audio(audios: Sequence[Audio]) -> AudioStack:
+def stack_audio(audios: Sequence[AudioSpec]) -> AudioStack:
     plans = [_planned(_plan_audio, "an Audio", audio) for audio in audios]
     if len(shapes := list({(plan.channels, plan.length): None for plan in plans})) > 1:
         raise ConfigurationError(
@@ -186,7 +93,7 @@ def stack_audio(audios: Sequence[Audio]) -> AudioStack:
     return AudioStack(plans)
 
 
-def _planned(plan: Callable[[Any], Any], noun: str, wanted: Clip | Audio) -> Any:
+def _planned(plan: Callable[[Any], Any], noun: str, wanted: ClipSpec | AudioSpec) -> Any:
     if not isinstance(video := wanted.video, Video):
         raise ConfigurationError(
             f"{noun} needs a Video of a VideoSet or from open_video, not {video!r:.200}"
@@ -197,7 +104,7 @@ def _planned(plan: Callable[[Any], Any], noun: str, wanted: Clip | Audio) -> Any
         raise ConfigurationError(f'in {noun} of "{printable(video.path)}", {error}') from None
 
 
-def _plan_clip(clip: Clip) -> ClipPlan:
+def _plan_clip(clip: ClipSpec) -> ClipPlan:
     video = clip.video
     top, left, height, width = _box(clip.box, video)
     size = max(1, round(height)), max(1, round(width))
@@ -220,7 +127,7 @@ def _plan_clip(clip: Clip) -> ClipPlan:
     return ClipPlan(video, _frames(clip, video), view, clip.format)
 
 
-def _frames(clip: Clip, video: Video) -> list[int]:
+def _frames(clip: ClipSpec, video: Video) -> list[int]:
     if clip.times is not None:
         if clip.frames is not None:
             raise ConfigurationError("a Clip takes frames or times, not both")
@@ -270,7 +177,7 @@ def _numbers(name: str, given: Any) -> list[Any]:
     return values.tolist()  # type: ignore[no-any-return]
 
 
-def _plan_audio(audio: Audio) -> AudioPlan:
+def _plan_audio(audio: AudioSpec) -> AudioPlan:
     start, seconds = _seconds("start", audio.start), _seconds("seconds", audio.seconds)
     rate, channels = whole_number("rate", audio.rate), whole_number("channels", audio.channels)
     if rate not in RATES:

@@ -24,7 +24,7 @@ from ...errors import ConfigurationError, LifecycleError, PipelineError, VideoEr
 from ..index.video import Video
 from ..manifest.messages import printable
 from ..scanning.info import VideoInfo, count_kinds
-from .clip import Audio, Clip, stack_audio, stack_clips
+from .clip import AudioSpec, ClipSpec, stack_audio, stack_clips
 from .items import fingerprint_of, leaves, settings_of
 from .pixels import FORMATS
 from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload
@@ -180,15 +180,15 @@ class CustomRecipe:
         stacks: list[ClipStack | AudioStack] = []
 
         def stack(parts: Sequence[Any], *, collate_fn_map: Any = None, row: int = 0) -> Any:
-            is_clip = isinstance(parts[0], Clip)
+            is_clip = isinstance(parts[0], ClipSpec)
             stacks.append(stack_clips(parts, self.itemsize) if is_clip else stack_audio(parts))
             stacks[-1].first_row = row
             return stacks[-1]
 
         def keep_apart(row: int, value: Any) -> Any:
-            if isinstance(value, Clip | Audio):
+            if isinstance(value, ClipSpec | AudioSpec):
                 return stack([value], row=row)
-            if dataclasses.is_dataclass(value) and any(leaves(value, Clip | Audio)):
+            if dataclasses.is_dataclass(value) and any(leaves(value, ClipSpec | AudioSpec)):
                 raise ConfigurationError(
                     "a Clip or an Audio may lie in dicts and lists, but not in an object"
                 )
@@ -211,7 +211,7 @@ class CustomRecipe:
         if not self.stacked:
             apart = [map_leaves(partial(keep_apart, row), each) for row, each in enumerate(samples)]
             return apart, stacks
-        functions: dict[Any, Any] = {**default_collate_fn_map, Clip: stack, Audio: stack}
+        functions: dict[Any, Any] = {**default_collate_fn_map, ClipSpec: stack, AudioSpec: stack}
         if self.workers:  # torch would stack them in /dev/shm, which containers keep small.
             functions[torch.Tensor] = lambda parts, collate_fn_map: torch.stack(parts)
         content = collate(samples, collate_fn_map=functions)
@@ -306,8 +306,8 @@ def _structure(value: Any) -> Any:
         return {key: _structure(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_structure(part) for part in value]
-    if isinstance(value, Clip | Audio):
-        return "Clip" if isinstance(value, Clip) else "Audio"
+    if isinstance(value, ClipSpec | AudioSpec):
+        return "Clip" if isinstance(value, ClipSpec) else "Audio"
     return "text" if isinstance(value, str) else "value"
 
 
