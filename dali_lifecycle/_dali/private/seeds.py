@@ -4,17 +4,20 @@ An operator's arguments can be neither read nor replaced afterwards.
 """
 
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from nvidia.dali import backend, ops
+from nvidia.dali import _conditionals, backend, ops
+from nvidia.dali.data_node import DataNode
 
 from ..._core.patching import patched, require
 from ..serialized import SEED_ARGUMENTS
 
 _patching = threading.RLock()
+_operators_seen: set[tuple[str, ...]] = set()
 _rewrite: ContextVar[Callable[[str, int], int] | None] = ContextVar("rewrite", default=None)
 
 Arguments = dict[str, Any]
@@ -60,6 +63,7 @@ def explicit_random_states(state_for: Callable[[int | None], Any]) -> Iterator[N
     `state_for(seed)` gives that input's data node, and is told the operator's seed if it has one.
     """
     require(backend.GetSchema("random__Uniform"), "_random_state", has=backend.OpSchema.HasArgument)
+    require(_conditionals, "conditionals_enabled", "apply_conditional_split")
     seeds: list[int] = []
 
     def note_seed(schema: Any, spec: Any, arguments: Arguments) -> Arguments:
@@ -72,13 +76,37 @@ def explicit_random_states(state_for: Callable[[int | None], Any]) -> Iterator[N
             return inputs
         seed = seeds[0] if seeds else None
         seeds.clear()
-        return inputs | {"_random_state": state_for(seed)}
+        state = state_for(seed)
+        # In a branch an operator sees that branch's samples, unless it has no input at all.
+        has_input = spec.NumInput() or any(isinstance(each, DataNode) for each in inputs.values())
+        if has_input and _conditionals.conditionals_enabled():
+            state = _conditionals.apply_conditional_split(state)
+        return inputs | {"_random_state": state}
 
     with (
         _intercepted("_process_arguments", note_seed),
         _intercepted("_process_argument_inputs", add_state),
     ):
         yield
+
+
+@contextmanager
+def deprecations_once() -> Iterator[None]:
+    """DALI warns at every use of a deprecated operator, whatever the filters for warnings say."""
+    require(ops, "_handle_op_deprecation")
+
+    def warn_once(schemas: Any, *name: str) -> None:
+        if name not in _operators_seen:
+            _operators_seen.add(name)
+            # What DALI's own augmentations use is not the user's to mend.
+            modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+            if "nvidia.dali.auto_aug.augmentations" not in modules:
+                warn(schemas, *name)
+
+    with _patching:
+        warn = ops._handle_op_deprecation
+        with patched(ops, _handle_op_deprecation=warn_once):
+            yield
 
 
 @contextmanager

@@ -5,17 +5,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import Pipeline, fn, pipeline_def
 from nvidia.dali.data_node import DataNode
+from nvidia.dali.pipeline import do_not_convert
+from nvidia.dali.tensors import TensorListCPU
 
 from ..._core.cores import own_cores
 from ..._core.seeds import derive
-from ..._dali import private
+from ..._dali.private import checks, running, seeds
+from ..._dali.tensors import DTYPES, copy_to_torch
 from ...errors import ConfigurationError
 from ..sampling.pixels import Pixels
 
 _STATE_WORDS = 7
 _MOST_THREADS = 8
+_NEEDS_CONDITIONALS = "was used in conditional context"
+"""From the TypeError that DALI raises when Python asks whether a data node is true."""
 
 
 class Augmenter:
@@ -27,58 +32,46 @@ class Augmenter:
         self._device = device
         self._pixels = pixels
         self._states: dict[str, Any] = {}
-        on_gpu = device.type == "cuda"
-        threads = 1 if on_gpu else min(own_cores(), _MOST_THREADS)
-        # At a depth of one it runs only when asked, and frees each step's memory after its use.
-        self._pipeline = Pipeline(
-            batch_size, threads, device.index, prefetch_queue_depth=1, exec_dynamic=True
+        # For conditionals DALI rewrites the function's source, so others are run as they are.
+        for conditionals in (False, True):
+            try:
+                self._pipeline = self._define(augment, batch_size, conditionals)
+                return
+            except TypeError as error:
+                if _NEEDS_CONDITIONALS not in str(error):
+                    raise
+        raise ConfigurationError(
+            "augment has a condition on a data node, which DALI takes only in an `if` statement "
+            "of a function whose source it can find. Write that function with def, in a file or a "
+            "notebook, and without `a if condition else b`. A functools.partial of one will do."
         )
-        private.check_compatible(self._pipeline)
-        with self._pipeline:
-            clips = fn.external_source(
-                name="clips", device="gpu" if on_gpu else "cpu", layout="FHWC", no_copy=True
-            )
-            with private.explicit_random_states(self._state_for):
-                result = augment(clips)
-            if not isinstance(result, DataNode):
-                raise ConfigurationError(
-                    f"augment must return one DALI data node, not {type(result).__name__}. Write "
-                    "it with fn.*, or pass code for tensors to add() as transform=."
-                )
-            result = result.gpu() if on_gpu else result
-            result = fn.reshape(result, layout="FHWC")
-            # As outputs, the inputs stay in the graph even where the result does not need them.
-            self._pipeline.set_outputs(result, clips.shape(), *self._states.values())
 
     def build(self) -> None:
         self._pipeline.build()
 
     def close(self) -> None:
-        private.destroy(self._pipeline)
+        running.destroy(self._pipeline)
 
     def apply(self, clips: torch.Tensor, seed: int) -> torch.Tensor:
         pipeline, on_gpu = self._pipeline, self._device.type == "cuda"
         stream = torch.cuda.current_stream(self._device) if on_gpu else None
-        pipeline.feed_input(
-            "clips",
-            clips if on_gpu else clips.numpy(),
-            cuda_stream=stream.cuda_stream if stream else None,
-        )
+        handle = stream.cuda_stream if stream else None
+        pipeline.feed_input("clips", clips if on_gpu else clips.numpy(), cuda_stream=handle)
         for name in self._states:
             words = [derive(seed, name, word) for word in range(_STATE_WORDS)]
-            pipeline.feed_input(name, np.array([words] * len(clips), np.uint32))
+            pipeline.feed_input(name, TensorListCPU(np.array([words] * len(clips), np.uint32)))
         pipeline.schedule_run()
-        output = pipeline.share_outputs()[0]
+        # Bound to the stream, it can be copied without a wait, during which DALI keeps the GIL.
+        output = pipeline.share_outputs(handle)[0]
         try:
             if len(shapes := set(map(tuple, output.shape()))) > 1:
                 raise ConfigurationError(
                     f"augment gave clips of different shapes, {sorted(shapes)[:2]}, which cannot "
                     "share a batch. End it with a resize or a crop."
                 )
-            _refuse_channels_first(dict(zip("THWC", shapes.pop(), strict=True)))
-            # A view of DALI's output pins nothing once it is dropped.
-            rows = (output[row] if on_gpu else np.asarray(output[row]) for row in range(len(clips)))
-            levels = torch.stack([torch.as_tensor(row, device=self._device) for row in rows])
+            _refuse_channels_first(dict(zip("THWC", shape := shapes.pop(), strict=True)))
+            levels = clips.new_empty((len(clips), *shape), dtype=DTYPES[output.dtype])
+            copy_to_torch(output, levels)
             layout = self._pixels.layout
             levels = levels.permute(0, *(1 + "THWC".index(axis) for axis in layout))
             return self._pixels.values_of(levels, 1 + layout.index("C"))
@@ -87,6 +80,39 @@ class Augmenter:
                 stream.synchronize()
             del output
             pipeline.release_outputs()
+
+    def _define(
+        self, augment: Callable[[Any], Any], batch_size: int, conditionals: bool
+    ) -> Pipeline:
+        on_gpu = self._device.type == "cuda"
+        device, outputs = "gpu" if on_gpu else "cpu", do_not_convert(self._outputs)
+
+        def graph() -> Any:
+            clips = fn.external_source(name="clips", device=device, layout="FHWC", no_copy=True)
+            return outputs(clips, augment(clips))
+
+        self._states.clear()
+        with seeds.explicit_random_states(self._state_for), seeds.deprecations_once():
+            # At a depth of one it runs only when asked, and frees each step's memory after its use.
+            pipeline = pipeline_def(graph, enable_conditionals=conditionals)(
+                batch_size=batch_size,
+                num_threads=1 if on_gpu else min(own_cores(), _MOST_THREADS),
+                device_id=self._device.index,
+                prefetch_queue_depth=1,
+                exec_dynamic=True,
+            )
+        checks.check_compatible(pipeline)
+        return pipeline
+
+    def _outputs(self, clips: DataNode, result: Any) -> tuple[Any, ...]:
+        if not isinstance(result, DataNode):
+            raise ConfigurationError(
+                f"augment must return one DALI data node, not {type(result).__name__}. Write "
+                "it with fn.*, or pass code for tensors to add() as transform=."
+            )
+        result = result.gpu() if self._device.type == "cuda" else result
+        # As outputs, the inputs stay in the graph even where the result does not need them.
+        return fn.reshape(result, layout="FHWC"), clips.shape(), *self._states.values()
 
     def _state_for(self, seed: int | None) -> Any:
         """Operators that were given the same seed draw alike, as they do in DALI."""

@@ -1,0 +1,132 @@
+"""`augment=` with an `if` on a data node, and with DALI's automatic augmentations."""
+
+from functools import partial
+
+import pytest
+import torch
+from nvidia.dali import fn, ops, types
+from nvidia.dali.auto_aug import auto_augment, rand_augment, trivial_augment
+
+import dali_lifecycle as dl
+
+from ..support import plain, script
+
+
+def darkened(clips, chance=0.5):
+    if fn.random.coin_flip(probability=chance):
+        clips = fn.brightness(clips, brightness=fn.random.uniform(range=(0.2, 0.8)))
+    return clips
+
+
+def with_draws_in_branches(clips):
+    def shaken(clips):
+        if fn.random.uniform() > 0 and not fn.random.uniform() > 0.8:
+            return fn.random_resized_crop(clips, size=(16, 16))
+        low = fn.random.uniform(range=(0.2, 0.4))
+        gain = fn.random.uniform(range=fn.stack(low, low + 0.5))
+        return fn.brightness(clips, brightness=gain * fn.random.choice([0.9, 1.0]))
+
+    if fn.random.coin_flip(probability=0):
+        clips = fn.noise.gaussian(clips, stddev=50)
+    if fn.random.coin_flip(probability=0.8):
+        return shaken(clips)
+    return darkened(clips)
+
+
+class Darkener:
+    def __init__(self):
+        self.gain = ops.random.Uniform(range=(0.2, 0.8))
+
+    def __call__(self, clips):
+        if fn.random.coin_flip():
+            return fn.brightness(clips, brightness=self.gain())
+        return clips
+
+
+AUGMENTS = {
+    "function": darkened,
+    "nested": with_draws_in_branches,
+    "partial": partial(darkened, chance=0.7),
+    "object": Darkener(),
+    "lambda": lambda clips: darkened(darkened(clips)),
+    "RandAugment": partial(rand_augment.rand_augment, n=1, m=15),
+    "AutoAugment": auto_augment.auto_augment,
+    "TrivialAugment": trivial_augment.trivial_augment_wide,
+}
+
+
+def stills(video, augment, count=11):
+    """Every frame of every clip is the same picture, and the last batch is short."""
+
+    def sample(video, rng):
+        return {"video": dl.Clip(video, [0, 0, 0], size=(16, 16))}
+
+    return dl.ClipSource(dl.VideoSet([video] * count), sample, batch_size=4, augment=augment)
+
+
+@pytest.mark.parametrize("name", AUGMENTS)
+def test_each_clip_has_one_draw_and_resumes_exactly(videos, name):
+    source = stills(videos[0], AUGMENTS[name])
+    with dl.PipelineManager() as first, dl.PipelineManager() as second:
+        a, b = first.add("data", source), second.add("data", source)
+        whole = [a.run()]
+        b.load_state_dict(a.state_dict())
+        whole += [a.run(), a.run()]
+        assert plain(list(b)) == plain(whole[1:])
+    clips = torch.cat([batch["video"] for batch in whole])
+    assert clips.shape == (11, 3, 3, 16, 16) and (clips == clips[:, :1]).all()
+    assert len(set(map(plain, clips))) > 3
+
+
+def test_a_branch_takes_only_the_clips_that_meet_its_condition(manager, videos):
+    def noise_or_seven(clips):
+        if fn.random.coin_flip(seed=5):
+            clips = fn.noise.gaussian(clips, stddev=30)
+        if fn.random.coin_flip(seed=5) == 0:
+            clips = fn.cast(clips * 0 + 7, dtype=types.UINT8)
+        return clips
+
+    loader = manager.add("data", stills(videos[0], noise_or_seven, count=41))
+    clips = [clip for batch in loader for clip in batch["video"]]
+    noisy = [clip for clip in clips if (clip != 7).any()]
+    assert 10 < len(noisy) == len(set(map(plain, noisy))) < 31
+
+
+def test_a_function_without_source_needs_none_unless_it_has_a_condition(manager, videos, caplog):
+    names = {"fn": fn}
+    manager.add("plain", stills(videos[0], eval("lambda clips: fn.flip(clips)", names))).run()
+    assert "AutoGraph" not in caplog.text
+    augment = eval("lambda clips: fn.flip(clips) if fn.random.coin_flip() else clips", names)
+    with pytest.raises(dl.ConfigurationError, match="whose source it can find"):
+        manager.add("conditional", stills(videos[0], augment)).run()
+
+
+def test_a_mistake_in_a_branch_is_named(manager, videos):
+    def mistaken(clips):
+        if fn.random.coin_flip():
+            clips = fn.flip(clips, sideways=1)
+        return clips
+
+    with pytest.raises(dl.PipelineError, match="sideways"):
+        manager.add("data", stills(videos[0], mistaken)).run()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("augment", "warnings"),
+    [("partial(rand_augment, n=1, m=7)", 0), ("fn.experimental.equalize", 1)],
+)
+def test_dali_warns_once_of_a_deprecated_operator_and_never_of_its_own(videos, augment, warnings):
+    code = f"""
+        import sys
+        from functools import partial
+        from nvidia.dali import fn
+        from nvidia.dali.auto_aug.rand_augment import rand_augment
+        import dali_lifecycle as dl
+
+        source = dl.VideoSource(sys.argv[1], frames=1, batch_size=1, augment={augment})
+        for _ in range(2):
+            with dl.PipelineManager() as manager:
+                manager.add("data", source).run()
+    """
+    assert script(code, videos[0]).stderr.count("is now deprecated") == warnings
