@@ -95,13 +95,14 @@ def peer(read, name, *finish):
     return steady(read(VideoSet(files(name)), partial(draw, name), *finish), warm_up=warm_up)
 
 
-def trainer():
-    """A step of VideoMAE with a width of 384, in bfloat16."""
+def trainer(width=384):
+    """A step of VideoMAE in bfloat16. Its small model is 384 wide, and its base model 768."""
     from transformers import VideoMAEConfig, VideoMAEForVideoClassification
 
     config = VideoMAEConfig(
-        hidden_size=384, num_attention_heads=6, intermediate_size=1536, num_labels=400
-    )
+        hidden_size=width, num_attention_heads=width // 64, intermediate_size=4 * width,
+        num_labels=400,
+    )  # fmt: skip
     model = VideoMAEForVideoClassification(config).cuda().train()
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     labels = torch.zeros(8, dtype=torch.long, device="cuda")
