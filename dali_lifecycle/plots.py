@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -46,55 +47,87 @@ def new_figure(width: float, height: float) -> "Figure":
 
 
 def contact_sheet(
-    clip: Any, file: str | Path | None = None, *, layout: str | None = None, columns: int = 8
+    clip: Any,
+    file: str | Path | None = None,
+    *,
+    layout: str | None = None,
+    columns: int = 8,
+    classes: Sequence[str] = (),
 ) -> "Figure":
-    """Draw a clip's frames in a grid, and save it if `file` is given.
+    """Draw a clip's frames in a grid, or a batch with a labelled row for each of its clips.
 
     Args:
-        clip: A peeked sample, or its video tensor. Floats outside 0..1 are stretched to fit.
+        clip: A peeked sample or a batch, as a dict with "video" and perhaps "label", as a pair of
+            the two, or as the video tensor alone. Floats outside 0..1 are stretched to fit.
         file: Where to save the picture.
         layout: "TCHW", "THWC" or "CTHW". By default the first of these that the shape allows.
-        columns: Frames in a row.
+        columns: Frames in a row. In a batch they are spread over each clip.
+        classes: The names of a batch's labels, such as a source's `classes`.
 
     Returns:
         A matplotlib figure.
 
     Raises:
-        ConfigurationError: `clip` is not one clip in such a layout.
+        ConfigurationError: `clip` is neither a clip nor a batch in such a layout.
         UsageError: matplotlib is not installed.
     """
-    video = clip.get("video") if isinstance(clip, dict) else clip
+    if isinstance(clip, list | tuple):
+        clip = dict(zip(("video", "label"), clip, strict=False))
+    parts = clip if isinstance(clip, Mapping) else {"video": clip}
+    frames = _pictures(parts.get("video"), layout)
+    length, height, width = frames.shape[-4:-1]
+    columns = min(whole_number("columns", columns, 1), length)
+    rows = len(frames) if frames.ndim == 5 else math.ceil(length / columns)
+    figure = new_figure(1.3 * columns, rows * (1.3 * height / width + 0.2))
+    if frames.ndim == 5:
+        spread = frames[:, [n * (length - 1) // max(1, columns - 1) for n in range(columns)]]
+        frames, columns = torch.cat(spread.unbind(1), dim=2), 1
+        titles = [_title(parts, row, classes) for row in range(rows)]
+    else:
+        titles = list(map(str, range(length)))
+    for place, (picture, title) in enumerate(zip(frames, titles, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.imshow(picture.expand(-1, -1, 3).numpy())
+        axes.set_title(title, fontsize=8, parse_math=False)
+        axes.set_axis_off()
+    if file is not None:
+        figure.savefig(file)
+    return figure
+
+
+def _pictures(video: Any, layout: str | None) -> torch.Tensor:
+    """A clip as THWC, or a batch as NTHWC, with values from 0 to 1."""
     layouts = [layout] if layout else ["TCHW", "THWC", "CTHW"]
     shape = tuple(video.shape) if isinstance(video, torch.Tensor) else ()
     fitting = [
         name
         for channels in (3, 1)
         for name in layouts
-        if sorted(name) == sorted("TCHW") and len(shape) == 4 and shape[name.index("C")] == channels
+        if sorted(name) == sorted("TCHW") and len(shape) in (4, 5)
+        if shape[name.index("C") - 4] == channels and all(shape)
     ]
     if not fitting:
         raise ConfigurationError(
-            f"contact_sheet needs one clip, laid out as {' or '.join(layouts)}, not "
-            f'{shape or type(clip).__name__}. Pass what peek_sample() gave, or batch["video"][0].'
+            f"contact_sheet needs a clip or a batch of clips, laid out as {' or '.join(layouts)}, "
+            f'not {shape or type(video).__name__}. Pass that tensor, or a dict with it as "video".'
         )
-    assert isinstance(video, torch.Tensor)
-    frames = video.detach().cpu().permute(*(fitting[0].index(axis) for axis in "THWC")).float()
+    order = tuple(fitting[0].index(axis) - 4 for axis in "THWC")
+    frames: torch.Tensor = video.detach().cpu().movedim(order, (-4, -3, -2, -1)).float()
     if not video.is_floating_point():
-        frames = frames / 255
-    elif frames.min() < 0 or frames.max() > 1:
-        frames = (frames - frames.min()) / (frames.max() - frames.min()).clamp(min=1e-6)
+        return frames / (65535 if video.dtype == torch.uint16 else 255)
+    if frames.min() < 0 or frames.max() > 1:
+        return (frames - frames.min()) / (frames.max() - frames.min()).clamp(min=1e-6)
+    return frames
 
-    columns = min(whole_number("columns", columns, 1), len(frames))
-    rows = math.ceil(len(frames) / columns)
-    figure = new_figure(1.3 * columns, rows * (1.3 * frames.shape[1] / frames.shape[2] + 0.2))
-    for number, frame in enumerate(frames):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        axes.imshow(frame.expand(-1, -1, 3).numpy())
-        axes.set_title(str(number), fontsize=8)
-        axes.set_axis_off()
-    if file is not None:
-        figure.savefig(file)
-    return figure
+
+def _title(batch: Mapping[str, Any], row: int, classes: Sequence[str]) -> str:
+    label = batch["label"][row] if "label" in batch else ""
+    if isinstance(label, torch.Tensor):
+        # Several labels, and mixed ones, come as a weight for each class.
+        label = (label.nonzero() if label.numel() > 1 else label).flatten().tolist()
+    names: dict[Any, str] = dict(enumerate(classes))
+    text = ", ".join(str(names.get(n, n)) for n in (label if isinstance(label, list) else [label]))
+    return text if "valid" not in batch or batch["valid"][row] else f"{text} (not valid)"
 
 
 class Span(NamedTuple):

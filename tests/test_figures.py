@@ -51,6 +51,39 @@ def test_a_contact_sheet_shows_each_frame(manager, long_video, layout):
     assert torch.equal(torch.stack(list(map(torch.from_numpy, shown))), expected)
 
 
-def test_a_contact_sheet_refuses_a_batch():
-    with pytest.raises(dl.ConfigurationError, match="one clip"):
-        dl.contact_sheet(torch.zeros(2, 4, 3, 8, 8))
+@pytest.mark.parametrize("layout", ["TCHW", "THWC", "CTHW"])
+def test_a_contact_sheet_of_a_batch_has_a_labelled_row_for_each_clip(manager, videos, layout):
+    rows = zip(videos, ["run", "$_^$", "run"], strict=False)
+    source = dl.VideoSource(rows, frames=7, batch_size=3, layout=layout, resize=16)
+    batch = manager.add("data", source).run()
+    figure = dl.contact_sheet(batch, columns=4, classes=source.classes)
+    assert [axes.get_title() for axes in figure.axes] == ["run", "$_^$", "run"]
+    for axes, clip in zip(figure.axes, batch["video"].cpu(), strict=True):
+        frames = clip.permute(*map(layout.index, "THWC"))[::2] / 255
+        assert torch.equal(
+            torch.from_numpy(axes.images[0].get_array().data), torch.hstack([*frames])
+        )
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+CLIPS = torch.zeros(2, 1, 3, 8, 8)
+
+
+@pytest.mark.parametrize(
+    ("batch", "titles"),
+    [
+        (CLIPS, ["", ""]),
+        ((CLIPS, torch.tensor([-1, 1])), ["-1", "b"]),
+        ([CLIPS, ("A cat.", "A dog.")], ["A cat.", "A dog."]),
+        ({"video": CLIPS, "label": torch.tensor([[0.3, 0, 0.7], [0, 1, 0]])}, ["a, c", "b"]),
+        ({"video": CLIPS, "label": [0, 1], "valid": [True, False]}, ["a", "b (not valid)"]),
+    ],
+)
+def test_the_labels_of_a_contact_sheet(batch, titles):
+    assert [axes.get_title() for axes in dl.contact_sheet(batch, classes=[*"abc"]).axes] == titles
+
+
+@pytest.mark.parametrize("other", [CLIPS[0, 0], CLIPS[None], CLIPS[:0], {"slow": CLIPS}, []])
+def test_a_contact_sheet_refuses_what_is_no_clip(other):
+    with pytest.raises(dl.ConfigurationError, match="a clip or a batch"):
+        dl.contact_sheet(other)
