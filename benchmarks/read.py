@@ -6,13 +6,14 @@ python benchmarks/read.py [part of a case's name ...]
 
 import itertools
 import os
+import tempfile
 import time
 from functools import partial
 from random import Random
 
 import peers
 import torch
-from harness import gpu_mib, host_mib, main
+from harness import DATA, gpu_mib, host_mib, main
 from real_data import draw, files, rate_of
 
 from dali_lifecycle import Clip, open_video, release_memory
@@ -20,15 +21,15 @@ from dali_lifecycle import Clip, open_video, release_memory
 CALLS = 2000
 
 
-def our_clip(path, random):
-    video = open_video(path)
+def our_clip(video, frames, random):
     side = round(min(video.height, video.width) * 224 / 256)
     box = random.randint(0, video.height - side), random.randint(0, video.width - side), side, side
-    return Clip(video, draw("kinetics", video.frames, random), box=box, size=(224, 224))
+    return Clip(video, frames, box=box, size=(224, 224))
 
 
 def ours(path, random):
-    return our_clip(path, random).read()
+    video = open_video(path)
+    return our_clip(video, draw("kinetics", video.frames, random), random).read()
 
 
 def torchcodec(path, random):
@@ -78,13 +79,28 @@ def in_a_loader(read):
     return {"clips/s": rate, "CPU ms a clip": round(1000 * each, 1), "workers": workers}
 
 
+def first_epoch():
+    """With an empty index, so that each video is scanned before it is read."""
+    files("kinetics")
+    with tempfile.TemporaryDirectory(dir=DATA) as folder:
+        os.environ["XDG_CACHE_HOME"] = folder
+        return in_a_loader(ours)
+
+
 def memory(device="cuda", measure=gpu_mib):
-    """The rise of this process's memory after each tenth of the calls, and after the release."""
+    """The rise of this process's memory after each tenth of the calls, and after the release.
+
+    One call in 50 reads a whole clip. The others read two frames from a key frame on, since one
+    decoder would take a minute for so many clips, and holds the same memory either way.
+    """
     paths, random, rises = files("web"), Random(0), []
     before, started = measure(), time.perf_counter()
     for tenth in range(10):
-        for _ in range(CALLS // 10):
-            our_clip(random.choice(paths), random).read(device)
+        for call in range(CALLS // 10):
+            video = open_video(random.choice(paths))
+            key = min(random.choice(video.key_frames), video.frames - 2)
+            frames = [key, key + 1] if call % 50 else draw("web", video.frames, random)
+            our_clip(video, frames, random).read(device)
         rises.append(round(measure() - before))
         if not tenth:
             host = host_mib()
@@ -99,7 +115,9 @@ def memory(device="cuda", measure=gpu_mib):
 
 
 CASES = {
+    "prepare": lambda: {name: len(files(name)) for name in ("kinetics", "web")},
     "loader": partial(in_a_loader, ours),
+    "loader first epoch": first_epoch,
     "loader peer torchcodec": partial(in_a_loader, torchcodec),
     "loader peer decord": partial(in_a_loader, decord),
     "memory": memory,

@@ -6,8 +6,12 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import dali_lifecycle as dl
@@ -48,6 +52,47 @@ def test_every_kind_of_source_gives_the_video_of_a_set(sources):
         assert (video.time_of(6), video.key_frames) == (pytest.approx(8 / 30), [0, 10, 20])
         assert shown(video) == [(5, 3), (5, 1)]
         assert "SECRET" not in repr(dl.Clip(video))
+
+
+@pytest.mark.parametrize("kind", ["jpg", "mpo", "png", "bmp", "ppm", "webp", "tiff", "mjpeg"])
+def test_the_bytes_of_an_image_need_no_extension(tmp_path, kind):
+    path = tmp_path / f"a.{kind}".replace("mpo", "jpg")
+    first, *others = (Image.fromarray(clips.picture(5, number, (96, 128))) for number in range(4))
+    if kind == "mjpeg":
+        with open(path, "wb") as file:
+            for picture in [first, *others]:
+                picture.save(file, "jpeg")
+    elif kind == "mpo":
+        first.save(path, kind, save_all=True, append_images=others)
+    else:
+        first.save(path)
+    named, nameless = (dl.Clip(dl.open_video(each)).read() for each in (path, path.read_bytes()))
+    assert torch.equal(named, nameless)
+    assert clips.numbers(nameless) == ([0, 1, 2, 3] if kind == "mjpeg" else [0])
+
+
+def test_workers_fetch_while_their_parent_does(site, web, bucket):
+    clips.write(site / "a.mp4", 5)
+    bucket.upload(site)
+    places = [(f"{web.url}/a.mp4", None), (f"{bucket.url}/a.mp4", bucket.options)]
+    done = threading.Event()
+
+    def fetch(place):
+        return shown(dl.open_video(place[0], storage_options=place[1]))
+
+    def keep_busy():
+        while not done.is_set():
+            list(map(fetch, places))
+
+    expected = list(map(fetch, places))
+    with ThreadPoolExecutor(1) as threads:
+        busy = threads.submit(keep_busy)
+        try:
+            found = [in_workers(fetch, places) for _ in range(3)]
+        finally:
+            done.set()
+        busy.result()
+    assert found == [expected] * 3 and expected == [[(5, 3), (5, 1)]] * 2
 
 
 @pytest.mark.parametrize("cache", ["works", "is broken"])
@@ -118,9 +163,12 @@ def test_a_pickled_video_leaves_its_collection_behind(originals, site, web):
 
 
 def test_bad_sources_are_named_without_their_secrets(tmp_path, web):
+    (closed := io.BytesIO(b"SECRET")).close()
     for source, error, message in [
         (tmp_path / "a.mp4", dl.VideoError, 'a.mp4" does not exist'),
         (f"{web.url}/a.mp4?key=SECRET", dl.VideoError, 'a.mp4" does not exist'),
+        ("", dl.ConfigurationError, "empty path"),
+        (closed, dl.ConfigurationError, "closed file.*must be open"),
         (b"", dl.VideoError, "<bytes .* empty"),
         (b"SECRET" * 50, dl.VideoError, "<bytes "),
         ({"bytes": b"SECRET"}, dl.ConfigurationError, "not a dict"),

@@ -1,10 +1,14 @@
 """`Clip.read` and `Audio.read`, which need no manager."""
 
+import gc
+import pickle
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import dali_lifecycle as dl
@@ -60,6 +64,22 @@ def test_a_clip_has_the_bytes_that_a_source_gives(kinds, route, settings):
         assert same(found, expected) and found.device.type == route
 
 
+def test_images_have_the_bytes_that_a_source_gives(tmp_path, route):
+    for name in ("0.jpg", "1.jpg", "2.png"):
+        Image.fromarray(clips.picture(3, int(name[0]), (96, 128))).save(tmp_path / name)
+    videos = map(dl.open_video, [tmp_path, tmp_path / "0.jpg", (tmp_path / "2.png").read_bytes()])
+    wanted = [dl.Clip(video, size=(40, 56), interpolation="nearest") for video in videos]
+    for clip, expected in zip(wanted, from_a_source(wanted, **FLOATS), strict=True):
+        assert same(clip.read(route, **FLOATS), expected)
+
+
+def test_the_default_device_does_not_count(kinds):
+    clip, settings = dl.Clip(kinds[0], [0]), {"dtype": torch.float32, "mean": 0.123}
+    with torch.device("meta"):
+        found = clip.read(**settings)
+    assert same(found, from_a_source([clip], **settings)[0])
+
+
 def test_it_reads_without_the_core(kinds, without_core):
     expected = dl.Clip(kinds[0]).read()
     without_core()
@@ -95,6 +115,30 @@ def test_threads_read_side_by_side_and_leave_nothing(kinds, route):
     assert found == [clip.frames for clip in wanted]
     dl.release_memory()
     assert route == "cuda" or settles_to(before)
+
+
+def test_bytes_and_tensors_go_without_the_garbage_collector(kinds):
+    with open(kinds[0].path, "rb") as file:
+        video = pickle.loads(pickle.dumps(dl.open_video(file)))
+    gc.disable()
+    try:
+        kept = [weakref.ref(dl.Clip(video, [0]).read()), weakref.ref(video.index)]
+        del video
+        assert [each() for each in kept] == [None, None]
+    finally:
+        gc.enable()
+
+
+def test_it_reads_beside_teardowns(kinds, route):
+    wanted = [dl.Clip(video, [17, 3]) for video in kinds] * 5
+    with dl.PipelineManager(route) as manager, ThreadPoolExecutor(1) as threads:
+        loader = manager.add("data", dl.VideoSource([kinds[1].path], frames=2, batch_size=1))
+        found = [threads.submit(clip.read, route) for clip in wanted]
+        while not found[-1].done():
+            assert clips.ids(next(iter(loader))) == [3]
+            loader.teardown()
+            dl.release_memory()
+    assert all(clips.numbers(each.result()) == [17, 3] for each in found)
 
 
 def first_frames(path):

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from ...errors import ConfigurationError, VideoError, shortened
 from ..manifest.messages import printable
+from ..scanning.images import extension_for
 from ..scanning.info import NO_RATE, VideoInfo
 from ..scanning.scan import scan
 from ..storage import MemoryFile, Unreadable, Version, is_url
@@ -56,7 +57,9 @@ def open_video(
             name = file.name
             found = scan(file)
             return _video(index, name, found.info, found.packed_table, found.packed_times)
-        if is_url(given := os.fsdecode(source)):
+        if not (given := os.fsdecode(source)):
+            raise ConfigurationError("open_video was given an empty path. Name a video.")
+        if is_url(given):
             index = Index(storage_options)
             name = index.storage.allow_file(given)
             # The members of one archive share an index, which keeps the archive's listing.
@@ -108,13 +111,19 @@ def _in_memory(source: Any) -> MemoryFile:
     """It is named after its content, since the engine tells videos apart by their names."""
     data = source
     if hasattr(source, "read") and not isinstance(source, io.TextIOBase):
-        if hasattr(source, "seekable") and source.seekable():
-            source.seek(0)
-        data = source.read()
+        try:
+            if hasattr(source, "seekable") and source.seekable():
+                source.seek(0)
+            data = source.read()
+        except ValueError as error:
+            raise ConfigurationError(
+                f"open_video cannot read this file ({error}). It must be open, with 'rb'."
+            ) from None
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ConfigurationError(
             "open_video takes a path, a URL, bytes or a file that was opened with 'rb', not a "
             f"{type(source).__name__}."
         )
     data = bytes(data)
-    return MemoryFile(f"<bytes {hashlib.sha256(data).hexdigest()[:24]}>", data)
+    digest = hashlib.sha256(data).hexdigest()[:24]
+    return MemoryFile(f"<bytes {digest}>{extension_for(data)}", data)

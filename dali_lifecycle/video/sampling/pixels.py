@@ -156,8 +156,9 @@ class OutputOptions:
 
 def _channels(name: str, value: Any, default: float) -> tuple[float, ...]:
     try:
-        values = torch.as_tensor(default if value is None else value, dtype=torch.float64).flatten()
-        channels = tuple(values.expand(3).tolist())
+        given = default if value is None else value
+        values = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+        channels = tuple(values.flatten().expand(3).tolist())
     except (TypeError, ValueError, RuntimeError):
         channels = (math.nan,)
     if not all(map(math.isfinite, channels)):

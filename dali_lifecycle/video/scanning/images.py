@@ -50,6 +50,8 @@ _PLUGINS: dict[str, type[ImageFile.ImageFile]] = {
     "tiff": TiffImageFile, "gif": GifImageFile, "ppm": PpmImageFile, "jp2": Jpeg2KImageFile,
     "avif": AvifImageFile,
 }  # fmt: skip
+_ALSO_STREAMS = {"mjpeg": ".jpg", "bmp": ".bmp", "ppm": ".ppm"}
+"""A stream of video can start as these images do, so their extensions count."""
 _UNKNOWN_KIND = re.compile("(?i)unknown|unsupported|not supported|not implemented|cannot handle")
 _ARITHMETIC_JPEG = re.compile(rb"(?s)\xff[\xc9\xca]\0.\x08")
 _DEEP_AV1 = re.compile(rb"(?s)av1C\x81.[\x40-\x7f]")
@@ -64,13 +66,23 @@ _ORIENTATIONS = {
 def is_image(file: StoredFile) -> bool:
     """An animated PNG or GIF is a video."""
     codec = _codec_of(file.read(0, 64)[0])
-    if codec in ("mjpeg", "bmp", "ppm"):  # A stream of video can start as these do.
+    if codec in _ALSO_STREAMS:
         return looks_like_image(file.name)
     if codec in ("png", "gif"):
         data = read_image(file, "", 2**20)
         with _blaming_the_image():
             return not getattr(_PLUGINS[codec](io.BytesIO(data)), "is_animated", False)
     return bool(codec)
+
+
+def extension_for(data: bytes) -> str:
+    """For bytes with no name, where `is_image` needs one. A stream's pictures all start alike."""
+    if (codec := _codec_of(data)) not in _ALSO_STREAMS:
+        return ""
+    # A thumbnail follows no picture's end, and "MPF" marks a photograph with further pictures.
+    next_picture = b"\xff\xd9" * (codec == "mjpeg") + data[:11]
+    is_stream = data.find(next_picture, 1) > 0 and b"MPF\0" not in data[: 2**17]
+    return ".mjpeg" * (codec == "mjpeg") if is_stream else _ALSO_STREAMS[codec]
 
 
 def scan_images(file: StoredFile, version: Version) -> PacketTable:
