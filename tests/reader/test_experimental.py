@@ -200,6 +200,17 @@ def test_copies_of_the_pipeline_resize_alike(manager):
     assert np.array_equal(manager.add("data", pipeline()).run()[0].cpu(), expected)
 
 
+def test_whole_frames_of_mixed_sizes(either_size):
+    pipeline = reading(FILES, 3, reader=fn.experimental.readers.video)
+    found = [
+        (stamps(frames)[0], frames.shape[1:3])
+        for _ in range(8)
+        for frames in arrays(pipeline.run()[0])
+    ]
+    videos = [(0, 12, (96, 128)), (4, 16, (80, 144)), (5, 20, (128, 96))]
+    assert found == [((n, at), size) for n, end, size in videos for at in range(0, end, 4)] * 2
+
+
 def test_a_checkpoint(videos, either_size):
     def pipeline(**settings):
         settings |= {"enable_checkpointing": True}

@@ -156,7 +156,7 @@ def test_a_large_batch_is_begun_once_the_one_before_the_last_is_dropped(
     monkeypatch.setattr(VideoFeed, "read", lambda *given: feeds.append(given[0]) or read(*given))
     first = next(batches)
     requests = []
-    monkeypatch.setattr(feeds[0]._stream, "request", lambda: requests.append(1))
+    monkeypatch.setattr(feeds[0]._stream, "request", requests.append)
     second = next(batches)
     assert not requests
     del first

@@ -52,19 +52,23 @@ class VideoFeed:
         self._stream: VideoStream | None = None
         self._position: int | None = None
         self._budget: int | None = None
-        self._reads_ahead = False
+        self._ahead = 0
+        """The large batches that are decoded before they are asked for."""
         self._in_use: set[object] = set()
         """A token for each large batch of the engine that something still refers to."""
 
     def open(self, position: int, budget: int | None, spares: SpareParts | None) -> None:
         self.close(None)
         self._budget = budget
-        # What waits in the graph's queue, or the one large batch that is decoded ahead.
-        waiting = self._level_bytes * (1 if self.large else self._settings.queue_depth)
+        # One batch has too few clips for all decoders. DALI's reader would hold so many too.
+        is_deep = self._arguments.listing.experimental and budget is None and not self.bypasses
+        depth = self._settings.queue_depth + 1 if is_deep else 1
+        # What waits in the graph's queue, or the large batches that are decoded ahead.
+        waiting = self._level_bytes * (depth if self.large else self._settings.queue_depth)
         outputs = self._output_bytes * (1 if self.large else self._settings.queue_depth + 1)
         beside = waiting + (0 if self.bypasses else outputs) + DALI_BLOCK_BYTES
         has_room = budget is None or budget >= beside + DECODER_BYTES
-        self._reads_ahead = self.large and has_room
+        self._ahead = depth if self.large and has_room else 0
         seed = derive(self._order.seed, self._order.split_seed, self._order.sharding.shard)
         placement = Placement(self._settings.name, self._device, 0, 1, seed, False, False, budget)
         with on_device(self._device):
@@ -136,5 +140,5 @@ class VideoFeed:
     def _read_ahead(self) -> None:
         """Begin the next large batch once it can take the memory of the one before the last."""
         stream, idle = self._stream, self._position is not None
-        if stream is not None and idle and self._reads_ahead and len(self._in_use) < 2:
-            stream.request()
+        if stream is not None and idle and self._ahead and len(self._in_use) < 2:
+            stream.request(self._ahead)
