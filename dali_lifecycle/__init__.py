@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ._core.report import Estimate as Estimate
     from ._core.report import SessionReport as SessionReport
+    from ._run.install import install as install
     from .callbacks import Callback as Callback
     from .errors import *  # noqa: F403
     from .loader import Loader as Loader
@@ -39,6 +40,7 @@ __version__ = "0.4.0.dev0"
 
 _NAMES = {
     "_core.report": "Estimate SessionReport",
+    "_run.install": "install",
     "callbacks": "Callback",
     "errors": """BudgetError ConfigurationError DeviceError LifecycleError LifecycleWarning
         ListError OutOfMemoryError PipelineError StateError StorageError UnknownLoaderError

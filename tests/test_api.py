@@ -17,7 +17,7 @@ def test_exported_names():
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
         StorageError
         UnknownLoaderError UsageError Video VideoError VideoSet VideoSource contact_sheet
-        find_holders memory_usage open_video per_clip per_video release_memory
+        find_holders install memory_usage open_video per_clip per_video release_memory
     """.split()
     assert dl.__all__ == names
     for name in names:

@@ -62,8 +62,9 @@ def run_page(name, text, capsys):
 
 
 def run_commands(code):
-    """`doctor` and `demo` take seconds, and have their own tests."""
-    for line in re.findall(r"(?m)^dali-lifecycle (?!doctor|demo)(.*)", code.replace("\\\n", "")):
+    """`doctor`, `demo` and `run` take seconds, and have their own tests."""
+    joined = code.replace("\\\n", "")
+    for line in re.findall(r"(?m)^dali-lifecycle (?!doctor|demo|run)(.*)", joined):
         words = shlex.split(line)
         run(*words, *(["--seconds", 0.1] if words[0] == "bench" else []))
 

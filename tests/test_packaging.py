@@ -3,13 +3,16 @@
 The dependencies, which are gigabytes, come from this environment.
 """
 
+import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from .run.test_unedited import CLASS_STYLE_EPOCHS, SCRIPTS
 from .support import ROOT, python, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu]
@@ -45,12 +48,16 @@ def install_and_run(package, checkout, **variables):
     return demo.stdout + demo.stderr, doctor.stdout
 
 
-def test_a_wheel_from_the_sdist_has_the_core_for_every_python(checkout):
+def test_a_wheel_from_the_sdist_has_the_core_for_every_python_and_runs_a_script(checkout, videos):
     # Without --wheel, this makes the sdist and then builds the wheel from it.
     python("-m", "build", "--no-isolation", cwd=checkout)
     (wheel,) = checkout.glob("dist/*-py3-none-linux_*.whl")
     demo, doctor = install_and_run(wheel, checkout)
     assert WARNING not in demo and re.search("ok +core +compiled", doctor)
+    home, site = checkout.parent, checkout.parent / "site"
+    command = "run", sys.executable, shutil.copy(SCRIPTS / "class_style.py", home), "cpu"
+    result = python(site / "bin/dali-lifecycle", *command, *videos[:3], cwd=home, PYTHONPATH=site)
+    assert json.loads(result.stdout) == CLASS_STYLE_EPOCHS
 
 
 def test_a_git_url_builds_the_core(checkout):

@@ -87,8 +87,9 @@ class Managed(Generic[S]):
         if self._footprint.estimate is None and residency.budget is not None:
             self._run_trial()
         with residency.switching():
-            residency.make_room(self._footprint.ceiling, keep_spares=self._takes_spares)
-            residency.switches.warn_if_wasteful()
+            beside = residency.switches.companions.get(self._name, ())
+            residency.make_room(self._footprint.ceiling, beside, keep_spares=self._takes_spares)
+            residency.switches.notice_waste()
             with residency.teardown_on_error(self._name):
                 # Another loader's on_teardown hook may have built this one.
                 session = self._session or self._admit()

@@ -4,7 +4,7 @@ import atexit
 import multiprocessing.util
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -94,13 +94,16 @@ class Residency:
         finally:
             close_spares(self.spares)
 
-    def make_room(self, footprint: int | None, *, keep_spares: bool = False) -> None:
-        """Tear down the loaders beside which `footprint` bytes do not fit."""
+    def make_room(
+        self, footprint: int | None, staying: Container[str] = (), *, keep_spares: bool = False
+    ) -> None:
+        """Tear down the loaders beside which `footprint` bytes do not fit, except `staying`."""
         # A hook may build a loader again, so a second round runs without hooks.
         for hooks in (True, False):
             live = {name: entry.footprint.ceiling for name, entry in self._live.items()}
             for name in loaders_to_evict(live, footprint, self.budget):
-                self.teardown(name, hooks=hooks, keep_spares=keep_spares, evicted=True)
+                if name not in staying:
+                    self.teardown(name, hooks=hooks, keep_spares=keep_spares, evicted=True)
 
     def admit(self, loader: "Managed[Any]", session: Session, footprint: Footprint) -> None:
         self._live[session.name] = _Live(weakref.ref(loader), session, footprint)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._core.report import SessionReport
 from .._core.sizes import MIB
-from .._core.warn import Once
+from .._core.warn import Once, log
 
 SINGLE_BATCH_SESSIONS = 6
 """This many one-batch sessions in a row mean that the user loops over several loaders at once."""
@@ -34,17 +34,28 @@ class SwitchLog:
 
     def __init__(self) -> None:
         self.evictions: deque[Eviction] = deque(maxlen=SHORT_SESSIONS)
+        self.adapts = False
+        """For a script that cannot set a budget: wasteful turns end, in place of a warning."""
+        self.companions: dict[str, list[str]] = {}
+        """The loaders that then stay live beside each one."""
         self._once = Once()
 
-    def warn_if_wasteful(self) -> None:
+    def notice_waste(self) -> None:
+        respond = self._keep_together if self.adapts else self._warn
         sessions = list(self.evictions)
         latest = sessions[-SINGLE_BATCH_SESSIONS:]
         if [session.report.batches for session in latest] == [1] * SINGLE_BATCH_SESSIONS:
-            self._warn(latest)
+            respond(latest)
         elif len(sessions) == SHORT_SESSIONS:
             elapsed = time.perf_counter() - sessions[0].began
             if _cost(sessions) > max(COSTLY_SECONDS, elapsed / 2):
-                self._warn(sessions)
+                respond(sessions)
+
+    def _keep_together(self, sessions: list[Eviction]) -> None:
+        names = list(dict.fromkeys(session.report.name for session in sessions))
+        self.companions |= dict.fromkeys(names, names)
+        self.evictions.clear()
+        log.warning("%s take turns so often that they now stay live together.", " and ".join(names))
 
     def _warn(self, sessions: list[Eviction]) -> None:
         footprints: dict[str, int] = {}

@@ -55,9 +55,9 @@ def _dali() -> str:
         raise Failed(f"{' and '.join(builds)} overwrite each other's files")
     import nvidia.dali
 
-    from .._dali import private
+    from .._dali.private.checks import check_compatible
 
-    private.check_compatible(nvidia.dali.Pipeline(1, 1, None))
+    check_compatible(nvidia.dali.Pipeline(1, 1, None))
     return ", ".join([nvidia.dali.__version__, *builds])
 
 

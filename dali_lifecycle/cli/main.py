@@ -192,6 +192,16 @@ def index(
     """Write the index that moves with a collection, for index=. A stopped run goes on."""
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[list[str], Argument(help="A program and its arguments.")],
+) -> None:
+    """Run a command in whose Python processes DALI's video readers and iterators are ours."""
+    from .run import run
+
+    raise typer.Exit(run(command))
+
+
 @app.command()
 def doctor() -> None:
     """Check the installation, and say how to fix what is wrong. Exit with 1 if something is."""

@@ -72,7 +72,7 @@ def _describers() -> list[tuple[type, Describe]]:
 
 
 def _pipeline(pipeline: Any) -> tuple[str, int | None] | None:
-    from .._dali.private import holds_gpu
+    from .._dali.private.running import holds_gpu
 
     if not holds_gpu(pipeline):
         return None

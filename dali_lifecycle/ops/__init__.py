@@ -8,6 +8,7 @@ from functools import partial
 
 from nvidia.dali import ops as _dali
 
+from .._dali.private.video_operators import watch_operators
 from . import experimental, readers
 from .readers import Video as VideoReader
 from .readers import VideoResize as VideoReaderResize
@@ -18,3 +19,4 @@ __all__ += [name for name in dir(_dali) if not name.startswith("_") and name not
 
 __getattr__ = partial(getattr, _dali)
 __dir__ = __all__.copy
+watch_operators()

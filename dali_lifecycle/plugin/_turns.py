@@ -10,9 +10,12 @@ from typing import Any
 import torch
 from nvidia.dali import Pipeline
 
+from .._core import tally
 from .._core.devices import on_device, resolve_device
+from .._core.report import SessionReport
 from .._core.source import SpareParts
 from .._dali.failures import translated
+from .._dali.private.video_operators import is_installed
 from .._runtime.gate import one_at_a_time
 from .._runtime.managed import TRIAL_BATCHES, Managed
 from .._runtime.residency import Residency
@@ -44,6 +47,11 @@ class IteratorSession(Session):
     @property
     def torch_bytes(self) -> int:
         return sum(pipeline.torch_bytes for pipeline in self._pipelines)
+
+    def end(self, *, keep_spares: bool) -> SessionReport:
+        report = super().end(keep_spares=keep_spares)
+        tally.note_freed(report.freed_bytes)
+        return report
 
     def close_pipelines(self, keep: SpareParts | None) -> None:
         with ExitStack() as steps:
@@ -138,6 +146,7 @@ class Turns:
         pipelines = [_adopt(self.name, each, manager) for each in given]
         managers = [_manager_for(pipeline, manager) for pipeline in pipelines]
         self.driver = Driver(iterator, base, pipelines, bool(prepare))
+        tally.note_replaced(base.__name__)
         self.handles = []
         # Gates are always entered in the order of their devices, so threads cannot deadlock.
         for shared in sorted(set(managers), key=lambda each: str(each.device)):
@@ -287,4 +296,5 @@ def _default_manager(device: torch.device) -> PipelineManager:
     manager = _default_managers.get(device)
     if manager is None or manager.residency.gate.closed or manager.residency.gate.forked:
         manager = _default_managers[device] = PipelineManager(device)
+    manager.residency.switches.adapts = is_installed()
     return manager

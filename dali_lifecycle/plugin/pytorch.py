@@ -10,14 +10,16 @@ for a batch, the others on its GPU are torn down, and later go on where they wer
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypeVar
 
 from nvidia.dali import Pipeline
-from nvidia.dali.plugin import pytorch as dali
+from nvidia.dali.plugin import pytorch as _plugin
 from nvidia.dali.plugin.pytorch import LastBatchPolicy, feed_ndarray
 from nvidia.dali.plugin.pytorch import TorchPythonFunction as TorchPythonFunction
 from nvidia.dali.plugin.pytorch import to_torch_type as to_torch_type
 
+from .._dali.private.video_operators import watch_operators
 from ..manager import PipelineManager
 from ._turns import Turns
 
@@ -28,6 +30,10 @@ __all__ = [
     "LastBatchPolicy",
     "feed_ndarray",
 ]
+
+# After `install()`, that module's attributes are the classes below. Its globals are still DALI's.
+dali = SimpleNamespace(**vars(_plugin))
+watch_operators()
 
 Pipelines: TypeAlias = (
     Pipeline | Callable[..., Pipeline] | Sequence[Pipeline | Callable[..., Pipeline]]

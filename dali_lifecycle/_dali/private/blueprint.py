@@ -1,6 +1,7 @@
 """A user's pipeline object as plain data, from which it can be built any number of times."""
 
 import copy
+import inspect
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -71,7 +72,8 @@ class Blueprint:
         if not outline_of(pipeline).uses_gpu:
             twin._device_id = None
         try:
-            return cls(twin.serialize(), settings, wirings_of(pipeline))
+            # After `install()`, the method itself refuses our readers, which a blueprint can feed.
+            return cls(inspect.unwrap(Pipeline.serialize)(twin), settings, wirings_of(pipeline))
         finally:
             twin._pipe = None
 

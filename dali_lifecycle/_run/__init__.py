@@ -1,0 +1,1 @@
+"""Putting our readers and iterators behind DALI's own names, for scripts with no edit."""
