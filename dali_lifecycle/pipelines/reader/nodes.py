@@ -1,5 +1,6 @@
 """A reader's outputs in the user's graph."""
 
+from functools import partial
 from typing import Any
 
 from nvidia.dali import fn, types
@@ -8,7 +9,7 @@ from nvidia.dali.pipeline import do_not_convert
 from ..._dali.private import feeding
 from ..._dali.private.seeds import rewritten_seed
 from .arguments import RESIZE, Arguments
-from .collection import collection_of
+from .collection import Collection, collection_of
 from .feed import VideoFeed
 from .resize import check_sizes, view_before, view_of, whole_view
 from .sequences import Sequences
@@ -34,15 +35,7 @@ def reader_nodes(
     views = resized if in_engine else {size: whole_view(size) for size in pictures}
     sequences = Sequences(arguments, collection, views)
     seed = None if arguments.seed is None else rewritten_seed(arguments.seed)
-
-    def new_feed(settings: feeding.FeedSettings) -> VideoFeed:
-        """The classic reader has `video_resize`. This is the experimental one's way to that."""
-        if experimental and (later := settings.resize):
-            early = {picture: view for picture in pictures if (view := view_before(later, picture))}
-            if len(early) == len(pictures):
-                return VideoFeed(arguments, Sequences(arguments, collection, early), settings)
-        return VideoFeed(arguments, sequences, settings)
-
+    new_feed = partial(_new_feed, arguments, collection, sequences)
     reader = feeding.Reader(arguments.name, seed, collection.paths, new_feed)
 
     frames, *others = feeding.input_nodes(reader, _sources(arguments, len(sequences.sizes) == 1))
@@ -53,6 +46,18 @@ def reader_nodes(
         frames = fn.resize(frames, **resize)
     others = [node.gpu() if arguments.device == "gpu" else node for node in others]
     return [frames, *others] if others else frames
+
+
+def _new_feed(
+    arguments: Arguments, videos: Collection, sequences: Sequences, settings: feeding.FeedSettings
+) -> VideoFeed:
+    """The classic reader has `video_resize`. This is the experimental one's way to that."""
+    if arguments.listing.experimental and settings.resize:
+        pictures = {kind.upright_size for kind in videos.kinds}
+        views = {size: view for size in pictures if (view := view_before(settings.resize, size))}
+        if len(views) == len(pictures):
+            sequences = Sequences(arguments, videos, views)
+    return VideoFeed(arguments, sequences, settings)
 
 
 def _sources(arguments: Arguments, one_size: bool) -> dict[str, dict[str, Any]]:
