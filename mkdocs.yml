@@ -42,6 +42,7 @@ nav:
   - Start: index.md
   - Tasks:
       - migrating.md
+      - datasets.md
       - lists.md
       - storage.md
       - video.md

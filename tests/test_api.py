@@ -12,7 +12,7 @@ from .support import script
 def test_exported_names():
     names = """
         Audio BudgetError BuildContext Callback Clip ClipSource
-        ConfigurationError DeviceError Estimate Holder
+        ConfigurationError DatasetSource DeviceError Estimate Holder
         LifecycleError LifecycleWarning ListError Loader MemoryGuard MemoryTimeline MemoryUsage
         OutOfMemoryError PipelineError PipelineManager Released SessionReport StateError
         StorageError
@@ -43,7 +43,8 @@ def test_exported_names():
         (dl.Audio, "video start seconds rate channels"),
         (dl.Clip, "video frames times box size hflip interpolation format"),
         (dl.ClipSource, """items sample batch_size shuffle weights bucket augment dtype mean std
-            layout skip_bad decoders cpu_threads collate"""),
+            layout skip_bad decoders cpu_threads collate num_workers timeout"""),
+        (dl.DatasetSource, "dataset batch_size shuffle num_workers options"),
     ],
 )  # fmt: skip
 def test_parameters(function, parameters):
