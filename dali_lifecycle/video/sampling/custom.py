@@ -1,6 +1,7 @@
 """The recipe of a `ClipSource` or a `DatasetSource`: whatever the user's code returns."""
 
 import dataclasses
+import itertools
 import math
 import time
 from collections import Counter, deque
@@ -235,7 +236,8 @@ class Planner:
         self.count, self.timeout = count, recipe.timeout
         self.has_lost_one = False
         self._recipe, self._seed = recipe, seed
-        self._workers: deque[Worker] = deque()
+        self._workers: list[Worker] = []
+        self._turns = itertools.cycle(range(count))
         self._results: deque[Callable[[], BatchPlan]] = deque()
         self._settings: Any = None
 
@@ -262,9 +264,9 @@ class Planner:
         if not self.count:
             self._results.append(partial(self._recipe.plan, self._seed, epoch, draws))
             return
-        self._workers[0].submit(epoch, draws)
-        self._results.append(partial(self._workers[0].result, self.timeout))
-        self._workers.rotate(-1)
+        worker = self._workers[next(self._turns)]
+        worker.submit(epoch, draws)
+        self._results.append(partial(worker.result, self.timeout))
 
     def result(self) -> BatchPlan:
         try:
