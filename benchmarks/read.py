@@ -82,7 +82,7 @@ def in_a_loader(read):
 def first_epoch():
     """With an empty index, so that each video is scanned before it is read."""
     files("kinetics")
-    with tempfile.TemporaryDirectory(dir=DATA) as folder:
+    with tempfile.TemporaryDirectory(dir=DATA, ignore_cleanup_errors=True) as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         return in_a_loader(ours)
 
