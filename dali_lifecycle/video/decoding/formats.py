@@ -56,6 +56,7 @@ def format_of(table: PacketTable) -> PictureFormat | None:
     return PictureFormat(info.height, info.width, *layout, *colours)
 
 
+@functools.cache
 def _own_colorspace(name: str) -> str | None:
     return RGB if name.startswith("gbr") else GRAY if name.startswith("gray") else None
 

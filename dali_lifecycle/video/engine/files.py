@@ -24,7 +24,7 @@ _SMALL_TABLE_BYTES = 2**15
 _TABLES_KEPT_AT_ONCE = 256
 """Beyond so many, a local file's small table is kept only if the file comes up again soon. In a
 large collection it seldom does, and the table would only give the garbage collector work."""
-_MOST_SEEN = 8192
+_MOST_SEEN = 1024
 
 T = TypeVar("T")
 

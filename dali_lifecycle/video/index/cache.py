@@ -30,6 +30,8 @@ _BUSY_SECONDS = 0.2
 _POLL_SECONDS = 0.002
 _RETRIES = 3
 _PATHS_A_QUERY = 500
+_CELLS_A_ROW = 64
+"""In a longer row, each takes longer."""
 _WRONG_SCHEMA = re.compile("no such column|columns but|unsupported file format")
 _SCHEMA = """
     PRAGMA synchronous = OFF;
@@ -42,6 +44,9 @@ _SCHEMA = """
 """
 
 T = TypeVar("T")
+
+_AS_BYTES = "dali_lifecycle_bytes"
+sqlite3.register_converter(_AS_BYTES, bytes)
 
 _in_sqlite = lock_for_forks()
 """SQLite's own locks would stay held in a child."""
@@ -143,14 +148,17 @@ class IndexCache:
         return not paths or bool(self._attempt(delete, writes=True))
 
     def _cells(self, column: str, paths: list[str]) -> dict[str, bytes]:
-        """They come as the columns of one row, because sqlite3 hands over the GIL for each row."""
-        found: dict[str, bytes] = {}
-        for some in in_queries(paths):
-            query = "SELECT " + ",".join([f"(SELECT {column} WHERE path = ?)"] * len(some))
-            for row in self._select(query, list(map(os.fsencode, some))):
-                pairs = zip(some, row, strict=True)
-                found |= {path: cell for path, cell in pairs if isinstance(cell, bytes)}
-        return found
+        """sqlite3 hands over the GIL for each row, and for each cell that has no converter."""
+        cell = f'(SELECT {column} WHERE path = ?) AS "[{_AS_BYTES}]"'
+
+        def select(database: sqlite3.Connection) -> dict[str, bytes]:
+            cells = []
+            for some in in_queries(paths, _CELLS_A_ROW):
+                query = "SELECT " + ",".join([cell] * len(some))
+                cells += database.execute(query, list(map(os.fsencode, some))).fetchall()[0]
+            return {path: data for path, data in zip(paths, cells, strict=True) if data}
+
+        return (self._attempt(select) if paths else None) or {}
 
     def _select(self, query: str, keys: list[bytes]) -> list[Any]:
         return self._attempt(lambda database: database.execute(query, keys).fetchall()) or []
@@ -233,7 +241,12 @@ class IndexCache:
         if self._database is None or inode != self._inode:
             self._disconnect()
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self.file, _BUSY_SECONDS, check_same_thread=False)
+            self._database = sqlite3.connect(
+                self.file,
+                _BUSY_SECONDS,
+                detect_types=sqlite3.PARSE_COLNAMES,
+                check_same_thread=False,
+            )
             self._inode, self._has_tables = inode or _inode(self.file), False
         if not self._has_tables:
             self._database.executescript(_SCHEMA)
@@ -261,8 +274,8 @@ class CachedListings(NamedTuple):
             cache.store_listing(archive, packed)
 
 
-def in_queries(paths: list[str]) -> Iterator[list[str]]:
-    return (paths[at : at + _PATHS_A_QUERY] for at in range(0, len(paths), _PATHS_A_QUERY))
+def in_queries(paths: list[str], most: int = _PATHS_A_QUERY) -> Iterator[list[str]]:
+    return (paths[at : at + most] for at in range(0, len(paths), most))
 
 
 def is_whole(checksum: int, *blobs: Any) -> bool:
@@ -273,9 +286,10 @@ def is_whole(checksum: int, *blobs: Any) -> bool:
 
 
 def whole_table(packed: bytes | None) -> PacketTable | None:
-    with suppress(ValueError):
+    try:
         return PacketTable.unpack(packed) if packed else None
-    return None
+    except ValueError:
+        return None
 
 
 def _shows_damage(error: Exception) -> bool:

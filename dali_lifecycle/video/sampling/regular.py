@@ -164,7 +164,8 @@ class Framing:
         if self.mode == "random_resized":
             box = self._random_box(full, random)
         if self.mode in ("random", "random_resized"):
-            top, left = (_draw_below(random, full[axis] - box[axis] + 1) for axis in (0, 1))
+            top = _draw_below(random, full[0] - box[0] + 1)
+            left = _draw_below(random, full[1] - box[1] + 1)
         elif self.mode == "three" and full[1] >= full[0]:
             left = (full[1] - box[1]) * number // 2
         elif self.mode == "three":

@@ -31,6 +31,9 @@ _STORED_TYPES: dict[str, Any] = {n: np.dtype(n).char for n in "u1 <i2 <u2 <i4 <u
 """From the narrowest on, with the letter by which a `memoryview` knows each."""
 _ITEM_BYTES = {name: np.dtype(name).itemsize for name in _STORED_TYPES}
 _RANGES = {name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in _STORED_TYPES}
+_BYTES_WITH_THE_GIL = 5 * 1024
+"""For more, zlib hands the GIL over, which takes longer than the checksum."""
+_parsed = json.JSONDecoder().raw_decode
 
 
 class StreamFacts(NamedTuple):
@@ -120,11 +123,13 @@ class PacketTable:
     def unpack(cls, packed: bytes) -> "PacketTable":
         """Raises `ValueError` if the bytes are empty or damaged."""
         end = packed.index(b"\n", 4)
-        view = memoryview(packed)
-        if zlib.crc32(view[4:]) != int.from_bytes(packed[:4], "little"):
+        view, checksum = memoryview(packed), 0
+        for at in range(4, len(packed), _BYTES_WITH_THE_GIL):
+            checksum = zlib.crc32(view[at : at + _BYTES_WITH_THE_GIL], checksum)
+        if checksum != int.from_bytes(packed[:4], "little"):
             raise ValueError("The table of packets is damaged.")
         layout, body = packed.rindex(b"[", 4, end), view[end + 1 :]
-        info, facts, _ = json.loads(packed[4:layout].decode() + "[]]")
+        (info, facts, _), _ = _parsed(packed[4:layout].decode() + "[]]")
         columns = [body[at].cast(kind) for at, kind in _places(packed[layout : end - 1])]
         table = cls(VideoInfo(*info), StreamFacts(*facts), *columns)
         table.nbytes = 4096 + len(packed) + 64 * len(table.facts.images)

@@ -120,7 +120,7 @@ def first_stem(name: str) -> str:
 
 def archive_ends(name: str) -> Iterator[int]:
     """Where in a name such as `shard.tar/a.mp4` the name of an archive may end."""
-    return (match.end() for match in _ARCHIVE_END.finditer(name))
+    return map(re.Match.end, _ARCHIVE_END.finditer(name))
 
 
 def starts_like_archive(head: bytes) -> bool:
