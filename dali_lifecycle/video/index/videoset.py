@@ -11,11 +11,14 @@ from ..._core.classes import Numbering
 from ..._core.warn import log
 from ...errors import ConfigurationError
 from ..manifest.cells import plain_name
+from ..manifest.folders import is_folder_of_videos
+from ..manifest.paths import is_path
 from ..manifest.read import NoVideosError
 from ..manifest.tables import is_dataframe
 from ..scanning.info import VideoInfo
 from .catalog import FOLDER_FPS, Catalog, Skipped, read_collection, skipped_error
 from .index import Index
+from .joined import Joined
 from .video import Video
 
 PathLike = str | os.PathLike[str]
@@ -33,6 +36,7 @@ class VideoSet(Sequence[Video]):
             of its videos. Also a .tar or .zip, which is read in place; a pattern such as
             "train-{000..127}.tar" or "part-*.parquet"; or a sequence of tables or archives. Any
             path may be a URL that fsspec opens, and a row's may be a member: "shard.tar/a.mp4".
+            A list of `VideoSet`s and folders of videos joins them, and unites classes by name.
         root: Where relative paths start. Default: at the list's file, or else the working folder.
         classes: The class names in label order, or a file of them.
         labels: "folder" labels each video by the name of its parent folder.
@@ -91,7 +95,8 @@ class VideoSet(Sequence[Video]):
         if (folder_fps := positive_number("folder_fps", folder_fps)) != FOLDER_FPS:
             given.append("folder_fps")
         videos, is_read = _peek(videos)
-        if is_read and given:
+        joins = _joins(videos, root)
+        if given and (is_read or (joins and not all(map(is_path, videos)))):
             raise ConfigurationError(
                 f"videos has been read already, so {'=, '.join(given)}= would have no effect. "
                 "Pass that to the VideoSet that reads the list."
@@ -102,7 +107,13 @@ class VideoSet(Sequence[Video]):
         self._rows: Sequence[int]
         """The readable ones. `_video` and `_infos` go by these numbers."""
         self._video: Callable[[int], Video]
-        if is_read:
+        if joins:
+            parts = _parts(videos, skip_bad=skip_bad, folder_fps=folder_fps, **arguments)
+            joined = Joined(parts)
+            self._infos = [info for part in parts for info in infos_of(part)]
+            self._rows, self._video = range(len(self._infos)), joined.video
+            files, skipped = joined.paths, joined.skipped
+        elif is_read:
             picked = _renumbered(videos)
             self._rows, self._video = range(len(picked)), picked.__getitem__
             self._infos = [video.info for video in picked]
@@ -191,6 +202,39 @@ def _peek(videos: Any) -> tuple[Any, bool]:
     return whole, bool(head) and isinstance(head[0], Video)
 
 
+def _joins(videos: Any, root: Any) -> bool:
+    """Whether `videos` lists collections, and not rows."""
+    if not (isinstance(videos, list | tuple) and videos):
+        return False
+    if any(issubclass(kind, VideoSet) for kind in set(map(type, videos))):
+        return True
+    return is_path(videos[0]) and is_folder_of_videos(_under(root, videos[0]))
+
+
+def _parts(items: Sequence[Any], root: Any, **arguments: Any) -> list[VideoSet]:
+    """The sets to join. Those that are still paths are read with the arguments."""
+    if arguments["index"] is not None and len(items) > 1:
+        raise ConfigurationError(
+            "index= describes one collection. Read each folder as a VideoSet with its own index, "
+            "and join those."
+        )
+    for number, item in enumerate(items):
+        if not (isinstance(item, VideoSet) or is_path(item)):
+            raise ConfigurationError(
+                f"videos[{number}] is a {type(item).__name__}, and only VideoSets and folders can "
+                "be joined. Make a VideoSet of it first."
+            )
+    parts = [VideoSet(_under(root, item), **arguments) if is_path(item) else item for item in items]
+    if not any(parts):
+        raise NoVideosError("There are no videos in any of the sets.")
+    return parts
+
+
+def _under(root: Any, path: Any) -> str:
+    start = os.fsdecode(root) if is_path(root) else ""
+    return os.path.expanduser(os.path.join(start, os.fsdecode(path)))
+
+
 def _renumbered(videos: Iterable[Any]) -> list[Video]:
     """Videos that a user picked from sets, as the rows of a new one."""
     picked: list[Video] = []
@@ -204,7 +248,7 @@ def _renumbered(videos: Iterable[Any]) -> list[Video]:
         if picked and video.schema[:3] != picked[0].schema[:3]:
             raise ConfigurationError(
                 f"videos[{row}] comes from a set with other classes or columns than videos[0]. "
-                "Read both sets with the same classes=, columns= and multi_label=."
+                "Join the sets with VideoSet([a, b]), and pick the videos from that."
             )
         picked.append(dataclasses.replace(video, row=row))
     return picked

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any
 
 from ..._core.warn import log
@@ -187,6 +188,23 @@ def unwrapped(members: list[str]) -> str:
 
 def read_folder(top: str) -> list[Row]:
     return _rows_of(top, _walk(top, frozenset()))
+
+
+def is_folder_of_videos(path: str) -> bool:
+    """In a sequence a folder may also be one video, whose images may lie beside their source."""
+    if not os.path.isdir(path):
+        return False
+    try:
+        videos = len(list(islice(filter(looks_like_video, _walk(path, frozenset())), 2)))
+    except VideoError:  # Reading it as a row reports that, or skips it.
+        return False
+    has_images = any(looks_like_image(name) and not is_hidden(name) for name in os.listdir(path))
+    if has_images and videos > 1:
+        raise ConfigurationError(
+            f'"{printable(path)}" holds both videos and images, which could be the frames of one '
+            "video. Pass VideoSet(folder) in its place for the videos, or (folder, label) for that."
+        )
+    return videos > 0 and not has_images
 
 
 def read_names(top: str, names: Iterable[str]) -> list[Row]:

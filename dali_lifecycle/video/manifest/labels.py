@@ -147,7 +147,7 @@ def _from_classes(examples: Examples, classes: Classes) -> dict[str, int]:
     names = [plain_name(name) for name in classes.names.values()]
     by_name = {name: label for label, name in enumerate(names)}
     by_number = {number: label for label, number in enumerate(classes.names)}
-    alike = _by_spelling(names)
+    alike = by_spelling(names)
 
     def label_of(text: str, row: Row) -> int:
         if text in by_name:
@@ -188,7 +188,7 @@ def _spelling(name: str) -> str:
     return re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", "", name).strip()
 
 
-def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
+def by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for name in names:
         groups[_spelling(name)].append(name)
@@ -197,7 +197,7 @@ def _by_spelling(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _warn_of_doubtful_names(names: Examples) -> None:
     """`names` are the classes that a list makes by itself, without `classes=`."""
-    if alike := [group for group in _by_spelling(names).values() if len(group) > 1]:
+    if alike := [group for group in by_spelling(names).values() if len(group) > 1]:
         pairs = "; ".join(
             " and ".join(f"{quoted(n)} ({names[n].where or names[n].path})" for n in group[:4])
             for group in alike[:5]
