@@ -1,4 +1,4 @@
-"""The examples for Qwen-VL and for text to video resume from mid-epoch to the same weights."""
+"""The examples for Qwen-VL, text to video and VideoMAE resume mid-epoch to the same weights."""
 
 import json
 import logging
@@ -12,6 +12,8 @@ from unittest.mock import patch
 
 import pytest
 import torch.distributed as dist
+
+from dali_lifecycle.video.synthetic import make_clips
 
 from ..support import ROOT, plain
 from .processes import launch
@@ -65,3 +67,13 @@ def test_text_to_video(tmp_path, monkeypatch, ranks):
     assert state["position"] == 4 < state["batches"]
     resumed, text = launch(ranks, run, "text_to_video.py", table, tmp_path / "cut")[0]
     assert re.findall(r"epoch .*", text) == steps[4:] and resumed == whole
+
+
+def test_videomae(tmp_path):
+    folder, checkpoint = make_clips(tmp_path / "videos", per_class=3), "step-00000002.pt"
+    ((whole, text),) = launch(1, run, "videomae.py", folder, tmp_path / "whole")
+    steps = re.findall(r"step \d.*", text)
+    (tmp_path / "cut").mkdir()
+    shutil.copy(tmp_path / "whole" / checkpoint, tmp_path / "cut")
+    ((resumed, text),) = launch(1, run, "videomae.py", folder, tmp_path / "cut")
+    assert len(steps) == 6 and re.findall(r"step \d.*", text) == steps[2:] and resumed == whole
