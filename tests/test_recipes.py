@@ -283,3 +283,32 @@ def test_colour_jitter(run, long_videos):
     assert (colours - colours[:, :1]).abs().max() < 8
     assert (colours[:, 0] - colours[0, 0]).abs().max() > 12
     assert plain(first) == plain(again)
+
+
+def test_rand_augment_with_mixup(run, long_videos):
+    first, again = (run("RandAugment with mixup", videos=long_videos)["loader"] for _ in range(2))
+    batch = first.run()
+    assert batch["video"].shape == (3, 8, 3, 112, 112)
+    assert (batch["label"] > 0).sum(1).tolist() == [2] * 3
+    assert batch["label"].sum(1).tolist() == pytest.approx([1] * 3)
+    assert plain(batch) == plain(again.run())
+
+
+def test_mixing_data_sets(run, lay_out, videos):
+    lay_out(["own/jump/a.mp4"], {})
+    rows = [("gone.mp4", "run")] * 99 + [(videos[1], "run")] * 99
+    made = run("Mixing data sets", videos=VideoSet(rows, skip_bad=True))
+    counts = Counter(made["joined"].classes[one["label"]] for one in each(made["loader"]))
+    assert counts.total() == 100 and 12 <= counts["jump"] <= 38
+
+
+def test_changing_the_resolution(run, videos):
+    title, found = "Changing the resolution during a run", VideoSet(videos[:10])
+    made, steps = run(title, videos=found), []
+    made["train"](lambda batch: steps.append((batch, made["manager"].state_dict())))
+    assert [batch["video"].shape[-1] for batch, _ in steps] == [64, 64, 96, 96, 128, 128, 128]
+    for done in (2, 3, 5):
+        made, rest = run(title, videos=found), []
+        made["manager"].load_state_dict(steps[done - 1][1])
+        made["train"](rest.append)
+        assert plain(rest) == plain([batch for batch, _ in steps[done:]])
