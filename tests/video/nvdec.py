@@ -58,32 +58,48 @@ def write(address, value, kind=c_void_p):
 
 
 class Parser:
+    """Like the real one, it has a picture decoded when its packet comes, and shows it later."""
+
     def __init__(self, settings):
         codec, self._user, *callbacks = read("i36x4P", settings)
         self._codec = {number: name for name, number in CODECS.items()}[codec]
         self._on_sequence, self._on_picture, self._on_display = map(Callback, callbacks)
-        self._context = self._sequence = self._surfaces = None
+        self._context = self._sequence = self._surfaces = self._count = None
+        self._numbers, self._unshown = itertools.count(), {}
 
     def parse(self, data):
         context = self._context = self._context or av.CodecContext.create(self._codec, "r")
         if not context.is_open:
             context.thread_count = 1  # The thread sanitizer cannot follow FFmpeg's threads.
-        self._context = context if data else None
-        return all(map(self._show, context.decode(padded_packet(data) if data else None)))
+        if not data:
+            self._context, shown = None, all(map(self._show, context.decode(None)))
+            self._unshown.clear()
+            return shown
+        packet = padded_packet(data)
+        packet.pts = next(self._numbers)
+        frames = context.decode(packet)
+        return self._decode(packet.pts, context) and all(map(self._show, frames))
+
+    def _decode(self, number, context):
+        extra, size = context.format.components[0].bits - 8, (context.width, context.height)
+        coded = [side + -side % (1 if self._codec == "vp9" else 16) for side in size]
+        sequence = struct.pack("12x4B7i", 1, extra, extra, 5, *coded, 0, 0, *size, 1)
+        if sequence != self._sequence:
+            self._sequence, self._count = sequence, self._on_sequence(self._user, sequence)
+            self._surfaces = itertools.cycle(range(self._count))
+        if not self._count:
+            return False
+        if len(self._unshown) == self._count:  # The oldest packet had no picture to show.
+            del self._unshown[min(self._unshown)]
+        taken = [surface for surface, _ in self._unshown.values()]
+        surface = next(surface for surface in self._surfaces if surface not in taken)
+        self._unshown[number] = surface, (picture := [])
+        return self._on_picture(self._user, struct.pack("8x2iP", surface, 0, id(picture)))
 
     def _show(self, frame):
-        extra, size = frame.format.components[0].bits - 8, (frame.width, frame.height)
-        coded = [side + -side % (1 if self._codec == "vp9" else 16) for side in size]
-        sequence = struct.pack("12x4B7i", 1, extra, extra, 3, *coded, 0, 0, *size, 1)
-        if sequence != self._sequence:
-            self._sequence, count = sequence, self._on_sequence(self._user, sequence)
-            self._surfaces = itertools.cycle(range(count))
-        surface = next(self._surfaces, None)
-        return (
-            surface is not None
-            and self._on_picture(self._user, struct.pack("8x2iP", surface, 0, id(frame)))
-            and self._on_display(self._user, struct.pack("i", surface))
-        )
+        surface, picture = self._unshown.pop(frame.pts)
+        picture.append(frame)
+        return self._on_display(self._user, struct.pack("i", surface))
 
 
 class Decoder:
@@ -92,9 +108,10 @@ class Decoder:
     def __init__(self, settings):
         *self.size, _, _, _, _, extra, _, width, height = read("3L2i5L", settings)
         self.largest, self._kind = (width, height), np.uint16 if extra else np.uint8
-        self.surfaces = {}
+        self.surfaces, self.mapped = {}, None
 
-    def decode(self, surface, frame):
+    def map(self, surface):
+        (frame,) = self.surfaces[surface]
         width, height = (side + side % 2 for side in self.size)
         samples = np.full((height * 3 // 2, width + 6), 77, self._kind)
         luma, blue, red = (
@@ -104,7 +121,8 @@ class Decoder:
         samples[: len(luma), : luma.shape[1]] = luma
         for first, chroma in enumerate((blue, red)):
             samples[height : height + len(chroma), first : 2 * chroma.shape[1] : 2] = chroma
-        self.surfaces[surface] = samples << 6 if self._kind is np.uint16 else samples
+        self.mapped = samples << 6 if self._kind is np.uint16 else samples
+        return self.mapped
 
 
 class Driver:
@@ -163,12 +181,12 @@ class Driver:
         return INVALID if np.greater(decoder.size, decoder.largest).any() else 0
 
     def cuvidDecodePicture(self, handle, picture):
-        surface, _, frame = read("8x2iP", picture)
-        self.objects[handle].decode(surface, ctypes.cast(frame, ctypes.py_object).value)
+        surface, _, frames = read("8x2iP", picture)
+        self.objects[handle].surfaces[surface] = ctypes.cast(frames, ctypes.py_object).value
         return 0
 
     def cuvidMapVideoFrame64(self, handle, surface, address, pitch):
-        samples = self.objects[handle].surfaces[c_int(surface).value]
+        samples = self.objects[handle].map(c_int(surface).value)
         write(address, samples.ctypes.data)
         write(pitch, samples.strides[0], c_uint)
         return 0
