@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dali_lifecycle._core.cores import own_cores
+from dali_lifecycle._core.cores import own_cores, own_memory
 
 V2, V1 = "0::/job/step", "4:memory:/x\n3:cpu,cpuacct:/job"
 
@@ -34,3 +34,14 @@ def test_the_share(tmp_path, monkeypatch, own, launcher, variables, cgroup, limi
     monkeypatch.setattr(os, "environ", variables)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(launcher if pid else own)))
     assert own_cores(tmp_path) == cores
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "name"), [(V2, "job/memory.max"), (V1, "memory/x/memory.limit_in_bytes")]
+)
+def test_ranks_share_the_memory_of_their_cgroup(tmp_path, monkeypatch, cgroup, name):
+    for path, text in {f"sys/fs/cgroup/{name}": "8000\n", "proc/self/cgroup": cgroup}.items():
+        (tmp_path / path).parent.mkdir(parents=True)
+        (tmp_path / path).write_text(text)
+    monkeypatch.setattr(os, "environ", {"LOCAL_WORLD_SIZE": "4"})
+    assert own_memory(tmp_path) == 2000

@@ -1,8 +1,9 @@
-"""How many of the machine's cores this process should keep busy."""
+"""This process's share of the machine's cores, and of its memory."""
 
 import math
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +18,16 @@ def own_cores(root: Path = Path("/")) -> int:
     return max(1, min(len(own), int(min(len(together), _quota(root)) / _ranks_on_the_node())))
 
 
+def own_memory(root: Path = Path("/")) -> int:
+    """In bytes. The ranks on a node share the machine's memory, and the limit of their cgroup."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _cgroups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):  # cgroup 2, and 1.
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / name).read_text()))
+    return min(limits) // _ranks_on_the_node()
+
+
 def _ranks_on_the_node() -> int:
     for name in _RANKS_ON_THE_NODE:
         # SLURM writes "4(x2)" for four tasks on each of two nodes.
@@ -26,16 +37,19 @@ def _ranks_on_the_node() -> int:
 
 
 def _quota(root: Path) -> float:
-    """In cores: the lowest limit of this process's cgroup and those above it."""
-    limits = [math.inf]
+    """In cores."""
+    return min(map(_limit, _cgroups(root, "cpu")), default=math.inf)
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             group = Path(path.lstrip("/"))
-            if not controllers or "cpu" in controllers.split(","):
-                top = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-                limits += [_limit(top / folder) for folder in (group, *group.parents)]
-    return min(limits)
+            if not controllers or controller in controllers.split(","):
+                top = root / "sys/fs/cgroup" / (controller if controllers else "")
+                yield from (top / folder for folder in (group, *group.parents))
 
 
 def _limit(folder: Path) -> float:
