@@ -40,7 +40,7 @@ lint: $(VENV)/.test
 # The core's tests, on builds of it that check every access to memory, and then every lock.
 # Python is not built with a sanitizer, so the sanitizer's library has to be loaded ahead of it.
 # A report ends the process at once, and would be lost if pytest captured the descriptors.
-CORE_TESTS = $(addprefix tests/video/test_,pixels.py routes.py decoders.py)
+CORE_TESTS = $(addprefix tests/video/test_,pixels.py routes.py decoders.py in_order.py)
 SANITIZED = DALI_LIFECYCLE_CORE=$(abspath $(VENV)/$(1)/$(LIBRARY)) \
 	LD_PRELOAD="$$($(CXX) -print-file-name=$(2)) $$($(CXX) -print-file-name=libstdc++.so)" \
 	$(call PARALLEL,$(VENV)) --capture=sys --max-worker-restart 0 $(CORE_TESTS)

@@ -110,7 +110,7 @@ def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_work(lon
             for batch in loader:
                 found += [number for clip in batch["video"] for number in clips.numbers(clip)]
                 stream = manager._residency.session("data")._stream
-                most = stream._config.ahead + 1
+                most = stream._config.ahead + stream._config.further + 1
                 assert len(stream._under_way) <= most
                 assert len(stream.decoders._tasks_left) <= most * len(batch["video"])
             assert found == list(range(96))

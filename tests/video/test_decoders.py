@@ -228,7 +228,7 @@ def test_by_default_the_cpu_rests_while_batches_are_ready(manager, videos, nvdec
     live, on_the_cpu = None, []
     for _ in itertools.islice(loader, 20):
         live = live or manager._residency.session("data")._stream
-        while live._ready.qsize() < live._config.ahead:
+        while live._ready.qsize() < live._depth:
             time.sleep(0.001)
         on_the_cpu.append(live.busy_seconds()["CPU decoding"])
     assert 0 < on_the_cpu[6] == on_the_cpu[-1]
@@ -247,5 +247,7 @@ def test_a_dropped_batch_is_not_reused_while_the_model_still_reads_it(manager, v
 @pytest.mark.parametrize("first_use", [len, lambda loader: loader.run()], ids=["len", "run"])
 def test_a_pipeline_object_takes_decoders_over_at_once(manager, videos, nvdec, first_use):
     train, val = (manager.add(name, reading(videos[:4])) for name in ("train", "val"))
+    len(train)  # Its short session may have the time to make decoders of its own.
+    before = nvdec.made
     list(train), first_use(val), val.run()
-    assert nvdec.alive == nvdec.made > 0
+    assert nvdec.alive == nvdec.made - before > 0

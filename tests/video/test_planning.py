@@ -102,3 +102,19 @@ def test_readers_that_only_wait_for_one_another_fall_back_to_one():
     for _ in range(3):
         count = readers_for(count * 0.001, 0.001)
     assert count == 1
+
+
+@pytest.mark.parametrize("budget", [None, 1000 * MIB, 4000 * MIB])
+def test_large_clips_get_more_room_and_are_shared_out(budget):
+    large, routes = BatchNeeds(1, 185 * MIB, 81, 0, False), Routes.of({kind(): 1}, ASSUMED_CARD)
+    limits = routes, OutputOptions(LEVELS), 16, budget, 2700 * MIB
+    chosen, usual = choose_config("a", large, *limits), choose_config("a", NEEDS, *limits)
+    assert (usual.further, usual.least_frames) == (0, NEEDS.clip_frames)
+    assert (chosen.ahead, chosen.least_frames) == (1, 10)
+    assert chosen.parts(large)["prefetched frames"] == (1 + chosen.further) * large.batch_bytes
+    if budget is None:
+        assert chosen.further == 13
+    else:
+        assert (
+            bool(chosen.further) == (chosen.ceiling(large) <= budget / 2) == (budget > 1000 * MIB)
+        )

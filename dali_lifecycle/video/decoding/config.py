@@ -16,12 +16,21 @@ DECODERS_AN_ENGINE = 2
 """While one decoder starts a clip or hands it over, the other keeps the engine busy."""
 MOST_THREADS = 32
 AHEAD_BYTES = 320 * MIB
+"""For a loop that does not wait."""
+CARD_SHARE, HOST_SHARE = 1 / 30, 1 / 16
+"""Of the memory where the batches lie, so much may be taken for a loop that waits."""
+BUDGET_SHARE = 1 / 2
+"""That takes no more of a budget, so that a second loader still fits beside it."""
 CLIPS_A_WORKER = 2
 CLIPS_A_WORKER_WITHOUT_DECODERS = 4
 """The workers are then few, and would run dry while the next batches are planned and read."""
 FRAMES_A_WORKER = 128
 """In order, a worker takes all frames from one key frame to the next, however short the clips."""
 MOST_AHEAD = 256
+HELPED_REACH = 4
+"""In order, the CPU can help only with work that lies so many times as far ahead, as it is slow."""
+PARTS_OF_A_CLIP = 8
+"""Where too few clips fit ahead, decoders share one in parts no smaller than this fraction."""
 CPU_THREAD_PACE = 0.3
 """A CPU thread's share of an engine's pace."""
 _SIZE_STEP = 64
@@ -144,20 +153,26 @@ class DecoderConfig:
     """Decoders on the CPU."""
     helpers: int | None
     """Those of them that may take what the GPU could too. None: all, while the loop waits."""
-    clip_frames: int
+    least_frames: int
+    """A request is shared out at its key frames, in parts of so many frames or more."""
     ahead: int
     """Batches that are begun before they are asked for."""
     together: int
     """Batches whose clips share what is decoded."""
+    in_order: bool = False
+    further: int = 0
+    """So many more batches may be begun while the loop waits and there are not `enough_jobs`."""
+    enough_jobs: int = 0
 
     def parts(self, needs: BatchNeeds, *, worst: bool = False) -> dict[str, int]:
         decoders = sum(max(spec.nbytes(worst) for spec in specs) for specs in self.decoders)
-        frames = self.ahead * needs.batch_bytes
+        most = self.ahead + self.further
+        frames = most * needs.batch_bytes
         # torch cuts allocations of under 10 MiB from larger blocks, and rounds the others up.
         if needs.batch_bytes < TORCH_BLOCK_BYTES // 2:
             unused = -frames % TORCH_BLOCK_BYTES
         else:
-            unused = self.ahead * (-needs.batch_bytes % (2 * MIB))
+            unused = most * (-needs.batch_bytes % (2 * MIB))
         dali = needs.augment_bytes + DALI_BLOCK_BYTES * bool(needs.augment_bytes)
         return {
             "decoder surfaces": decoders,
@@ -176,15 +191,16 @@ def choose_config(
     options: OutputOptions,
     cores: int,
     budget: int | None,
+    room: int = 0,
 ) -> DecoderConfig:
-    """The fastest that fits."""
+    """The fastest that fits. `room` is for the batches ahead of a loop that waits."""
     usual = max(2, DECODERS_AN_ENGINE * routes.card.engines)
     count = options.decoders or usual + sum(share * usual < 0.5 for share in routes.shares())
     decoders = tuple(routes.assign(count))
     threads = options.cpu_threads or options.decoders or min(cores, MOST_THREADS)
     helping = threads if options.cpu_threads != 0 or not decoders else 0
     workers = len(decoders) + helping
-    clips = workers * (CLIPS_A_WORKER if decoders else CLIPS_A_WORKER_WITHOUT_DECODERS)
+    clips = jobs = workers * (CLIPS_A_WORKER if decoders else CLIPS_A_WORKER_WITHOUT_DECODERS)
     if needs.in_order:
         clips = max(clips, workers * FRAMES_A_WORKER // needs.clip_frames)
     wanted = min(math.ceil(clips / needs.batch_size), MOST_AHEAD)
@@ -192,8 +208,10 @@ def choose_config(
 
     def config(specs: tuple[tuple[DecoderSpec, ...], ...], ahead: int) -> DecoderConfig:
         together = max(1, ahead // 4) if needs.in_order else 1
+        least = needs.clip_frames if ahead >= wanted else needs.clip_frames // PARTS_OF_A_CLIP
+        least = max(1, min(least, FRAMES_A_WORKER))
         return DecoderConfig(
-            specs, threads, options.cpu_threads, needs.clip_frames, ahead, together
+            specs, threads, options.cpu_threads, least, ahead, together, needs.in_order
         )
 
     def pace(config: DecoderConfig) -> float:
@@ -205,7 +223,12 @@ def choose_config(
 
     best = config(decoders, most)
     if budget is None or best.ceiling(needs) <= budget:
-        return best
+        reach = HELPED_REACH if needs.in_order and decoders and helping else 1
+        if budget is not None:
+            spare = int(budget * BUDGET_SHARE) - best.ceiling(needs) - TORCH_BLOCK_BYTES
+            room = min(room, most * needs.batch_bytes + spare)
+        further = 0 if needs.on_request else min(reach * wanted, room // needs.batch_bytes) - most
+        return replace(best, further=max(0, further), enough_jobs=reach * jobs)
     fitting = []
     for number in range(len(decoders) + 1):
         specs = tuple(routes.assign(number))

@@ -29,13 +29,13 @@ VARIABLE = "DALI_LIFECYCLE_CORE"
 BUILD_FIX = "Install g++, and then install dali-lifecycle again with pip's --force-reinstall."
 PYAV_FIX = "Use a PyAV that it knows: pip install 'av>=17,<20'."
 
-DONE, FAILED, OUT_OF_MEMORY, STALLED = range(4)
+DONE, FAILED, OUT_OF_MEMORY, STALLED, NOTHING_TO_FOLLOW = range(5)
 
 Lookup = ctypes.CFUNCTYPE(None, c_char_p, POINTER(c_void_p))
 Format = c_int32 * 5
 Totals = c_int64 * 2
 DECODER_SPEC = struct.Struct("4i")
-JOB_HEADER = struct.Struct("5q10i88s")
+JOB_HEADER = struct.Struct("7q10i88s")
 CODEC = struct.Struct("31sx31sx3q")
 CPU_ONLY = struct.pack("q", -1)
 """In the place of a job's first bytes, these keep it from the hardware decoders."""

@@ -18,7 +18,16 @@ import torch
 from av.video.reformatter import VideoReformatter
 
 from ..planning.requests import DecodeRequest, Destination
-from ..planning.runs import Run, packets_a_restart, plan_runs, split_at_keys
+from ..planning.runs import (
+    Pause,
+    Run,
+    key_packets,
+    packets_a_restart,
+    plan_runs,
+    run_after,
+    split_at_keys,
+    with_pause,
+)
 from ..reading.packets import Block, PacketReader, StoredRun
 from ..sampling.pixels import OutputOptions
 from ..sampling.plans import View
@@ -32,6 +41,7 @@ from .formats import PictureFormat, format_of, planes_of
 from .geometry import transform_of
 from .pyav import Faults, decode_frames, decoder_name
 
+MOST_PAUSES = 32
 _tickets = itertools.count()
 
 
@@ -48,6 +58,8 @@ class Task(NamedTuple):
     ticket: int = -1
     data: bytes = b""
     """A job's packets, which the core reads where they lie."""
+    is_sequel: bool = False
+    """Its job goes on where another has paused, so no other decoder can take it."""
     from_card: bytes | None = None
     """A digest of what an untried card made of these frames."""
 
@@ -55,30 +67,70 @@ class Task(NamedTuple):
 Tasks = dict[DecodeRequest, list[Task]]
 
 
+class Pauses:
+    """Where the core's decoders will have stopped, by their jobs' tickets. Any thread may ask."""
+
+    def __init__(self) -> None:
+        self._pauses: dict[int, tuple[PacketTable, Pause]] = {}
+
+    def add(self, ticket: int, table: PacketTable, pause: Pause) -> None:
+        self._pauses[ticket] = table, pause
+        for old in list(self._pauses)[:-MOST_PAUSES]:
+            self.drop(old)
+
+    def drop(self, ticket: int) -> None:
+        self._pauses.pop(ticket, None)
+
+    def take(self, table: PacketTable, frame: int) -> tuple[int, Pause | None]:
+        """The latest from which a frame can be reached. Where clips overlap, it is not the last."""
+        for ticket, (own, pause) in reversed(self._pauses.copy().items()):
+            fits = own is table and pause.frame < frame
+            if fits and key_packets(table, [frame]) == [pause.key] and self._pauses.pop(ticket, 0):
+                return ticket, pause
+        return -1, None
+
+
 def tasks_of(
-    request: DecodeRequest, reader: PacketReader, options: OutputOptions, least: int, on_gpu: bool
+    request: DecodeRequest,
+    reader: PacketReader,
+    options: OutputOptions,
+    least: int,
+    on_gpu: bool,
+    pauses: Pauses | None = None,
 ) -> list[Task]:
     """A decoder gets at least `least` frames. It reads the core's packets; PyAV reads its own."""
-    table, info = reader.table, reader.table.info
-    if not reader.blocks and is_url(reader.path):
-        reader.fetch(reader.spans(request.frames))
-    parts = split_at_keys(table, request.frames, least)
+    table, info, frames = reader.table, reader.table.info, request.frames
+    follows, before = pauses.take(table, frames[0]) if pauses else (-1, None)
+    if not (reader.blocks or before) and is_url(reader.path):
+        reader.fetch(reader.spans(frames))
     form = format_of(table) if table.facts.standalone and native.is_there() else None
     if form is None or (not on_gpu and native.ffmpeg_problem()):
-        return [Task(request, frames, None, reader.blocks) for frames in parts]
-    tasks, kind, bridge = [], (info.codec, info.bit_depth), packets_a_restart(info, on_gpu)
-    for frames in parts:
-        for run in plan_runs(table, frames, bridge):
-            job, data, ticket = None, b"", next(_tickets)
-            if (stored := reader.read(run)) is not None:
-                job = _job_of(ticket, table, form, run, stored, request, options, on_gpu)
-                data = stored.data
-            tasks.append(Task(request, tuple(run.wanted.values()), job, (), kind, ticket, data))
+        parts = split_at_keys(table, frames, least)
+        return [Task(request, part, None, reader.blocks) for part in parts]
+    runs, tasks, kind = [], [], (info.codec, info.bit_depth)
+    if before:
+        count = key_packets(table, frames).count(before.key)
+        runs, frames = [run_after(table, before, frames[:count])], frames[count:]
+    for part in split_at_keys(table, frames, least):
+        runs += plan_runs(table, part, packets_a_restart(info, on_gpu))
+    for run in runs:
+        job, data, ticket, pause = None, b"", next(_tickets), None
+        if pauses and request.goes_on and run is runs[-1]:
+            run, pause = with_pause(table, run, before)
+        if (stored := reader.read(run)) is not None:
+            links = ticket, follows, pause is not None
+            job = _job_of(links, table, form, run, stored, request, options, on_gpu)
+            data = stored.data
+            if pauses and pause:
+                pauses.add(ticket, table, pause)
+        wanted = tuple(run.wanted.values())
+        tasks.append(Task(request, wanted, job, (), kind, ticket, data, follows >= 0))
+        follows, before = -1, None
     return tasks
 
 
 def _job_of(
-    ticket: int,
+    links: tuple[int, int, bool],
     table: PacketTable,
     form: PictureFormat,
     run: Run,
@@ -87,7 +139,10 @@ def _job_of(
     options: OutputOptions,
     on_gpu: bool,
 ) -> bytes:
-    """Bytes are quicker to make than a record of ctypes, and cost the garbage collector nothing."""
+    """Bytes are quicker to make than a record of ctypes, and cost the garbage collector nothing.
+
+    `links` are the job's ticket, that of the job which it follows, and whether it pauses.
+    """
     info, facts = table.info, table.facts
     packet_of = {frame: packet for packet, frame in run.wanted.items()}
     views: list[bytes] = []
@@ -103,10 +158,10 @@ def _job_of(
             transform = transform_of(clip.view, info, form, pixels)
             views.append(native.packed_view(transform, pixels, len(clip.frames)))
     # A hardware decoder's pictures are known by counting them.
-    outputs = run.outputs if on_gpu and run.outputs else []
+    outputs = run.outputs if (on_gpu or links[2]) and run.outputs else []
     header = native.JOB_HEADER.pack(
-        CODECS[info.codec] if outputs else -1,
-        ticket,
+        CODECS[info.codec] if on_gpu and outputs else -1,
+        *links,
         request.batch,
         stored.start,
         len(stored.data),

@@ -11,6 +11,7 @@ from ..._core.interrupts import clear_frames
 from ..._core.warn import Once
 from ..decoding.capabilities import NvdecCapabilities
 from ..decoding.config import DecoderConfig
+from ..decoding.tasks import Pauses
 from ..planning.requests import DecodeRequest
 from ..reading.packets import Block, PacketReader
 from ..sampling.pixels import OutputOptions
@@ -34,6 +35,7 @@ class Context:
     """The files that the card has failed on. Each is kept from it until the file changes."""
     once: Once
     files: VideoFiles = field(default_factory=VideoFiles)
+    pauses: Pauses = field(default_factory=Pauses)
     pools: list[ThreadPool] = field(default_factory=list)
 
     def threads(self, name: str, count: int) -> ThreadPool:

@@ -32,6 +32,7 @@ from ..reading.packets import PacketReader
 from ..storage import Unreadable, is_url
 from ..workers import POLL_SECONDS, Crashed, check_cancelled, in_process, is_cancelled
 from .context import Context
+from .read import read_request
 
 STALL_SECONDS = 60.0
 WATCH_SECONDS = 0.5
@@ -148,6 +149,10 @@ class Decoders:
                 finished.append(request)
         return finished
 
+    @property
+    def open_jobs(self) -> int:
+        return len(self._in_core)
+
     def wake(self) -> None:
         with self._lock:
             if self._pool:
@@ -242,7 +247,10 @@ class Decoders:
             if not result.on_gpu:
                 self._stalled[request] = 0
         path, cause = printable(request.video.path), result.message.decode()
-        if not result.on_gpu:
+        context.pauses.drop(result.ticket)
+        if task.is_sequel:
+            self._python.post(self._start_from_its_key_frame, task)
+        elif not result.on_gpu:
             log.debug('The core left "%s" to PyAV: %s.', path, cause)
             self._start([task._replace(job=None)])
         elif result.status == native.OUT_OF_MEMORY:
@@ -256,6 +264,16 @@ class Decoders:
             message = f'The GPU could not decode "{path}" ({cause}), so the CPU will.'
             context.once.log(("refused", path), message)
             self._again_on_the_cpu(task)
+
+    def _start_from_its_key_frame(self, task: Task) -> None:
+        """For a sequel whose decoder has failed, or was needed for other work."""
+        check_cancelled()
+        context, request = self._context, task.request
+        part = DecodeRequest(request.video, request.batch, request.destinations, list(task.frames))
+        tasks = read_request(context, part, pausing=False)
+        # Where the file fails or has changed, the Python route finds out what is wrong.
+        again = tasks[0]._replace(request=request) if len(tasks) == 1 else task._replace(job=None)
+        self._start([again], urgent=True)
 
     def _again_on_the_cpu(self, task: Task) -> None:
         assert task.job is not None

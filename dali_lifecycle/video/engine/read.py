@@ -53,6 +53,8 @@ class Readers:
         # A pool for each thread, so that only so many of them work as `readers_for` says.
         self._local = [context.threads("read", 1) for _ in range(MOST_READERS)]
         self._remote = context.threads("read", MOST_READERS)
+        self._going_on: dict[str, int] = {}
+        """The reader of each video that the next requests may go on with."""
         self._turns = itertools.count()
         self._lock = threading.Lock()
         self._seconds = self._cpu_seconds = self._busy_seconds = 0.0
@@ -75,8 +77,16 @@ class Readers:
                 self._remote.post(self._read, [(request, fetches)])
         if sounds:
             self._then(sounds)
+        count, before = readers_for(self._seconds, self._cpu_seconds), self._going_on
+        paths = (request.video.path for request in requests if request.goes_on)
+        self._going_on = {path: before.get(path, next(self._turns) % count) for path in paths}
+        linked = before | self._going_on
         for wanted in _by_batch(at_hand):
-            count = readers_for(self._seconds, self._cpu_seconds)
+            # A request can go on from another only if that has been read, so one thread has both.
+            for pair in wanted if linked else ():
+                if (reader := linked.get(pair[0].video.path)) is not None:
+                    self._local[reader].post(self._read_timed, [pair], count)
+            wanted = [pair for pair in wanted if pair[0].video.path not in linked]
             for first in range(min(count, len(wanted))):
                 thread = self._local[next(self._turns) % count]
                 thread.post(self._read_timed, wanted[first::count], count)
@@ -106,14 +116,16 @@ class Readers:
 
 
 def read_request(
-    context: Context, request: DecodeRequest, blocks: Sequence[Block] = ()
+    context: Context, request: DecodeRequest, blocks: Sequence[Block] = (), pausing: bool = True
 ) -> list[Task]:
     """There are none if it has failed. `blocks` have been fetched ahead."""
-    work = partial(_tasks_of, context, request)
+    work = partial(_tasks_of, context, request, pausing)
     return context.attempt(request, request.frames, work, blocks) or []
 
 
-def _tasks_of(context: Context, request: DecodeRequest, reader: PacketReader) -> list[Task]:
+def _tasks_of(
+    context: Context, request: DecodeRequest, pausing: bool, reader: PacketReader
+) -> list[Task]:
     info = reader.table.info
     if is_approximate(info.colorspace):
         context.once.log(
@@ -122,7 +134,11 @@ def _tasks_of(context: Context, request: DecodeRequest, reader: PacketReader) ->
             "Its colours, and those of others like it, may be approximate.",
         )
     on_gpu = not (context.card.cpu_reason(info) or context.is_refused(reader.path))
-    return tasks_of(request, reader, context.options, context.config.clip_frames, on_gpu)
+    # What an untried card has decoded, the CPU must be able to decode again by itself.
+    pausing = pausing and context.config.in_order
+    pausing = pausing and (not on_gpu or context.card.is_trusted((info.codec, info.bit_depth)))
+    pauses = context.pauses if pausing else None
+    return tasks_of(request, reader, context.options, context.config.least_frames, on_gpu, pauses)
 
 
 def _by_batch(wanted: _Wanted) -> Iterator[_Wanted]:

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from ..._core.classes import Numbering
-from ..._core.cores import own_cores
+from ..._core.cores import own_cores, own_memory
 from ..._core.epochs import Cursor, EpochSize
 from ..._core.interrupts import uninterrupted
 from ..._core.report import Estimate
@@ -21,7 +21,15 @@ from ..._core.warn import Once
 from ...errors import UsageError
 from ..decoding import native
 from ..decoding.capabilities import ASSUMED_CARD, query_card
-from ..decoding.config import BatchNeeds, DecoderConfig, DecoderSpec, Routes, choose_config
+from ..decoding.config import (
+    CARD_SHARE,
+    HOST_SHARE,
+    BatchNeeds,
+    DecoderConfig,
+    DecoderSpec,
+    Routes,
+    choose_config,
+)
 from ..planning.epoch import EpochOrder
 from ..planning.whole import WholeOrder
 from ..sampling.pixels import OutputOptions
@@ -36,6 +44,7 @@ SAMPLES_TRIED = 128
 """To plan the buffers of a recipe that does not state its shapes."""
 MISSED_SHARE = 0.04
 """If the decoders were not made for so many of the clips, they are chosen again."""
+ASSUMED_CARD_BYTES = 80 * 2**30
 AUGMENT_COPIES = 4
 """So many copies of a batch's levels are taken to exist while it is augmented."""
 
@@ -133,9 +142,10 @@ class VideoEngine:
         on_cpu = placement.device.type == "cpu"
         fit = self._fit(placement, assumed=on_cpu)
         needs, config = fit.needs, fit.config
+        further = f" to {config.ahead + config.further}" if config.further else ""
         basis = (
             f"decoders: {len(config.decoders)}, CPU threads: {config.threads}, batches ahead: "
-            f"{config.ahead}, on {'a card like the H100' if on_cpu else placement.device}"
+            f"{config.ahead}{further}, on {'a card like the H100' if on_cpu else placement.device}"
         )
         return Estimate(config.parts(needs), needs.batch_bytes, config.ceiling(needs), basis)
 
@@ -201,7 +211,8 @@ class VideoEngine:
         each = [self._needs(batch_size, load) for batch_size, load in loads.items()]
         heaviest = max(each, key=lambda needs: needs.batch_bytes)
         needs = replace(heaviest, augment_bytes=max(needs.augment_bytes for needs in each))
-        config = choose_config(self.name, needs, routes, self.options, own_cores(), self.budget)
+        limits = own_cores(), self.budget, _room_ahead(device)
+        config = choose_config(self.name, needs, routes, self.options, *limits)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
             reasons["the memory_budget has no room for a decoder"] = fast
@@ -237,3 +248,12 @@ class VideoEngine:
                 f"videos on the CPU, which is slower: {fit.routes.card.absent or why}.",
                 logging.WARNING if device.type == "cuda" else logging.INFO,
             )
+
+
+def _room_ahead(device: torch.device | None) -> int:
+    """The bytes that may lie ahead of a loop that waits."""
+    if device is None:
+        return int(CARD_SHARE * ASSUMED_CARD_BYTES)
+    if device.type == "cuda":
+        return int(CARD_SHARE * torch.cuda.get_device_properties(device).total_memory)
+    return int(HOST_SHARE * own_memory())

@@ -29,7 +29,12 @@ from .read import Readers
 from .supply import Supply
 
 HELPED_BATCHES = 4
-"""By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait."""
+"""By default, the CPU helps the GPU's decoders for so many batches after the loop had to wait.
+
+Where batches come in bursts, or the look-ahead has grown, it does so for as many times longer.
+"""
+PREFETCHED_BATCHES = 3
+"""A trainer or a DALI graph may take so many at once when it starts, and never wait again."""
 LEAST_AHEAD_TO_YIELD = 4
 """With so many batches in hand, the thread can wait a step for a pause of the training thread."""
 
@@ -85,6 +90,9 @@ class VideoStream:
         self._ready: queue.SimpleQueue[Batch | BaseException] = queue.SimpleQueue()
 
         self._asked = self._requested = self._begun = self._last_wait = 0
+        self._further = 0
+        """By how many batches the look-ahead has grown."""
+        self._last_paths: set[str] = set()
         self._trainer = 0
         self._planning_error: Exception | None = None
         self._busy_seconds = {"planning": 0.0, "augmenting": 0.0}
@@ -114,13 +122,12 @@ class VideoStream:
         self._asked += 1
         if self._config.ahead >= LEAST_AHEAD_TO_YIELD:
             self._trainer = time.pthread_getcpuclockid(threading.get_ident())
-        if self._ready.empty():
-            self._last_wait = self._asked
+        self._adapt(waits=self._ready.empty())
         self._set_helpers()
         if self._batches_to_begin():
             self.decoders.wake()
         if self._supply:
-            self._supply.fill(self._asked, self._config.ahead, self._ready.empty)
+            self._supply.fill(self._asked, self._depth, self._ready.empty)
         batch = self._ready.get()
         if isinstance(batch, BaseException):
             raise batch
@@ -191,9 +198,24 @@ class VideoStream:
         if self._planning_error is not None:
             raise self._planning_error
 
+    @property
+    def _depth(self) -> int:
+        return self._config.ahead + self._further
+
+    def _adapt(self, waits: bool) -> None:
+        """Look further ahead while the loop waits and workers lack jobs, and less once it rests."""
+        config = self._config
+        if waits:
+            self._last_wait = self._asked
+            has_started = self._asked > config.ahead + PREFETCHED_BATCHES
+            if has_started and self.decoders.open_jobs < config.enough_jobs:
+                self._further = min(config.further, self._further + 1 + self._depth // 4)
+        elif self._further and self._asked - self._last_wait > 2 * self._depth:
+            self._further -= 1
+
     def _batches_to_begin(self) -> int:
         """Those that share what is decoded are begun together, unless the consumer waits."""
-        room = max(self._asked + self._config.ahead, self._requested) - self._begun
+        room = max(self._asked + self._depth, self._requested) - self._begun
         room = int(min(room, self._supply.made - self._begun)) if self._supply else room
         is_due = room >= self._config.together or self._begun < self._asked
         return min(room, self._config.together) if is_due and self._plans is not None else 0
@@ -212,7 +234,18 @@ class VideoStream:
         batches = [Batch(self._context, *plan, n) for n, plan in enumerate(plans, self._begun)]
         self._begun += len(batches)
         self._under_way += batches
-        return requests_of(batches)
+        requests = requests_of(batches)
+        if batches and self._config.in_order:
+            self._mark_going_on(requests, batches[-1])
+        return requests
+
+    def _mark_going_on(self, requests: list[DecodeRequest], last: Batch) -> None:
+        """The videos of the last sample, if a sample before it has used them too."""
+        stacks = (s for s in last.videos if s.first_row + len(s.clips) == len(last.valid))
+        before, self._last_paths = self._last_paths, {s.clips[-1].video.path for s in stacks}
+        for request in requests:
+            if (path := request.video.path) in self._last_paths:
+                request.goes_on = path in before or len(request.destinations) > 1
 
     def _build_augmenter(self) -> None:
         options = self._context.options
@@ -246,7 +279,8 @@ class VideoStream:
     def _set_helpers(self) -> None:
         helpers = self._config.helpers
         if helpers is None:
-            helpers = self._config.threads if self._asked - self._last_wait < HELPED_BATCHES else 0
+            helped = HELPED_BATCHES * (self._config.together + self._further)
+            helpers = self._config.threads if self._asked - self._last_wait < helped else 0
         self.decoders.set_helpers(helpers)
 
 

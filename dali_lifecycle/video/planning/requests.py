@@ -33,6 +33,8 @@ class DecodeRequest:
     """A failure for which the file is not to blame."""
     sound: tuple[AudioPlan, Any] | None = None
     """Instead of frames: a stretch of sound, and the array for it. Its fault has the key 0."""
+    goes_on: bool = False
+    """The next batches will likely want the frames after these."""
 
 
 def plan_requests(destinations: Iterable[tuple[int, Destination]]) -> dict[str, DecodeRequest]:

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..scanning.info import VideoInfo
@@ -13,6 +13,8 @@ PIXELS_A_PICTURE = 300_000
 _PIXELS_A_GPU_RESTART = 4_000_000
 _PIXELS_A_CPU_RESTART = 500_000
 _MOST_PACKETS_A_CPU_RESTART = 8
+_PACKETS_TO_PAUSE = 32
+"""A decoder gives a picture within so many packets of its own."""
 _IS_NEEDED = bytes(not flags & DROPPABLE for flags in range(256))
 
 
@@ -24,6 +26,18 @@ class Run(NamedTuple):
     """The number of each wanted frame, by the packet that holds it."""
     outputs: list[int] | None
     """The packets whose pictures come out, in that order. None if decoders differ in this."""
+
+
+class Pause(NamedTuple):
+    """Where a decoder has stopped, between two key frames."""
+
+    key: int
+    frame: int
+    """The last that it gave."""
+    packets: list[int]
+    """Those that its run had for later frames. The decoder knows which of them it has taken."""
+    end: int
+    """The packet after its run."""
 
 
 def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
@@ -87,8 +101,45 @@ def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     if ranks[next(iter(wanted))] >= ranks[key]:
         # Leading pictures depend on what precedes the key frame, and no later one depends on them.
         packets = [p for p in packets if p in wanted or not 0 <= ranks[p] < ranks[key]]
-    outputs = sorted((packet for packet in packets if ranks[packet] >= 0), key=ranks.__getitem__)
-    return Run(packets, wanted, outputs)
+    return _run_of(table, packets, wanted)
+
+
+def with_pause(table: PacketTable, run: Run, before: Pause | None) -> tuple[Run, Pause | None]:
+    """Lengthen a run, so that its frames come out without an end, and later ones can follow them.
+
+    There is no pause if a key frame is near. `before` is the pause from which the run goes on.
+    """
+    ranks, top, frame = table.ranks, max(run.wanted), max(run.wanted.values())
+    key, rank = key_packets(table, [frame])[0], ranks[table.of_frame[frame]]
+    after = bisect.bisect_right(table.keys, key)
+    stop = table.keys[after] if after < len(table.keys) else len(ranks)
+    if run.outputs is None or table.facts.images or stop - top <= table.facts.reorder_depth + 1:
+        return run, None
+    first, fresh = run.packets[0], max(top + 1, before.end if before else 0)
+    end = max(fresh, min(stop, top + 1 + _PACKETS_TO_PAUSE))
+    later = (p for p in range(max(first, top - _PACKETS_TO_PAUSE), end) if ranks[p] > rank)
+    # No later picture depends on the key frame's leading ones, which may be undecodable.
+    needed = (p for p in _needed(table, fresh, end) if not 0 <= ranks[p] < ranks[key])
+    run = _run_of(table, {*run.packets, *later, *needed}, run.wanted)
+    rest = [p for p in run.packets if ranks[p] > rank or (ranks[p] < 0 and p > top)]
+    return run, Pause(key, frame, rest, end)
+
+
+def run_after(table: PacketTable, pause: Pause, frames: Sequence[int]) -> Run:
+    """For rising frames that come after a pause, and have its key frame."""
+    wanted = {table.of_frame[frame]: frame for frame in frames}
+    needed = _needed(table, pause.end, max(wanted) + 1)
+    return _run_of(table, {*pause.packets, *needed, *wanted}, wanted)
+
+
+def _needed(table: PacketTable, start: int, end: int) -> Iterable[int]:
+    flags = bytes(table.flags[start:end])
+    return itertools.compress(range(start, end), flags.translate(_IS_NEEDED))
+
+
+def _run_of(table: PacketTable, packets: Collection[int], wanted: dict[int, int]) -> Run:
+    shown = (packet for packet in packets if table.ranks[packet] >= 0)
+    return Run(sorted(packets), wanted, sorted(shown, key=table.ranks.__getitem__))
 
 
 def packets_a_restart(info: VideoInfo, on_gpu: bool) -> int:

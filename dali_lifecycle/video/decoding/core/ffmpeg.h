@@ -6,7 +6,9 @@
 #include <cerrno>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <tuple>
+#include <utility>
 
 #include "job.h"
 #include "upload.h"
@@ -87,46 +89,73 @@ class CpuDecoder {
     if (cuda) uploader_.emplace(*cuda, uploads);
   }
 
-  void decode(const Job& job, Heartbeat& heartbeat) {
+  // Returns whether it has paused.
+  bool decode(const Job& job, Heartbeat& heartbeat) {
     auto transforms = job.transforms();
     // A job that ends early frees the decoder, with whatever it still holds.
-    Owned<> context = take_context(job);
+    Pause before = std::exchange(pause_, {});
+    if (!job.is_sequel()) before = {take_context(job)};
+    Owned<> context = std::move(before.context);
     int format = av_.find_format(job.pixel_format.c_str());
-    std::vector<bool> seen(job.packets());
+    std::set<int64_t> unseen(job.numbers.begin(), job.numbers.end());
+    // Damage shows only when a picture comes out, so a pause waits for all that the frames may
+    // depend on, also for those that are shown later.
+    std::set<int64_t> awaited;
+    for (int packet : job.outputs) {
+      if (job.pauses && packet <= job.targets.back().packet) awaited.insert(packet);
+    }
+    std::vector<Owned<AVFrame>> early;
     size_t written = 0;
-    if (uploader_) uploader_->discard();
-    for (int number = 0; number <= job.packets(); number++) {
-      heartbeat.check();
-      require(av_.send(context.get(), packet(job, number)) >= 0, "FFmpeg refused a packet");
-      while (receive(context.get())) {
-        const AVFrame& frame = *frame_;
-        require(!(frame.flags & CORRUPT) && !frame.decode_error_flags, "a picture is damaged");
-        require(0 <= frame.pts && frame.pts < job.packets() && !seen[frame.pts],
-                "a picture belongs to no packet");
-        require(frame.height == job.format.height && frame.width == job.format.width &&
-                    frame.format == format,
-                "a picture has another size or format");
-        seen[frame.pts] = true;
-        for (const Target& target : job.targets_of(job.numbers[frame.pts])) {
-          heartbeat.check();
-          write(job.format, transforms.at(target.view).get(), target.address);
-          written++;
-        }
+    auto take = [&](Owned<AVFrame>& picture) {
+      const AVFrame& frame = *picture;
+      require(!(frame.flags & CORRUPT) && !frame.decode_error_flags, "a picture is damaged");
+      require(unseen.erase(frame.pts), "a picture belongs to no packet");
+      require(frame.height == job.format.height && frame.width == job.format.width &&
+                  frame.format == format,
+              "a picture has another size or format");
+      awaited.erase(frame.pts);
+      if (job.pauses && written == job.targets.size()) {
+        early.push_back(std::exchange(picture, av_.owned(av_.new_frame(), av_.free_frame)));
       }
+      for (const Target& target : job.targets_of(frame.pts)) {
+        heartbeat.check();
+        write(frame, job.format, transforms.at(target.view).get(), target.address);
+        written++;
+      }
+    };
+    if (uploader_) uploader_->discard();
+    for (auto& picture : before.early) take(picture);
+    int next = job.first_after(before.fed);
+    for (; next <= job.packets() && !(job.pauses && awaited.empty()); next++) {
+      heartbeat.check();
+      require(av_.send(context.get(), packet(job, next)) >= 0, "FFmpeg refused a packet");
+      while (receive(context.get())) take(frame_);
     }
     require(written == job.targets.size(), "a picture is missing");
     heartbeat.check();
     if (uploader_) uploader_->flush();
+    if (next <= job.packets()) {
+      int fed = next ? std::max(before.fed, job.numbers[next - 1]) : before.fed;
+      pause_ = {std::move(context), std::move(early), fed};
+      return true;
+    }
     // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next. Where
     // a VP8 packet ends early, the decoder shows what its buffer held before, without a word.
     if (job.decoder.rfind("mpeg", 0) != 0 && job.decoder != "mjpeg" && job.decoder != "vp8") {
       av_.flush(context.get());
       context_ = std::move(context);
     }
+    return false;
   }
 
  private:
   static constexpr int CORRUPT = 1, END_OF_FILE = -0x20464f45, PADDING = 64;
+
+  struct Pause {
+    Owned<> context{};
+    std::vector<Owned<AVFrame>> early{};  // They came out after the job's last frame.
+    int fed = -1;                         // The number of the last packet.
+  };
 
   Owned<> take_context(const Job& job) {
     auto key = std::make_tuple(job.decoder, job.pixel_format, job.reorder_depth, job.preamble);
@@ -161,7 +190,7 @@ class CpuDecoder {
     packet_->size = bytes_.size();
     bytes_.resize(bytes_.size() + PADDING);
     packet_->data = bytes_.data();
-    packet_->pts = number;
+    packet_->pts = job.numbers[number];
     return packet_.get();
   }
 
@@ -171,8 +200,9 @@ class CpuDecoder {
     return status >= 0;
   }
 
-  void write(const Format& format, const Transform& transform, uint64_t address) {
-    Picture picture = planar_picture(frame_->data, frame_->linesize, format);
+  void write(const AVFrame& decoded, const Format& format, const Transform& transform,
+             uint64_t address) {
+    Picture picture = planar_picture(decoded.data, decoded.linesize, format);
     if (uploader_) {
       uploader_->add(picture, transform, address);
     } else {
@@ -185,6 +215,7 @@ class CpuDecoder {
   Owned<AVPacket> packet_;
   Owned<AVFrame> frame_;
   Owned<> context_;
+  Pause pause_;
   std::tuple<std::string, std::string, int, std::vector<uint8_t>> made_for_;
   std::vector<uint8_t> bytes_;
   std::optional<Uploader> uploader_;

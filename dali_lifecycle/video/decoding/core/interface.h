@@ -56,11 +56,16 @@ struct Codec {
 
 // Packets from a key frame on, and the frames to make of them. These follow it in memory, in turn:
 // - as int64_t, each packet's number in the video, each one's offset, and each one's size;
-// - as int64_t, the packets whose pictures come out, in that order, which NVDEC needs;
+// - as int64_t, the packets whose pictures come out, in that order, for NVDEC and for pauses;
 // - the targets, the views and the preamble.
+//
+// A job that `pauses` has more packets than its frames need. Its decoder stops as soon as it has
+// those frames. A sequel, which `follows` that job, goes on from there with later frames.
 struct JobHeader {
   int64_t nvdec_codec;  // -1 keeps the job on the CPU.
   int64_t ticket;
+  int64_t follows;  // A ticket, or -1.
+  int64_t pauses;
   int64_t group;                  // Python is woken when a group's last job ends.
   int64_t data_start, data_size;  // The offsets that `data` covers.
   int32_t packet_count, output_count, target_count, view_count, preamble_size;
@@ -74,7 +79,7 @@ struct JobRequest {
   const uint8_t* data;
 };
 
-enum Status : int32_t { DONE, FAILED, OUT_OF_MEMORY, STALLED };
+enum Status : int32_t { DONE, FAILED, OUT_OF_MEMORY, STALLED, NOTHING_TO_FOLLOW };
 
 struct Result {
   int64_t ticket;

@@ -15,6 +15,8 @@ struct Job {
   Job(const JobHeader& header, const uint8_t* data)
       : ticket(header.ticket),
         group(header.group),
+        follows(header.follows),
+        pauses(header.pauses),
         decoder(header.codec.decoder),
         pixel_format(header.codec.pixel_format),
         format(header.format),
@@ -46,6 +48,8 @@ struct Job {
     job->offsets = {0};
     job->sizes = {int32_t(job->data_size)};
     job->outputs = {numbers[0]};
+    job->follows = -1;
+    job->pauses = false;
     job->views.clear();
     job->targets.clear();
     return job;
@@ -53,8 +57,15 @@ struct Job {
 
   bool is_warm_up() const { return own_data != nullptr; }
 
+  bool is_sequel() const { return follows >= 0; }
+
   int packets() const { return sizes.size(); }
   int64_t pixels() const { return int64_t(format.height) * format.width * packets(); }
+
+  // Where a decoder goes on that has had the video's packets up to the number `fed`.
+  int first_after(int fed) const {
+    return std::upper_bound(numbers.begin(), numbers.end(), fed) - numbers.begin();
+  }
 
   // The frames that are made of a packet's picture.
   std::vector<Target> targets_of(int64_t packet) const {
@@ -72,7 +83,7 @@ struct Job {
   void read_packet(int packet, std::vector<uint8_t>& bytes) const {
     require(has_packet(packet), "a packet is cut off");
     const uint8_t *at = data + offsets[packet], *end = at + sizes[packet];
-    bytes.assign(preamble.begin(), packet ? preamble.begin() : preamble.end());
+    bytes.assign(preamble.begin(), packet || is_sequel() ? preamble.begin() : preamble.end());
     if (!length_bytes) {
       bytes.insert(bytes.end(), at, end);
       return;
@@ -105,7 +116,8 @@ struct Job {
     return one.packet < other.packet;
   }
 
-  int64_t ticket, group;
+  int64_t ticket, group, follows;
+  bool pauses;
   std::string decoder, pixel_format;
   Format format;
   int nvdec_codec, codec_tag, reorder_depth, length_bytes;

@@ -1,9 +1,11 @@
 // Decoding a job on the GPU's video engines, and finishing its frames straight into the batch.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <exception>
 #include <optional>
+#include <utility>
 
 #include "cuda.h"
 #include "cuvid.h"
@@ -23,17 +25,19 @@ class GpuDecoder {
   GpuDecoder(const Cuda& cuda, const cuvid::Library& library, void* kernel)
       : cuda_(cuda), library_(library), kernel_(kernel), stream_(cuda, make_stream(cuda)) {}
 
-  // However it ends, nothing is written to the batch afterwards.
-  void decode(const Job& job, const DecoderSpec& spec, Heartbeat& heartbeat) {
-    if (!covers(spec_, job)) {
+  // However it ends, nothing is written to the batch afterwards. Returns whether it has paused.
+  // `spec` is null for a job that follows another.
+  bool decode(const Job& job, const DecoderSpec* spec, Heartbeat& heartbeat) {
+    if (spec && !covers(spec_, job)) {
       reset();
-      spec_ = spec;
+      spec_ = *spec;
     }
     try {
       run_ = Run{&job, &heartbeat, job.transforms()};
       upload_transforms();
       feed();
       stream_.wait();
+      return progress_.paused;
     } catch (const Cancelled&) {
       parser_.reset();
       stream_.wait();
@@ -63,8 +67,19 @@ class GpuDecoder {
     std::vector<TransformBlock> transforms;
     std::vector<void*> uploaded{};
     std::deque<Wanted> waiting{};
-    size_t shown = 0, written = 0;
+    size_t shown = 0, found = 0, written = 0;
     std::exception_ptr error{};
+  };
+
+  // What lasts from a job to the one that follows it.
+  struct Progress {
+    bool paused = false;
+    int fed = -1;        // The number of the last packet.
+    int unshown = 0;     // Packets that were fed, less pictures that came.
+    bool traced = true;  // Each packet was decoded, and shown from there when its turn came.
+    int decoded = -1;    // The number of the last packet that had a picture.
+    std::array<int, MOST_SURFACES> packet_of{};
+    std::vector<int> early{};  // The surfaces that came after the job's last frame.
   };
 
   void reset() {
@@ -92,21 +107,35 @@ class GpuDecoder {
 
   void feed() {
     const Job& job = *run_.job;
+    if (!job.is_sequel() && std::exchange(progress_, {}).paused) parser_.reset();
     if (!parser_) make_parser();
-    for (int number = 0; number <= job.packets(); number++) {
+    for (int surface : std::exchange(progress_.early, {})) show(surface);
+    int number = job.first_after(progress_.fed);
+    for (; number <= job.packets() && !can_pause(); number++) {
       run_.heartbeat->check();
       cuvid::Packet packet{cuvid::END_OF_STREAM, 0, nullptr, 0};
       if (number < job.packets()) {
         job.read_packet(number, bytes_);
         packet = {cuvid::END_OF_PICTURE, bytes_.size(), bytes_.data(), 0};
+        progress_.fed = job.numbers[number];
+        progress_.unshown++;
       }
       int status = library_.parse(parser_.get(), &packet);
       if (run_.error) std::rethrow_exception(run_.error);
       require(!status, "the parser refused a packet");
+      progress_.traced &= progress_.decoded == progress_.fed;
     }
-    require(run_.shown == job.outputs.size(), "fewer pictures came than were planned");
+    progress_.paused = number <= job.packets();
+    require(progress_.paused || run_.shown == job.outputs.size(),
+            "fewer pictures came than were planned");
     while (!run_.waiting.empty()) finish_oldest();
     require(run_.written == job.targets.size(), "a picture is missing");
+  }
+
+  // The end of a job proves that its pictures were counted rightly. A pause needs another proof.
+  bool can_pause() const {
+    return run_.job->pauses && run_.found == run_.job->targets.size() &&
+           (progress_.traced || (progress_.unshown == 0 && progress_.early.empty()));
   }
 
   void make_parser() {
@@ -153,6 +182,7 @@ class GpuDecoder {
   int on_sequence(cuvid::Sequence& found) {
     while (!run_.waiting.empty()) finish_oldest();
     sequence_ = found;
+    progress_.traced &= progress_.early.empty();
     check_sequence();
     int needed = std::min(MOST_SURFACES, found.least_surfaces + SPARE_SURFACES);
     if (needed > surfaces_ || int(found.coded_width) > spec_.width ||
@@ -196,17 +226,29 @@ class GpuDecoder {
             "a picture is not as planned");
     auto is_there = [&](const Wanted& wanted) { return wanted.surface == picture.surface; };
     while (std::any_of(run_.waiting.begin(), run_.waiting.end(), is_there)) finish_oldest();
+    auto& early = progress_.early;
+    progress_.traced &= std::find(early.begin(), early.end(), picture.surface) == early.end();
+    progress_.packet_of.at(picture.surface) = progress_.decoded = progress_.fed;
     checked(library_.decode, decoder_.get(), &picture);
     return 1;
   }
 
-  // The parser's timestamps are not to be trusted, so pictures are known by counting them.
   int on_display(cuvid::ShownPicture& picture) {
+    progress_.unshown--;
+    show(picture.surface);
+    return 1;
+  }
+
+  // The parser's timestamps are not to be trusted, so pictures are known by counting them.
+  void show(int surface) {
     const Job& job = *run_.job;
     require(run_.shown < job.outputs.size(), "more pictures came than were planned");
-    auto targets = job.targets_of(job.outputs[run_.shown++]);
-    if (!targets.empty()) run_.waiting.push_back({picture.surface, std::move(targets)});
-    return 1;
+    int packet = job.outputs[run_.shown++];
+    progress_.traced &= size_t(surface) < MOST_SURFACES && progress_.packet_of[surface] == packet;
+    if (job.pauses && run_.found == job.targets.size()) progress_.early.push_back(surface);
+    auto targets = job.targets_of(packet);
+    run_.found += targets.size();
+    if (!targets.empty()) run_.waiting.push_back({surface, std::move(targets)});
   }
 
   void finish_oldest() {
@@ -257,6 +299,7 @@ class GpuDecoder {
   unsigned width_ = 0, height_ = 0;  // The coded size for which the decoder is set up.
   int surfaces_ = 0;
   std::vector<uint8_t> bytes_;
+  Progress progress_;
   Run run_{nullptr, nullptr, {}};
 };
 

@@ -68,7 +68,8 @@ struct Worker {
   std::vector<DecoderSpec> specs;  // The hardware decoders that it may hold; none for the CPU.
   std::unique_ptr<GpuDecoder> decoder;
   std::shared_ptr<const Job> job;
-  bool warm = false;  // It has been through a job, so the driver has made its decoder.
+  std::optional<int64_t> paused;  // The ticket of its last job, if its decoder can go on from that.
+  bool warm = false;              // It has been through a job, so the driver has made its decoder.
   bool ended = false;
   bool abandoned = false;  // Its job is among the `abandoned_jobs`.
   Heartbeat heartbeat;
@@ -112,7 +113,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
     for (int n = 0; n < count; n++) {
       auto job = std::make_shared<const Job>(requests[n]);
       auto fits = [&](const auto& worker) { return worker->spec_for(*job); };
-      auto& queue = std::any_of(gpu_.begin(), gpu_.end(), fits) ? for_any_ : for_cpu_;
+      auto& anew = std::any_of(gpu_.begin(), gpu_.end(), fits) ? for_any_ : for_cpu_;
+      auto& queue = job->is_sequel() ? sequels_ : anew;
       queue.insert(urgent ? queue.begin() : queue.end(), job);
       open_jobs_[job->group]++;
     }
@@ -157,7 +159,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
       // A fresh worker that stalls in its warm-up must not be followed by another for ever.
       fresh->warm = worker->job->is_warm_up();
       abandon(worker, fresh);
-      report(*worker, STALLED, "it gave no sign of life");
+      report(*worker->job, !worker->specs.empty(), STALLED, "it gave no sign of life");
       start_threads();
     }
     dispatch();
@@ -246,20 +248,54 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   void dispatch() {
     if (stopping_) return;
+    give_sequels();
     // The last decoders are the smallest. They choose first, to leave the others the large frames.
-    for (auto worker = gpu_.rbegin(); worker != gpu_.rend(); ++worker) {
-      if ((*worker)->job || !(*worker)->warm) continue;
-      auto fits = [&](const auto& job) { return (*worker)->spec_for(*job); };
-      give(*worker, for_any_, std::find_if(for_any_.begin(), for_any_.end(), fits));
+    for (auto& worker : idle({gpu_.rbegin(), gpu_.rend()})) {
+      if (!worker->warm) continue;
+      auto fits = [&](const auto& job) { return worker->spec_for(*job); };
+      give(worker, for_any_, std::find_if(for_any_.begin(), for_any_.end(), fits));
     }
-    for (auto& worker : cpu_) {
-      if (!worker->job) give(worker, for_cpu_, for_cpu_.begin());
-    }
+    for (auto& worker : idle(cpu_)) give(worker, for_cpu_, for_cpu_.begin());
     int helping = std::count_if(cpu_.begin(), cpu_.end(), helps);
-    for (auto& worker : cpu_) {
-      if (!worker->job && helping++ < helpers_) give(worker, for_any_, sooner_on_the_cpu());
+    for (auto& worker : idle(cpu_)) {
+      if (helping++ < helpers_) give(worker, for_any_, sooner_on_the_cpu());
     }
     warm_a_decoder();
+  }
+
+  // Those that have paused come last, and the latest of them at the very end.
+  static std::vector<std::shared_ptr<Worker>> idle(std::vector<std::shared_ptr<Worker>> workers) {
+    auto is_busy = [](const auto& worker) { return worker->job != nullptr; };
+    workers.erase(std::remove_if(workers.begin(), workers.end(), is_busy), workers.end());
+    auto by_pause = [](const auto& one, const auto& other) { return one->paused < other->paused; };
+    std::stable_sort(workers.begin(), workers.end(), by_pause);
+    return workers;
+  }
+
+  // A sequel waits for the job before it, and goes to the worker that has paused after that.
+  // Without one it goes back to Python, which plans it from its key frame.
+  void give_sequels() {
+    if (sequels_.empty()) return;
+    auto workers = everyone();
+    for (size_t place = 0; place < sequels_.size();) {
+      auto job = sequels_.begin() + place;
+      auto is_before = [&](const auto& other) { return other && other->ticket == (*job)->follows; };
+      auto is_in = [&](const Queue& jobs) {
+        return std::any_of(jobs.begin(), jobs.end(), is_before);
+      };
+      auto has_it = [&](const auto& worker) {
+        return worker->paused == (*job)->follows || is_before(worker->job);
+      };
+      auto worker = std::find_if(workers.begin(), workers.end(), has_it);
+      if (worker != workers.end() && !(*worker)->job) {
+        give(*worker, sequels_, job);
+      } else if (worker != workers.end() || is_in(sequels_) || is_in(for_any_) || is_in(for_cpu_)) {
+        place++;
+      } else {
+        report(**job, false, NOTHING_TO_FOLLOW, "");
+        sequels_.erase(job);
+      }
+    }
   }
 
   static bool helps(const std::shared_ptr<Worker>& worker) {
@@ -267,7 +303,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   }
 
   // Batches leave in order, so a CPU thread that takes too urgent a job holds all others up. It
-  // takes the first that it will finish before the hardware decoders would have.
+  // takes the first that it will finish before the hardware decoders would have. It leaves them a
+  // job that pauses, since all that follows that would be as slow.
   Queue::iterator sooner_on_the_cpu() {
     int warm = std::count_if(gpu_.begin(), gpu_.end(), [](auto& worker) { return worker->warm; });
     double slower =
@@ -275,7 +312,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
     double before = 0;
     return std::find_if(for_any_.begin(), for_any_.end(), [&](const auto& job) {
       before += job->pixels();
-      return job->pixels() * (slower - 1) * warm <= before * CPU_TIME_ALLOWANCE;
+      return !job->pauses && job->pixels() * (slower - 1) * warm <= before * CPU_TIME_ALLOWANCE;
     });
   }
 
@@ -300,6 +337,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void give(const std::shared_ptr<Worker>& worker, Queue& queue, Queue::iterator job) {
     if (job == queue.end()) return;
     worker->job = *job;
+    worker->paused.reset();
     worker->heartbeat.silent_ticks = 0;
     queue.erase(job);
     worker->wake.notify_one();
@@ -313,13 +351,13 @@ class Pool : public std::enable_shared_from_this<Pool> {
     }
   }
 
-  void report(const Worker& worker, Status status, const char* message) {
-    if (worker.job->is_warm_up()) return;
-    Result result{worker.job->ticket, status, !worker.specs.empty(), {}};
+  void report(const Job& job, bool on_gpu, Status status, const char* message) {
+    if (job.is_warm_up()) return;
+    Result result{job.ticket, status, on_gpu, {}};
     std::snprintf(result.message, sizeof result.message, "%s", message);
     results_.push_back(result);
-    bool last = --open_jobs_[worker.job->group] == 0;
-    if (last) open_jobs_.erase(worker.job->group);
+    bool last = --open_jobs_[job.group] == 0;
+    if (last) open_jobs_.erase(job.group);
     // Each waking of Python takes the GIL from the training loop.
     if (last || status != DONE) {
       has_news_ = true;
@@ -361,16 +399,18 @@ class Pool : public std::enable_shared_from_this<Pool> {
   void serve(Worker& worker, const Job& job, std::optional<CpuDecoder>& software) {
     auto started = Clock::now();
     bool on_gpu = !worker.specs.empty();
+    bool paused = false;
     Failure outcome("", DONE);
     try {
       if (on_gpu) {
         if (!worker.decoder)
           worker.decoder = std::make_unique<GpuDecoder>(*cuda_, *library_, kernel_);
-        worker.decoder->decode(job, *worker.spec_for(job), worker.heartbeat);
+        const DecoderSpec* spec = job.is_sequel() ? nullptr : worker.spec_for(job);
+        paused = worker.decoder->decode(job, spec, worker.heartbeat);
       } else {
         require(av_.has_value(), "it does not know this FFmpeg");
         if (!software) software.emplace(*av_, cuda_, uploads_);
-        software->decode(job, worker.heartbeat);
+        paused = software->decode(job, worker.heartbeat);
       }
     } catch (const Cancelled&) {
       return;
@@ -384,7 +424,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
     int64_t nanoseconds = std::chrono::nanoseconds(Clock::now() - started).count();
     totals_.busy_nanoseconds[on_gpu] += nanoseconds;
     if (job.nvdec_codec >= 0 && !job.is_warm_up()) paces_[on_gpu].add(nanoseconds, job.pixels());
-    report(worker, outcome.status, outcome.what());
+    report(job, on_gpu, outcome.status, outcome.what());
+    if (paused) worker.paused = job.ticket;
     worker.job.reset();
     worker.warm = true;
     dispatch();
@@ -399,7 +440,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::mutex mutex_;  // Guards all that follows, and the workers but for their decoders.
   std::condition_variable news_;
   std::vector<std::shared_ptr<Worker>> cpu_, gpu_;
-  Queue for_any_, for_cpu_;
+  Queue for_any_, for_cpu_, sequels_;
   std::map<int64_t, int> open_jobs_;  // By group.
   std::deque<Result> results_;
   Totals totals_{};
