@@ -161,8 +161,7 @@ def lookup(driver: Callable[[str], int | None]) -> Any:
 
     ctypes drops a Ctrl-C that lands in it, so the call that uses it must be `uninterrupted`.
     """
-    # Through one of PyAV's modules, the system finds the very libraries that it has loaded.
-    ffmpeg = ctypes.CDLL(sys.modules[av.CodecContext.__module__].__file__)
+    ffmpeg = _ffmpeg()
 
     def find(name: bytes, address: Any) -> None:
         if not name.startswith(b"av"):
@@ -171,6 +170,12 @@ def lookup(driver: Callable[[str], int | None]) -> Any:
             address[0] = ctypes.cast(function, c_void_p)
 
     return Lookup(find)
+
+
+@functools.cache
+def _ffmpeg() -> ctypes.CDLL:
+    """Through one of PyAV's modules, the system finds the very libraries that it has loaded."""
+    return ctypes.CDLL(sys.modules[av.CodecContext.__module__].__file__)
 
 
 def _raise_if_failed(problem: bytes | None, *call: object) -> None:

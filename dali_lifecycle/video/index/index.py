@@ -96,7 +96,7 @@ class Index:
         return self._file
 
     def ticket(self, path: str) -> Ticket:
-        file = self._file and (self._file.stored, self._file.folder)
+        file = (self._file.stored, self._file.folder) if self._file else None
         return Ticket(self._token, self.storage.access_to(path), file)
 
     def facts(self, paths: Sequence[str]) -> list[VideoInfo | str]:
