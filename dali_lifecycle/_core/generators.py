@@ -36,22 +36,31 @@ def set_generators(saved: Generators, device: torch.device) -> None:
 
 
 def seed_generators(*parts: int) -> None:
-    """Each gets a seed of its own, or they would draw alike. CUDA's is left alone."""
+    """Each gets a seed of its own, or they would draw alike."""
     random.seed(derive("python", *parts))
     np.random.seed(derive("numpy", *parts))
-    torch.default_generator.manual_seed(derive("torch", *parts))
+    for generator in _torch_generators():
+        generator.manual_seed(derive("torch", *parts))
 
 
 @contextmanager
 def generators_kept() -> Iterator[None]:
     """After the block, those that `seed_generators` seeds are as they were before."""
-    python, numpy, tensor = random.getstate(), np.random.get_state(False), torch.get_rng_state()
+    python, numpy = random.getstate(), np.random.get_state(False)
+    states = [(generator, generator.get_state()) for generator in _torch_generators()]
     try:
         yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
-        torch.set_rng_state(tensor)
+        for generator, state in states:
+            generator.set_state(state)
+
+
+def _torch_generators() -> list[torch.Generator]:
+    """Those of the GPUs exist once CUDA has started, and cannot be used after a fork."""
+    of_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    return [torch.default_generator, *of_gpus]
 
 
 def drawn_from(before: Generators, after: Generators) -> list[str]:
