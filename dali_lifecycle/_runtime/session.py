@@ -152,8 +152,8 @@ class StreamSession(Session):
 
     def seek(self, cursor: Cursor, *, prefetch: bool = True) -> EpochSize:
         """Have a stream whose next batch is the one at `cursor`."""
-        is_outdated = getattr(self._stream, "is_outdated", lambda cursor: False)
-        if self._stream is None or self._at != cursor.place or is_outdated(cursor):
+        is_outdated = getattr(self._stream, "is_outdated", lambda: False)
+        if self._stream is None or self._at != cursor.place or is_outdated():
             with self.building():
                 try:
                     with uninterrupted():

@@ -93,8 +93,8 @@ class Batches:
     def _inputs(self, batch: Any) -> ModelInputs:
         if not isinstance(batch, Mapping):
             raise ConfigurationError(
-                'Trainer needs batches with names. Pass outputs=["video", "label"] to add(), or '
-                "have the transform return a dict."
+                "Trainer needs batches with names. Have the data set or the transform return a "
+                'dict. For a pipeline, pass outputs=["video", "label"] to add().'
             )
         inputs = ModelInputs()
         layout = self.loader.batch_layout

@@ -28,6 +28,16 @@ from .sampling.regular import Framing, RegularRecipe, Timing, checked_extras
 from .scanning.info import count_kinds
 
 MAX_WORKERS = 1024
+_IN_PLACE_OF = {
+    "collate_fn": "Pass it as collate=.",
+    "drop_last": "Pass it to manager.add.",
+    "sampler": "The loader divides the samples among the ranks, and takes shuffle= and weights=.",
+    "batch_sampler": "Group the samples with bucket=.",
+    "generator": "Pass seed= to the manager.",
+    "worker_init_fn": "Each sample is seeded. Open what a worker needs in __getitem__.",
+    **dict.fromkeys(["pin_memory", "prefetch_factor", "persistent_workers"], "Leave it out."),
+}
+"""What to do about those arguments of a `DataLoader` that a `DatasetSource` lacks."""
 
 
 class VideoSource(EngineSource):
@@ -337,12 +347,16 @@ class DatasetSource(ClipSource):
         num_workers: int = 0,
         **options: Any,
     ) -> None:
+        for name in options:
+            if advice := _IN_PLACE_OF.get(name):
+                raise ConfigurationError(f"Unlike a DataLoader, this takes no {name}=. {advice}")
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         refused = str | bytes | type | EngineSource | torch.utils.data.IterableDataset
         if not indexable or isinstance(dataset, refused) or not len(dataset):
             raise ConfigurationError(
                 "dataset must be a map-style data set, with __len__, __getitem__ and at least one "
-                f"sample, not {dataset!r:.80}."
+                f"sample, not {dataset!r:.80}. Keep an iterable one under a DataLoader, and call "
+                "Clip.read() in it."
             )
         self._dataset = dataset = list(dataset) if type(dataset) is list else dataset
         super().__init__(

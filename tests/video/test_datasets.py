@@ -7,6 +7,7 @@ import random
 import signal
 import time
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ import dali_lifecycle as dl
 from dali_lifecycle._core.containers import map_leaves
 
 from .. import clips
-from ..support import resources, settles_to
+from ..support import resources, script, settles_to
 
 Pair = namedtuple("Pair", ["video", "label"])
 workers = pytest.mark.parametrize("workers", [0, 2])
@@ -86,9 +87,23 @@ def test_the_models_draws_are_left_alone(manager, workers):
         yield from (loader.estimate(), loader.peek_sample(), loader.build())
         yield from loader
 
+    def sample(number):
+        torch.manual_seed(number)  # This seeds the GPUs' generators too.
+        return draws()
+
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    loader = load(manager, Samples(lambda _: draws()), num_workers=workers)
+    loader = load(manager, Samples(sample), num_workers=workers)
     assert run(steps) == run(lambda: range(8))
+
+
+@pytest.mark.gpu
+def test_draws_on_the_gpu_are_seeded_too(manager):
+    dataset = Samples(lambda _: torch.rand((), device="cuda").item())
+    first, second = (
+        torch.cat(list(manager.add(name, dl.DatasetSource(dataset, batch_size=2), seed=1))).tolist()
+        for name in "ab"
+    )
+    assert first == second and len(set(first)) == 10
 
 
 @workers
@@ -117,6 +132,7 @@ def test_tensors_of_any_size_come_whole_and_outlive_their_workers(manager, colla
 
     list(load(manager, [1, 2], "warm", num_workers=1))
     manager.teardown()
+    torch.ones(10**6).sum()  # torch keeps the threads that this starts.
     before = resources()
     batches = list(load(manager, Samples(sample, 4), num_workers=2, collate=collate))
     manager.teardown()
@@ -127,22 +143,105 @@ def test_tensors_of_any_size_come_whole_and_outlive_their_workers(manager, colla
     assert batches[1]["large"].add_(1)[0, 0] == 3
 
 
-def test_workers_know_who_they_are_and_stay_until_the_data_set_changes(manager):
-    class Who(Samples):
-        epoch = 0
+def test_workers_know_who_they_are(manager):
+    def sample(number):
+        info = get_worker_info()
+        return info.id, info.num_workers, info.dataset is dataset
 
-        def __getitem__(self, number):
-            info = get_worker_info()
-            assert info.num_workers == 2 and info.dataset.dataset is self
-            return os.getpid(), info.id, self.epoch
+    dataset = Samples(sample, 6)
+    found = [[int(part[0]) for part in batch] for batch in load(manager, dataset, num_workers=2)]
+    assert found == [[0, 2, 1], [1, 2, 1], [0, 2, 1]]
 
-    dataset = Who(None)
-    loader = load(manager, Subset(dataset, range(8)), num_workers=2)
-    epoch = lambda: {tuple(int(part[0]) for part in batch) for batch in loader}  # noqa: E731
-    first = epoch()
-    assert sorted(number for _, number, _ in first) == [0, 1] and epoch() == first
-    dataset.epoch = 2
-    assert {number for *_, number in epoch()} == {2}
+
+@workers
+@pytest.mark.parametrize("budget", [None, "4GiB"])
+@pytest.mark.parametrize("in_hook", [False, True])
+def test_any_change_between_epochs_takes_effect(workers, budget, in_hook):
+    class Change(dl.Callback):
+        def on_epoch_start(self, loader):
+            values[:] = loader.epoch
+
+    values, hooks = np.full(6, -1), [Change()] * in_hook
+    with dl.PipelineManager(memory_budget=budget, callbacks=hooks) as manager:
+        loader = load(manager, Samples(lambda n: values[n], 6), num_workers=workers)
+        loader.build()
+        for epoch in range(3):
+            if not in_hook:
+                values[:] = epoch
+            assert torch.cat(list(loader)).tolist() == [epoch] * 6
+
+
+@workers
+@pytest.mark.parametrize("length", [3, 5])
+def test_a_change_of_length_is_refused(manager, workers, length):
+    dataset = Samples(int, 4)
+    loader = load(manager, dataset, num_workers=workers)
+    list(loader)
+    dataset.length = length
+    with pytest.raises(dl.ConfigurationError, match=f"has {length} samples, and had 4"):
+        list(loader)
+
+
+@workers
+def test_views_sound_and_read_tensors_share_a_sample(manager, videos, workers):
+    def sample(number, then=lambda wanted: wanted):
+        video = dl.open_video(Path(videos[number]).read_bytes())
+        views = [dl.Clip(video, [number, 6], size=8, hflip=flip) for flip in (False, True)]
+        more = {"sound": then(dl.Audio(video, 0, 0.01)), "read": views[0].read()}
+        return list(map(then, views)), more, videos[number]
+
+    expected = default_collate([sample(number, lambda wanted: wanted.read()) for number in (0, 1)])
+    loader = load(manager, Samples(sample, 2), num_workers=workers)
+    peeked = loader.peek_sample()
+    assert plain(peeked) == plain(list(sample(0, lambda wanted: wanted.read())))
+    assert plain(loader.run()) == plain(expected)
+
+
+def test_what_a_worker_cannot_send_is_named(manager):
+    dataset = Samples(lambda n: {"value": (lambda: n) if n == 3 else n})
+    with pytest.raises(dl.ConfigurationError, match=r"cannot send .* items \[2, 3\]"):
+        list(load(manager, dataset, num_workers=1, collate=list))
+
+
+def test_ctrl_c_leaves_no_worker_and_loses_no_batch(manager, tmp_path, ctrl_c):
+    def sample(number):
+        if number == 2 and hangs.exists():
+            while not waiting.exists():
+                time.sleep(0.01)
+            time.sleep(0.1)
+            for process in (os.getpid(), os.getppid()):  # As a terminal does.
+                os.kill(process, signal.SIGINT)
+            time.sleep(600)
+        return number
+
+    hangs, waiting = tmp_path / "hangs", tmp_path / "waiting"
+    loader = load(manager, Samples(sample, 4), num_workers=2)
+    loader.estimate()
+    hangs.touch()
+    batches = iter(loader)
+    first = next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        waiting.touch()
+        next(batches)
+    assert not multiprocessing.active_children()
+    hangs.unlink()
+    assert torch.cat([first, *batches]).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("end", "status"), [("os.kill(os.getpid(), 9)", -9), ("1 / 0", 1)])
+def test_workers_end_with_the_script(end, status):
+    """The workers share the script's output, so `script` returns only once they have ended."""
+    code = f"""
+        import multiprocessing, os, dali_lifecycle as dl
+
+        source = dl.DatasetSource(range(100), batch_size=2, num_workers=2)
+        manager = dl.PipelineManager()
+        manager.add("data", source).run()
+        print(len(multiprocessing.active_children()), flush=True)
+        {end}
+    """
+    assert script(code, status=status).stdout == "2\n"
 
 
 class Odd(Exception):
@@ -250,6 +349,7 @@ def test_a_kind_of_video_that_the_trial_missed_gets_decoders(nvdec, tmp_path):
         (torch.utils.data.DataLoader([1]), {}, "map-style"),
         ([1], {"num_workers": -1}, "num_workers"),
         ([1], {"timeout": 0}, "timeout=0"),
+        ([1], {"collate_fn": list}, "takes no collate_fn=. Pass it as collate="),
     ],
 )
 def test_wrong_arguments_are_refused(dataset, settings, message):

@@ -54,10 +54,10 @@ class VideoStream:
     ) -> None:
         """`refit` is shown the kinds of recent clips, and says if they call for other decoders."""
         self.size = order.epoch_size(placement)
+        self._sees_changes = isinstance(recipe, CustomRecipe) and recipe.sees_changes
+        """Then none of the user's code runs before the epoch's first batch is asked for."""
         # Under a budget the loader may stay live, and then its next pass should start warm.
-        # Workers take long to start, so they too go on.
-        workers = recipe.workers if isinstance(recipe, CustomRecipe) else 0
-        self.spans_epochs = placement.budget is not None or workers > 0
+        self.spans_epochs = placement.budget is not None and not self._sees_changes
         self.last_valid: list[bool] = []
         self._context, self._config = context, context.config
         self._name = placement.name
@@ -77,7 +77,8 @@ class VideoStream:
         self._supply: Supply | None = None
         self._plans: Iterator[Planned] | None
         if isinstance(recipe, CustomRecipe):
-            planner, thread = Planner(recipe, placement.seed, workers), context.threads("plans", 1)
+            planner = Planner(recipe, placement.seed, recipe.workers)
+            thread = context.threads("plans", 1)
             self._supply = Supply(planner, batches, self._ahead, thread, self.decoders.wake)
             self._plans = self._supply.plans()
         else:
@@ -98,6 +99,10 @@ class VideoStream:
         self._busy_seconds = {"planning": 0.0, "augmenting": 0.0}
 
     def start(self) -> None:
+        if not self._sees_changes:
+            self._start()
+
+    def _start(self) -> None:
         if self._supply:
             self._supply.planner.start()
         with uninterrupted():
@@ -106,12 +111,9 @@ class VideoStream:
         if self._supply:
             self._supply.fill(0, self._config.ahead, lambda: False)
 
-    def is_outdated(self, cursor: Cursor) -> bool:
-        """Whether a new stream should deliver the batch at `cursor`."""
-        if self._supply is None:
-            return False
-        changed = cursor.position == 0 and self._supply.planner.is_outdated()
-        return changed or self._refit(self._supply.recent_kinds())
+    def is_outdated(self) -> bool:
+        """Whether the clips call for other decoders, and so for a new stream."""
+        return self._supply is not None and self._refit(self._supply.recent_kinds())
 
     def request(self, batches: int = 1) -> None:
         """Begin what the next calls of `read` give. Any thread may ask, even in a finaliser."""
@@ -119,6 +121,8 @@ class VideoStream:
         self.decoders.wake()
 
     def read(self) -> tuple[Any, Bookmark | None]:
+        if self._sees_changes and not self._asked:
+            self._start()
         self._asked += 1
         if self._config.ahead >= LEAST_AHEAD_TO_YIELD:
             self._trainer = time.pthread_getcpuclockid(threading.get_ident())

@@ -26,7 +26,7 @@ from ..index.video import Video
 from ..manifest.messages import printable
 from ..scanning.info import VideoInfo, count_kinds
 from .clip import AudioSpec, ClipSpec, stack_audio, stack_clips
-from .items import fingerprint_of, leaves, settings_of
+from .items import fingerprint_of, leaves
 from .pixels import FORMATS
 from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload
 from .processes import Worker, WorkerLost
@@ -70,6 +70,11 @@ class CustomRecipe:
     @property
     def data(self) -> Any:
         return self.items if self.dataset is None else self.dataset
+
+    @property
+    def sees_changes(self) -> bool:
+        """As under a `DataLoader`, what the script changes between epochs must take effect."""
+        return self.dataset is not None or self.workers > 0
 
     @property
     def role(self) -> str:
@@ -239,12 +244,16 @@ class Planner:
         self._workers: list[Worker] = []
         self._turns = itertools.cycle(range(count))
         self._results: deque[Callable[[], BatchPlan]] = deque()
-        self._settings: Any = None
 
     def start(self) -> None:
         """Fork the workers. No thread of the stream may be at work yet, as it could hold a lock."""
         recipe, seed = self._recipe, self._seed
-        self._settings = settings_of(recipe.dataset) if self.count else None
+        if recipe.dataset is not None and len(recipe.dataset) != len(recipe.items):
+            raise ConfigurationError(
+                f"The data set has {len(recipe.dataset):,} samples, and had {len(recipe.items):,} "
+                "when its DatasetSource was made. A loader's length is fixed: remove() the loader, "
+                "and add a new source."
+            )
         for number in range(self.count):
             info = WorkerInfo(
                 id=number,
@@ -255,10 +264,6 @@ class Planner:
             with uninterrupted(), _plain_torch():
                 worker = Worker(partial(recipe.make, seed), partial(recipe.join, seed=seed), info)
                 self._workers.append(worker)
-
-    def is_outdated(self) -> bool:
-        """Whether the script has changed the data set since the workers got their copies."""
-        return bool(self._workers) and self._settings != settings_of(self._recipe.dataset)
 
     def submit(self, epoch: int, draws: Sequence[Draw]) -> None:
         if not self.count:

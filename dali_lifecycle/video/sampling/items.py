@@ -7,10 +7,8 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from enum import Enum
-from logging import Logger
 from numbers import Integral, Number
 from pathlib import PurePath
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,8 +24,6 @@ _NAMES: Any = Video | str | PurePath
 _VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
 _MOST_DEPTH = 3
 _MOST_VALUES_A_FIELD = 16
-_MOST_SETTINGS = 2000
-_MOST_SETTINGS_A_PART = 100
 
 
 def fingerprint_of(items: Sequence[Any]) -> str:
@@ -38,26 +34,6 @@ def fingerprint_of(items: Sequence[Any]) -> str:
     names = digest_of(list(leaves(known, _NAMES | Integral)))
     of_floats = isinstance(items, torch.Tensor) and items.is_floating_point()
     return names + _digest_of_values(list(items) if of_floats else known)
-
-
-def settings_of(dataset: Any) -> list[Any]:
-    """What a script may set on a data set between epochs, from its nearest attributes outwards."""
-    found: list[Any] = []
-    waiting = deque([dataset])
-    while waiting and len(found) < _MOST_SETTINGS:
-        value = waiting.popleft()
-        parts = (
-            value if isinstance(value, list | tuple | dict) else getattr(value, "__dict__", None)
-        )
-        if isinstance(value, str | Number | range | None):
-            found.append(repr(value))
-        elif isinstance(parts, list | tuple | dict) and not isinstance(value, ModuleType | Logger):
-            found.append((type(value), len(parts)))
-            inside = parts.values() if isinstance(parts, dict) else parts
-            waiting += itertools.islice(inside, _MOST_SETTINGS_A_PART)
-        else:
-            found.append(id(value))
-    return found
 
 
 def videos_in(items: Sequence[Any]) -> Sequence[Video]:

@@ -4,6 +4,7 @@ A `DataLoader` cannot serve itself: it reports a death from a signal handler, at
 training loop, and cannot tell on which item a worker died or hangs.
 """
 
+import ctypes
 import gc
 import io
 import mmap
@@ -25,6 +26,7 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from ..._core.patching import require
+from ...errors import ConfigurationError
 from ..workers import POLL_SECONDS, check_cancelled
 from .plans import Draw
 
@@ -114,9 +116,19 @@ class Worker:
         while True:
             epoch, draws = tasks.get()
             try:
-                _send(pipe, (self._join(draws, list(self._samples(epoch, draws))), []))
+                self._answer(pipe, epoch, draws)
             except Exception as error:
                 _send(pipe, (error, _causes(error)))
+
+    def _answer(self, pipe: Connection, epoch: int, draws: Sequence[Draw]) -> None:
+        batch = self._join(draws, list(self._samples(epoch, draws)))
+        try:
+            _send(pipe, (batch, []))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise ConfigurationError(
+                f"A worker cannot send the samples of the items {[draw.item for draw in draws]}: "
+                f"{error}. Return only what can be pickled, or pass num_workers=0."
+            ) from error
 
     def _samples(self, epoch: int, draws: Sequence[Draw]) -> Iterator[Any]:
         for draw in draws:
@@ -159,9 +171,17 @@ def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tens
     return torch.from_numpy(data).view(dtype).view(shape)
 
 
+def _memory_file() -> int:
+    """A Python that was built against an old glibc lacks `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"batch", 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 def _send(pipe: Connection, value: Any) -> None:
     spans: list[tuple[int, int]] = []
-    with open(os.memfd_create("batch"), "wb") as shared, io.BytesIO() as pickled:
+    with open(_memory_file(), "wb") as shared, io.BytesIO() as pickled:
 
         def stays_inside(buffer: pickle.PickleBuffer) -> bool:
             if buffer.raw().nbytes < LEAST_SHARED_BYTES:
