@@ -1,7 +1,9 @@
 """`augment=` with an `if` on a data node, and with DALI's automatic augmentations."""
 
+import pickle
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from nvidia.dali import fn, ops, types
@@ -76,6 +78,47 @@ def test_each_clip_has_one_draw_and_resumes_exactly(videos, name):
     clips = torch.cat([batch["video"] for batch in whole])
     assert clips.shape == (11, 3, 3, 16, 16) and (clips == clips[:, :1]).all()
     assert len(set(map(plain, clips))) > 3
+
+
+def test_a_graph_with_conditionals_is_defined_once_and_outlives_teardowns(manager, videos):
+    calls = []
+
+    def counted(clips):
+        calls.append(1)
+        return darkened(clips)
+
+    loader = manager.add("data", stills(videos[0], counted))
+    whole, defined = plain(list(loader)), len(calls)
+    loader.set_epoch(0)
+    again = []
+    for _ in range(len(loader)):
+        loader.peek_sample()
+        again.append(loader.run())
+        loader.teardown()
+    assert plain(again) == whole and len(calls) == defined
+
+
+def test_a_source_that_has_kept_its_graph_can_be_pickled(manager, videos):
+    source = dl.VideoSource(videos[:4], frames=1, batch_size=4, augment=darkened)
+    first = manager.add("data", source).run()
+    with dl.PipelineManager() as other:
+        assert plain(other.add("data", pickle.loads(pickle.dumps(source))).run()) == plain(first)
+
+
+@pytest.mark.cpu
+def test_a_python_function_in_a_branch_outlives_teardowns(manager, videos):
+    def inverted(clips):
+        if fn.random.coin_flip():
+            clips = fn.python_function(
+                clips, function=partial(np.subtract, np.uint8(255)), output_layouts="FHWC"
+            )
+        return clips
+
+    loader = manager.add("data", stills(videos[0], inverted))
+    whole = plain(list(loader))
+    loader.teardown()
+    loader.set_epoch(0)
+    assert plain(list(loader)) == whole
 
 
 def test_a_branch_takes_only_the_clips_that_meet_its_condition(manager, videos):

@@ -19,8 +19,11 @@ _PUBLIC_SETTINGS = (
 )  # fmt: skip
 
 
-def python_part(pipeline: Pipeline) -> str | None:
-    """Name what ties a pipeline to Python objects, so that its serialised form would not run."""
+def python_part(pipeline: Pipeline, inputs: int = 0) -> str | None:
+    """Name what ties a pipeline to Python objects, so that its serialised form would not run.
+
+    The caller feeds so many `inputs` by their names.
+    """
     check_compatible(pipeline)
     if getattr(pipeline.iter_setup, "__func__", None) is not Pipeline.iter_setup:
         return "an iter_setup method"
@@ -30,7 +33,7 @@ def python_part(pipeline: Pipeline) -> str | None:
     if calls_python(pipeline):
         return "a python_function"
     names = outline_of(pipeline).schemas
-    if any("ExternalSource" in name or "inputs__" in name for name in names):
+    if sum("ExternalSource" in name or "inputs__" in name for name in names) > inputs:
         return "an external_source"
     return "a Numba function" if any("Numba" in name for name in names) else None
 

@@ -1,6 +1,5 @@
 """The DALI pipeline that applies a user's `augment` to whole clips, and then finishes them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from nvidia.dali.tensors import TensorListCPU
 from ..._core.cores import own_cores
 from ..._core.seeds import derive
 from ..._dali.private import checks, running, seeds
+from ..._dali.private.blueprint import Blueprint, python_part
 from ..._dali.tensors import DTYPES, copy_to_torch
 from ...errors import ConfigurationError
-from ..sampling.pixels import Pixels
+from ..sampling.pixels import OutputOptions
 
 _STATE_WORDS = 7
 _MOST_THREADS = 8
@@ -26,20 +26,26 @@ _NEEDS_CONDITIONALS = "was used in conditional context"
 class Augmenter:
     """Each run gives every random operator its state, so no batch depends on earlier ones."""
 
-    def __init__(
-        self, device: torch.device, pixels: Pixels, augment: Callable[[Any], Any], batch_size: int
-    ) -> None:
+    def __init__(self, device: torch.device, options: OutputOptions, batch_size: int) -> None:
         self._device = device
-        self._pixels = pixels
+        self._pixels = options.pixels
         self._states: dict[str, Any] = {}
+        if kept := options.graphs.get((device, batch_size)):
+            blueprint, names = kept
+            self._pipeline, self._states = blueprint(), dict.fromkeys(names)
+            return
         # For conditionals DALI rewrites the function's source, so others are run as they are.
         for conditionals in (False, True):
             try:
-                self._pipeline = self._define(augment, batch_size, conditionals)
-                return
+                self._pipeline = self._define(options.augment, batch_size, conditionals)
             except TypeError as error:
                 if _NEEDS_CONDITIONALS not in str(error):
                     raise
+                continue
+            # RandAugment is hundreds of operators, too slow to define for each epoch.
+            if conditionals and not python_part(self._pipeline, 1 + len(self._states)):
+                options.graphs[device, batch_size] = Blueprint.of(self._pipeline), [*self._states]
+            return
         raise ConfigurationError(
             "augment has a condition on a data node, which DALI takes only in an `if` statement "
             "of a function whose source it can find. Write that function with def, in a file or a "
@@ -81,9 +87,7 @@ class Augmenter:
             del output
             pipeline.release_outputs()
 
-    def _define(
-        self, augment: Callable[[Any], Any], batch_size: int, conditionals: bool
-    ) -> Pipeline:
+    def _define(self, augment: Any, batch_size: int, conditionals: bool) -> Pipeline:
         on_gpu = self._device.type == "cuda"
         device, outputs = "gpu" if on_gpu else "cpu", do_not_convert(self._outputs)
 

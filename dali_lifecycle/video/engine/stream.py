@@ -256,7 +256,7 @@ class VideoStream:
         if options.augment is not None and self._augmenter is None:
             check_cancelled()
             device = self._context.device
-            self._augmenter = Augmenter(device, options.pixels, options.augment, self._batch_size)
+            self._augmenter = Augmenter(device, options, self._batch_size)
             self._augmenter.build()
 
     def _wait_for_decoders(self) -> None:

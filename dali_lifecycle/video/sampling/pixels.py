@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -135,6 +135,8 @@ class OutputOptions:
     skip_bad: bool = False
     decoders: int | None = None
     cpu_threads: int | None = None
+    graphs: dict[tuple[torch.device, int], Any] = field(default_factory=dict)
+    """What the engine keeps of `augment` between its builds, by device and batch size."""
 
     def __post_init__(self) -> None:
         if self.augment is not None and not callable(self.augment):
