@@ -4,10 +4,11 @@ python benchmarks/make_collections.py FOOTAGE kinetics web
 python benchmarks/unedited.py [part of a case's name ...]
 
 The script is unedited_script.py. DALI's experimental reader opens every file as it is built, so
-the collections are short.
+the collections are short. A case that takes over 35 s is ended, and has no figures.
 """
 
 import json
+import os
 import subprocess
 import sys
 from functools import partial
@@ -16,7 +17,8 @@ from pathlib import Path
 import real_data
 from harness import collection, main
 
-SCRIPT = [sys.executable, str(Path(__file__).with_name("unedited_script.py"))]
+ROOT = Path(__file__).resolve().parents[1]
+SCRIPT = [sys.executable, str(ROOT / "benchmarks/unedited_script.py")]
 FILES = 200
 
 
@@ -32,9 +34,11 @@ def prepare():
 def figures(*launcher):
     """Each case's figures. The script's errors stand in for those that are missing."""
     cases = inputs()
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
-        [*launcher, *SCRIPT], input=json.dumps(cases), capture_output=True, text=True
-    )
+        [*launcher, *SCRIPT], input=json.dumps(cases), capture_output=True, text=True,
+        env=os.environ | {"PYTHONPATH": paths},
+    )  # fmt: skip
     lines = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     found = {name: value for line in lines for name, value in line.items()}
     if len(found) < len(cases) - 1:
@@ -49,4 +53,4 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    main(CASES, gpu=False)
+    main(CASES, gpu=False, timeout=120)

@@ -48,6 +48,11 @@ def now():
     return time.perf_counter()
 
 
+def used_mib():
+    free, total = torch.cuda.mem_get_info(0) if DEVICE == "gpu" else (0, 0)
+    return (total - free) / 2**20
+
+
 def alternating(files):
     """Two epochs of training and validation in turn, on 8 x 25 float frames."""
     loaders = [iterator(Clips(files, True)), iterator(Clips(files[:2], False))]
@@ -62,9 +67,9 @@ def shuffled(files):
     batches = (batch for _ in range(sys.maxsize) for (batch,) in loader)
     next(batches)
     first = now() - started
-    for seconds in (1, 2):
+    for seconds, least in ((1, 8), (2, 24)):
         started, cpu, clips = now(), time.process_time(), 0
-        while time.perf_counter() - started < seconds:
+        while time.perf_counter() - started < seconds or clips < least:
             clips += len(next(batches)["video"])
     spent = now() - started
     return {
@@ -76,20 +81,19 @@ def shuffled(files):
 
 def measure(name, files, small):
     """The peak is the card's, counted from after a first short use, which loads code that stays."""
-    used = []
 
     def watch():
-        while DEVICE == "gpu":
-            free, total = torch.cuda.mem_get_info(0)
-            used.append((total - free) / 2**20)
+        while True:
+            used.append(used_mib())
             time.sleep(0.01)
 
     case = alternating if name == "situation 1" else shuffled
     if case is alternating:
         next(iterator(Clips(small, False, frames=2)))
     now()
+    used = [used_mib()]
     threading.Thread(target=watch, daemon=True).start()
-    found = case(files) | ({"peak MiB": round(max(used) - used[0])} if used else {})
+    found = case(files) | {"peak MiB": round(max(used) - used[0])}
     print(json.dumps({name: found}), flush=True)
     os._exit(0)  # Readers are still decoding.
 
