@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 # After `install()`, that module's attributes are the classes below. Its globals are still DALI's.
-dali = SimpleNamespace(**vars(_plugin))
+dali: Any = SimpleNamespace(**vars(_plugin))
 watch_operators()
 
 Pipelines: TypeAlias = (

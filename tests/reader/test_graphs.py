@@ -37,9 +37,9 @@ from .graphs import (
 
 def test_every_other_name_is_dalis():
     ours = {
-        "fn": {"readers", "video_reader", "video_reader_resize"},
+        "fn": {"experimental", "readers", "video_reader", "video_reader_resize"},
         "fn.readers": {"video", "video_resize"},
-        "ops": {"readers", "VideoReader", "VideoReaderResize"},
+        "ops": {"experimental", "readers", "VideoReader", "VideoReaderResize"},
         "ops.readers": {"Video", "VideoResize"},
     }
     for path, names in ours.items():
