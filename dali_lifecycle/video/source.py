@@ -351,7 +351,7 @@ class DatasetSource(ClipSource):
             if advice := _IN_PLACE_OF.get(name):
                 raise ConfigurationError(f"Unlike a DataLoader, this takes no {name}=. {advice}")
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
-        refused = str | bytes | type | EngineSource | torch.utils.data.IterableDataset
+        refused = str, bytes, type, EngineSource, torch.utils.data.IterableDataset
         if not indexable or isinstance(dataset, refused) or not len(dataset):
             raise ConfigurationError(
                 "dataset must be a map-style data set, with __len__, __getitem__ and at least one "

@@ -53,9 +53,9 @@ class Supply:
     def plans(self) -> Iterator[Planned]:
         """No more may be taken than are `made`."""
         while self._plans:
-            if isinstance(self._plans[0], Exception):
-                raise self._plans[0]
-            yield self._plans.popleft()
+            if isinstance(planned := self._plans.popleft(), Exception):
+                raise planned
+            yield planned
 
     def recent_kinds(self) -> Counter[VideoInfo]:
         """Those of the clips since the last answer, or none while these are few."""
