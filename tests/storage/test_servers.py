@@ -173,6 +173,7 @@ def test_a_failing_disk_is_not_blamed_on_the_video(data, manager, monkeypatch, n
         return pread(*arguments)
 
     def despite_the_disk(call):
+        (data / name).chmod(0o644)  # The core is out of the patch's reach, so its read must not do.
         with monkeypatch.context() as patch:
             patch.setattr(os, "pread", failing)
             if not lasting:

@@ -9,6 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
 import dali_lifecycle as dl
 
@@ -159,6 +160,29 @@ def test_a_file_of_the_same_size_and_time_is_not_read_by_the_old_index(route, tm
         assert ids(next(iter(loader))) == [1]
         (os.replace if renamed else shutil.copy2)(new, old)
         assert stamps(next(iter(loader))["video"][0]) == [(2, n) for n in range(8, 12)]
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "jpg"])
+def test_each_file_of_a_large_batch_is_read_as_it_is_now(manager, tmp_path, suffix):
+    old, new = originals = [tmp_path / f"{name}.{suffix}" for name in ("old", "new")]
+    for video, path in enumerate(originals, 1):
+        if suffix == "jpg":
+            Image.fromarray(clips.picture(video, 0, (96, 128))).save(path)
+        else:
+            clips.write(path, video, 1)
+        os.truncate(path, 20_000)
+        os.utime(path, ns=(5, 5))
+    paths = [shutil.copy2(old, tmp_path / f"{row}.{suffix}") for row in range(40)]
+    source = dl.VideoSource(paths, frames=1, batch_size=40, shuffle=True, skip_bad=True)
+    os.remove(paths[0])
+    os.truncate(paths[1], 10)
+    os.chmod(paths[2], 0o600)
+    for path in paths[3::4]:
+        shutil.copy2(new, path)
+    batch = manager.add("data", source).run()
+    rows = zip(batch["index"].tolist(), ids(batch), batch["valid"].tolist(), strict=True)
+    found = {row: video for row, video, valid in rows if valid}
+    assert found == {row: 2 if row % 4 == 3 else 1 for row in range(2, 40)}
 
 
 def test_a_file_replaced_by_another_video_is_not_read_as_the_first(manager, videos, tmp_path):

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from ..._core.interrupts import uninterrupted
 from ...errors import PipelineError
+from ..reading.packets import Piece
 from ..sampling.pixels import Pixels
 from ..sampling.plans import INTERPOLATIONS, Size
 from .colour import Levels, tones_of
@@ -76,6 +77,7 @@ _ARGUMENTS: dict[str, tuple[Any, ...]] = {
     "check_size": (c_char_p, c_int32),
     "check_ffmpeg": (Lookup,),
     "finish_frame": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p),
+    "read_pieces": (POINTER(c_char_p), c_char_p, c_int32, c_void_p),
     "pool_create": (POINTER(PoolSettings), POINTER(c_void_p)),
     "pool_add_decoder": (c_void_p, c_char_p, c_int32, c_void_p),
     "pool_submit": (c_void_p, POINTER(c_char_p), c_int32, c_int32),
@@ -221,6 +223,16 @@ def _rest_of_view(
     kind = pixels.channels, pixels.dtype.itemsize, INTERPOLATIONS.index(interpolation)
     place = origin, *steps, channel
     return _REST_OF_VIEW.pack(*place, table, tones, *size, *kind, *levels.matrix, *levels[1:])
+
+
+def fill(pieces: Sequence[Piece]) -> list[bool]:
+    """Read them all in one call. Returns whether each came whole from the version that it needs."""
+    places = [part for path, data, _, _ in pieces for part in (os.fsencode(path), data)]
+    spans = b"".join([struct.pack("2q", start, len(data)) for _, data, start, _ in pieces])
+    found = (c_int64 * (3 * len(pieces)))()
+    load().library.read_pieces((c_char_p * len(places))(*places), spans, len(pieces), found)
+    versions = zip(pieces, struct.iter_unpack("3q", found), strict=True)
+    return [version == piece[3] for piece, version in versions]
 
 
 def finish_frame(

@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from ..decoding import native
 from ..decoding.colour import is_approximate
 from ..decoding.tasks import Task, Tasks, tasks_of
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest
-from ..reading.packets import Block, PacketReader
+from ..reading.packets import Block, PacketReader, Piece
 from ..storage import is_url
 from ..workers import check_cancelled
 from .ahead import Fetch, ReadAhead
@@ -25,6 +26,8 @@ _GIL_SHARE = 1 / 3
 _HEAVY_SECONDS = 0.002
 """A clip that takes more CPU time is being demuxed or scanned, largely without the GIL."""
 _MOST_HEAVY_READERS = 8
+_READS_A_CALL = 16
+"""The core reads so many local files without the GIL, and cannot be cancelled meanwhile."""
 _LEAST_CPU_SECONDS = 0.0001
 _DECAY = 0.9
 """Of the average time of a read, for each clip that is read."""
@@ -55,6 +58,8 @@ class Readers:
         self._remote = context.threads("read", MOST_READERS)
         self._going_on: dict[str, int] = {}
         """The reader of each video that the next requests may go on with."""
+        self._proven = _READS_A_CALL
+        """The core's good reads less its others. Copied files have new versions, so it gives up."""
         self._turns = itertools.count()
         self._lock = threading.Lock()
         self._seconds = self._cpu_seconds = self._busy_seconds = 0.0
@@ -99,9 +104,21 @@ class Readers:
 
     def _read(self, wanted: _Wanted) -> None:
         tasks: Tasks = {}
-        for request, fetches in wanted:
-            check_cancelled()
-            tasks[request] = read_request(self._context, request, self._ahead.blocks_of(fetches))
+        context = self._context
+        # In order, a request may go on from the one before, so that must be known to be good.
+        at_once = self._proven > 0 and not context.config.in_order
+        for first in range(0, len(wanted), _READS_A_CALL):
+            pieces: list[Piece] = []
+            owners: list[DecodeRequest] = []
+            for request, fetches in wanted[first : first + _READS_A_CALL]:
+                check_cancelled()
+                blocks, unread = self._ahead.blocks_of(fetches), pieces if at_once else None
+                tasks[request] = read_request(context, request, blocks, unread=unread)
+                owners += [request] * (len(pieces) - len(owners))
+            filled = native.fill(pieces) if pieces else []
+            self._proven += 2 * sum(filled) - len(filled)
+            for request in {owner for owner, good in zip(owners, filled, strict=True) if not good}:
+                tasks[request] = read_request(context, request)
         self._then(tasks)
 
     def _read_timed(self, wanted: _Wanted, threads: int) -> None:
@@ -116,17 +133,28 @@ class Readers:
 
 
 def read_request(
-    context: Context, request: DecodeRequest, blocks: Sequence[Block] = (), pausing: bool = True
+    context: Context,
+    request: DecodeRequest,
+    blocks: Sequence[Block] = (),
+    pausing: bool = True,
+    unread: list[Piece] | None = None,
 ) -> list[Task]:
-    """There are none if it has failed. `blocks` have been fetched ahead."""
-    work = partial(_tasks_of, context, request, pausing)
+    """There are none if it has failed. `blocks` have been fetched ahead.
+
+    The tasks are good only once the pieces that it adds to `unread` have been filled.
+    """
+    work = partial(_tasks_of, context, request, pausing, unread)
     return context.attempt(request, request.frames, work, blocks) or []
 
 
 def _tasks_of(
-    context: Context, request: DecodeRequest, pausing: bool, reader: PacketReader
+    context: Context,
+    request: DecodeRequest,
+    pausing: bool,
+    unread: list[Piece] | None,
+    reader: PacketReader,
 ) -> list[Task]:
-    info = reader.table.info
+    info, reader.unread = reader.table.info, unread
     if is_approximate(info.colorspace):
         context.once.log(
             "colours",

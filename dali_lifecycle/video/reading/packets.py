@@ -3,6 +3,7 @@
 Whatever does not fit the table of packets raises `Changed`. Reading never scans.
 """
 
+import ctypes
 import itertools
 import operator
 import zlib
@@ -25,7 +26,16 @@ from ..scanning.info import DAMAGE
 from ..scanning.inspector import Malformed
 from ..scanning.nal import START_CODE, split_units
 from ..scanning.packets import KEY, PacketTable
-from ..storage import BufferedFile, Changed, StoredFile, Unreadable, Version, in_parallel, is_url
+from ..storage import (
+    BufferedFile,
+    Changed,
+    LocalFile,
+    StoredFile,
+    Unreadable,
+    Version,
+    in_parallel,
+    is_url,
+)
 from ..storage.members import Member
 from ..storage.protocol import FOLDER_SIZE
 from ..workers import check_cancelled
@@ -43,7 +53,14 @@ _CHANGED = "has changed since it was indexed"
 _WITHOUT_INDEX = ("mpeg", "mpegts")
 """Their timestamps may also start again in mid-file."""
 
+_new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+"""Without a source, it gives bytes that C may fill. `bytes(size)` would first write zeros."""
+
 Demuxed = Iterator["av.Packet[Any]"]
+Piece = tuple[str, bytes, int, Version]
+"""A local file, bytes that are yet to be filled from it, their start, and its indexed version."""
 
 
 class StoredRun(NamedTuple):
@@ -121,6 +138,8 @@ class PacketReader:
         self.table = known.table
         self.blocks = list(blocks)
         self.file = file
+        self.unread: list[Piece] | None = None
+        """If this is a list, `read` may leave the reading, and the check of the version, to it."""
         self._known = known
         # Packets have checksums of their own.
         self._raw = file.unchecked() if isinstance(file, Member) else file
@@ -148,6 +167,9 @@ class PacketReader:
         """A run's packets in one piece; None if that would be too large."""
         table = self.table
         if table.facts.images:
+            size = table.facts.size
+            if 0 < size <= MOST_RUN_BYTES and (data := self._left_unread(0, size)):
+                return StoredRun(b"", data, [0], [size])
             images = _read_images(self.file, table, run.packets)
             return None if images is None else _joined(b"", images)
         sizes = _picked(table.sizes, run)
@@ -156,7 +178,8 @@ class PacketReader:
             start, end = min(places), max(map(operator.add, places, sizes))
             if end - start > MOST_RUN_BYTES:
                 return None
-            data, proven = self._bytes(start, end)
+            unread = self._left_unread(start, end)
+            data, proven = (unread, True) if unread else self._bytes(start, end)
             stored = StoredRun(self._preamble(run), data, places, sizes, start)
             if not proven and _checksums(stored) != _picked(table.checksums, run):
                 raise Changed(_CHANGED)
@@ -217,6 +240,14 @@ class PacketReader:
                     yield stream, self._select(first, packets, run)
                     return
         raise Changed(_CHANGED)
+
+    def _left_unread(self, start: int, end: int) -> bytes | None:
+        is_plain = isinstance(self.file, LocalFile) and self.table.info.codec != "mpeg4"
+        if self.unread is None or not is_plain:
+            return None
+        data: bytes = _new_bytes(None, end - start)
+        self.unread.append((self.path, data, start, self.table.facts.version))
+        return data
 
     def _preamble(self, run: Run) -> bytes:
         return bytes.fromhex(self.table.facts.preambles[self.table.preambles[run.packets[0]]])

@@ -1,6 +1,9 @@
 // The core's C interface, which native.py calls through ctypes. It needs no Python headers, so one
 // build serves every Python. No exception leaves it: a function returns a message, or null for
 // success.
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "pool.h"
 
 #define EXPORT extern "C" [[gnu::visibility("default")]]
@@ -62,6 +65,30 @@ EXPORT const char* finish_frame(const unsigned char* const* planes, const int* p
     finish_picture(planar_picture(planes, pitches, *format), block.get(), view->channel_step,
                    frame);
   });
+}
+
+// Reads a piece of each of some files. `places` has each one's path and memory, and `spans` its
+// start and size. Only a piece that came whole from a regular file gets that file's version: its
+// size, mtime and ctime. Python reads the others again, and finds out what is wrong.
+EXPORT const char* read_pieces(char* const (*places)[2], const int64_t (*spans)[2], int count,
+                               uint64_t (*versions)[3]) {
+  auto nanoseconds = [](timespec time) {
+    return uint64_t(time.tv_sec) * 1000000000 + time.tv_nsec;
+  };
+  for (int n = 0; n < count; n++) {
+    // Without O_NONBLOCK, opening a pipe would wait for a writer for ever.
+    int file = open(places[n][0], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0) continue;
+    struct stat status;
+    if (pread(file, places[n][1], spans[n][1], spans[n][0]) == spans[n][1] &&
+        fstat(file, &status) == 0 && S_ISREG(status.st_mode)) {
+      versions[n][0] = status.st_size;
+      versions[n][1] = nanoseconds(status.st_mtim);
+      versions[n][2] = nanoseconds(status.st_ctim);
+    }
+    close(file);
+  }
+  return nullptr;
 }
 
 EXPORT const char* pool_create(const PoolSettings* settings, PoolHandle** pool) {

@@ -319,6 +319,7 @@ class Pool : public std::enable_shared_from_this<Pool> {
   // The driver makes one decoder at a time, and slowly, so no real job waits for that. One is made
   // for as long as there are jobs that the warm ones have not got.
   void warm_a_decoder() {
+    if (std::all_of(gpu_.begin(), gpu_.end(), [](auto& worker) { return worker->warm; })) return;
     auto is_warming = [](const auto& worker) { return worker->job && !worker->warm; };
     if (std::any_of(gpu_.begin(), gpu_.end(), is_warming)) return;
     Queue unserved = for_any_;
