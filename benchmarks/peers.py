@@ -29,9 +29,9 @@ def resized(frames, size):
     return interpolate(source, size, mode="bilinear", antialias=not frames.is_cuda).byte()
 
 
-def on_threads(make_reader, videos, draw, finish):
+def on_threads(make_reader, videos, draw, finish, batch_size=BATCH_SIZE):
     """Each thread has a stream and a reader. `videos` have a path and a number of frames."""
-    clips = queue.Queue(2 * BATCH_SIZE)
+    clips = queue.Queue(2 * batch_size)
 
     def work(seed):
         try:
@@ -54,7 +54,7 @@ def on_threads(make_reader, videos, draw, finish):
         if isinstance(clip := clips.get(), Exception):
             raise clip
         by_shape.setdefault(clip.shape, []).append(clip)
-        if len(by_shape[clip.shape]) == BATCH_SIZE:
+        if len(by_shape[clip.shape]) == batch_size:
             yield torch.stack(by_shape.pop(clip.shape))
 
 
@@ -92,14 +92,38 @@ def _torchcodec_read(path, frames, device):
     return decoder.get_frames_at(frames).data
 
 
-def torchcodec_gpu(videos, draw, finish=crop_224):
+def torchcodec_gpu(videos, draw, finish=crop_224, batch_size=BATCH_SIZE):
     from torchcodec.decoders import set_nvdec_cache_capacity
 
     set_nvdec_cache_capacity(200)
     return on_threads(
         lambda stream: lambda path, frames: _torchcodec_read(path, frames, "cuda"),
-        videos, draw, finish,
+        videos, draw, finish, batch_size,
     )  # fmt: skip
+
+
+def spdl(videos, draw, finish, size, batch_size=BATCH_SIZE):
+    """Its NVDEC decoder, which scales in the engine. Its manual advises three demuxers at most."""
+    import spdl.io
+
+    demuxers, rates = threading.Semaphore(3), {video.path: video.fps for video in videos}
+    allocator = torch.cuda.caching_allocator_alloc, torch.cuda.caching_allocator_delete
+
+    def make_reader(stream):
+        config = spdl.io.cuda_config(0, stream=stream.cuda_stream, allocator=allocator)
+
+        def read(path, frames):
+            window = frames[0] / rates[path], (frames[-1] + 0.5) / rates[path]
+            with demuxers:
+                packets = spdl.io.demux_video(path, timestamp=window)
+            decoded = spdl.io.decode_packets_nvdec(
+                packets, device_config=config, scale_height=size[0], scale_width=size[1]
+            )
+            return spdl.io.to_torch(decoded)[:: frames[1] - frames[0]]
+
+        return read
+
+    return on_threads(make_reader, videos, draw, finish, batch_size)
 
 
 def torchcodec_cpu(videos, draw, finish=crop_224, device="cuda"):
