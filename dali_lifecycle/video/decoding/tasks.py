@@ -85,7 +85,8 @@ class Pauses:
         """The latest from which a frame can be reached. Where clips overlap, it is not the last."""
         for ticket, (own, pause) in reversed(self._pauses.copy().items()):
             fits = own is table and pause.frame < frame
-            if fits and key_packets(table, [frame]) == [pause.key] and self._pauses.pop(ticket, 0):
+            fits = fits and key_packets(table, [frame]) == [pause.key]
+            if fits and self._pauses.pop(ticket, None) is not None:
                 return ticket, pause
         return -1, None
 
