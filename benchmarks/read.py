@@ -8,6 +8,7 @@ import itertools
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from random import Random
 
@@ -18,7 +19,7 @@ from real_data import draw, files, rate_of
 
 from dali_lifecycle import Clip, open_video, release_memory
 
-CALLS = 2000
+CALLS, THREADS = 2000, 4
 
 
 def our_clip(video, frames, random):
@@ -90,27 +91,28 @@ def first_epoch():
 def memory(device="cuda", measure=gpu_mib):
     """The rise of this process's memory after each tenth of the calls, and after the release.
 
-    One call in 50 reads a whole clip. The others read two frames from a key frame on, since one
-    decoder would take a minute for so many clips, and holds the same memory either way.
+    The calls come from several threads, since one decoder would take minutes for so many clips.
     """
-    paths, random, rises = files("web"), Random(0), []
+
+    def read(number):
+        video, random = open_video(paths[number]), Random(number)
+        our_clip(video, draw("web", video.frames, random), random).read(device)
+
+    paths, rises = files("web"), []
     before, started = measure(), time.perf_counter()
-    for tenth in range(10):
-        for call in range(CALLS // 10):
-            video = open_video(random.choice(paths))
-            key = min(random.choice(video.key_frames), video.frames - 2)
-            frames = [key, key + 1] if call % 50 else draw("web", video.frames, random)
-            our_clip(video, frames, random).read(device)
-        rises.append(round(measure() - before))
-        if not tenth:
-            host = host_mib()
+    with ThreadPoolExecutor(THREADS) as pool:
+        for first in range(0, CALLS, CALLS // 10):
+            list(pool.map(read, range(first, first + CALLS // 10)))
+            rises.append(round(measure() - before))
+            if not first:
+                host = host_mib()
     seconds, released = time.perf_counter() - started, release_memory()
     return {
         "MiB": rises,
         "MiB after release_memory": round(measure() - before),
         "released": str(released),
         "host MiB since the first tenth": round(host_mib() - host),
-        "ms a call": round(1000 * seconds / CALLS, 1),
+        "calls/s": round(CALLS / seconds),
     }
 
 

@@ -118,7 +118,7 @@ def trainer(width=384):
     return step
 
 
-def training(threads):
+def training(threads, names=("kinetics", "ssv2", "web")):
     """The model's pace alone and fed, in turn. Memory is not sampled, as that would slow it.
 
     The model casts a table on the CPU in each step, so torch's `threads` matter.
@@ -128,7 +128,7 @@ def training(threads):
     batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
     alone = [rate_of(map(step, itertools.repeat(batch)), 2, 1.5)]
     rates = {}
-    for name in ("kinetics", "ssv2", "web"):
+    for name in names:
         with closing(endless(video_source(name))) as batches:
             fed = rate_of(map(step, batches), 4)
         alone.append(rate_of(map(step, itertools.repeat(batch)), 2, 0.5))
@@ -217,6 +217,10 @@ CASES = {"prepare": prepare}
 for name in CLIPS:
     CASES[f"{name}, VideoSource"] = partial(ours, name)
     CASES |= {f"{name}, {title}": partial(peer, read, name) for title, read in PEERS.items()}
+for name in ("kinetics", "web"):
+    CASES[f"{name}, SPDL"] = partial(
+        peer, partial(peers.spdl, size=(256, 256)), name, peers.crop_224
+    )
 CASES |= {
     name.replace("kinetics", "four cores"): partial(on_four_cores, case)
     for name, case in CASES.items()
