@@ -130,7 +130,8 @@ class PacketTable:
             raise ValueError("The table of packets is damaged.")
         layout, body = packed.rindex(b"[", 4, end), view[end + 1 :]
         (info, facts, _), _ = _parsed(packed[4:layout].decode() + "[]]")
-        columns = [body[at].cast(kind) for at, kind in _places(packed[layout : end - 1])]
+        places = _places(packed[layout : end - 1])
+        columns: list[Any] = [body[at].cast(kind) for at, kind in places]
         table = cls(VideoInfo(*info), StreamFacts(*facts), *columns)
         table.nbytes = 4096 + len(packed) + 64 * len(table.facts.images)
         return table
