@@ -23,7 +23,7 @@ def reading(files, batch_size=4, settings=(), reader=fn.readers.video, **argumen
     source = {} if files is None else {"filenames": files, "labels": []}
     defaults = {"sequence_length": 4, "name": "Reader", "enable_frame_num": True, **source}
     with Pipeline(batch_size, 1, DEVICE_ID, **dict(settings)) as pipeline:
-        pipeline.set_outputs(*reader(device=DEVICE, **defaults | arguments))
+        pipeline.set_outputs(*reader(**{"device": DEVICE} | defaults | arguments))
     return pipeline
 
 

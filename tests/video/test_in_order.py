@@ -73,7 +73,8 @@ def test_no_packet_is_decoded_twice_after_a_lone_key_frame(
 def test_the_reader_decodes_no_packet_twice(lone_key, route, packets, monkeypatch):
     monkeypatch.setattr(config, "MOST_AHEAD", 1)  # Or it would read ahead into the next epochs.
     batches = FRAMES // 8 - 10
-    found = run(reading([lone_key], batch_size=2), batches)
+    device = "gpu" if route == "cuda" else "cpu"
+    found = run(reading([lone_key], batch_size=2, device=device), batches)
     assert found == [(0, start) for start in range(0, 8 * batches, 4)]
     assert 8 * batches <= packets() < 1.2 * FRAMES
 

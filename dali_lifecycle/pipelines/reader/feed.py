@@ -113,7 +113,8 @@ class VideoFeed:
         # Beside the floats that a script holds, one more batch of levels costs little memory.
         on_request = self.large and (budget is not None or not arguments.floats)
         parts = self._settings.name, "reader", self._sequences, self._order, options, budget
-        return VideoEngine(*parts, on_request=on_request, outage=self._outage)
+        # With more large batches ahead, a script would take more memory than with DALI's reader.
+        return VideoEngine(*parts, on_request=on_request, grows=not self.large, outage=self._outage)
 
     def _finished(self, stacks: list[torch.Tensor], lengths: list[int]) -> Any:
         """The frames as the graph takes them or, if they bypass it, as it would give them."""

@@ -17,7 +17,7 @@ DECODERS_AN_ENGINE = 2
 MOST_THREADS = 32
 AHEAD_BYTES = 320 * MIB
 """For a loop that does not wait."""
-CARD_SHARE, HOST_SHARE = 1 / 30, 1 / 16
+CARD_SHARE, HOST_SHARE = 1 / 20, 1 / 16
 """Of the memory where the batches lie, so much may be taken for a loop that waits."""
 BUDGET_SHARE = 1 / 2
 """That takes no more of a budget, so that a second loader still fits beside it."""

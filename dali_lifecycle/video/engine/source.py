@@ -113,6 +113,8 @@ class VideoEngine:
     numberings: Sequence[Numbering] = ()
     on_request: bool = False
     """No batch is begun before a stream's `request` or `read` asks for it."""
+    grows: bool = True
+    """The look-ahead may grow while the loop waits."""
     outage: Outage = field(default_factory=Outage)
 
     takes_spares = True
@@ -211,7 +213,7 @@ class VideoEngine:
         each = [self._needs(batch_size, load) for batch_size, load in loads.items()]
         heaviest = max(each, key=lambda needs: needs.batch_bytes)
         needs = replace(heaviest, augment_bytes=max(needs.augment_bytes for needs in each))
-        limits = own_cores(), self.budget, _room_ahead(device)
+        limits = own_cores(), self.budget, _room_ahead(device) if self.grows else 0
         config = choose_config(self.name, needs, routes, self.options, *limits)
         fast = reasons.pop("", 0)
         if fast and not config.decoders:
