@@ -3,9 +3,10 @@
 import functools
 import hashlib
 import io
+import multiprocessing
 import os
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -83,10 +84,16 @@ def _first_with(keyed: _Keyed) -> Index:
     return keyed.index
 
 
+@functools.cache
+def _cache_of(process: int) -> IndexCache:
+    """A data set's worker keeps it open, since opening takes far longer than a query."""
+    return IndexCache()
+
+
 @functools.lru_cache(VIDEOS_KEPT)
 def _named(index: Index, name: str, version: Version) -> Video:
-    times = b""
-    with closing(IndexCache()) as cache:
+    times, is_worker = b"", multiprocessing.current_process().daemon
+    with nullcontext(_cache_of(os.getpid())) if is_worker else closing(IndexCache()) as cache:
         packed = cache.load_tables([name]).get(name, b"")
         if (table := whole_table(packed)) and table.facts.version == version:
             info = table.info
