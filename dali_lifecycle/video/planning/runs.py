@@ -107,13 +107,14 @@ def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
 def with_pause(table: PacketTable, run: Run, before: Pause | None) -> tuple[Run, Pause | None]:
     """Lengthen a run, so that its frames come out without an end, and later ones can follow them.
 
-    There is no pause if a key frame is near. `before` is the pause from which the run goes on.
+    There is no pause if the next frame has another key frame. `before` is the pause from which the
+    run goes on.
     """
     ranks, top, frame = table.ranks, max(run.wanted), max(run.wanted.values())
     key, rank = key_packets(table, [frame])[0], ranks[table.of_frame[frame]]
-    after = bisect.bisect_right(table.keys, key)
-    stop = table.keys[after] if after < len(table.keys) else len(ranks)
-    if run.outputs is None or table.facts.images or stop - top <= table.facts.reorder_depth + 1:
+    stop = _end_of_group(table, key)
+    has_more = frame + 1 < len(table.of_frame) and key_packets(table, [frame + 1]) == [key]
+    if run.outputs is None or table.facts.images or not has_more:
         return run, None
     first, fresh = run.packets[0], max(top + 1, before.end if before else 0)
     end = max(fresh, min(stop, top + 1 + _PACKETS_TO_PAUSE))
@@ -123,6 +124,16 @@ def with_pause(table: PacketTable, run: Run, before: Pause | None) -> tuple[Run,
     run = _run_of(table, {*run.packets, *later, *needed}, run.wanted)
     rest = [p for p in run.packets if ranks[p] > rank or (ranks[p] < 0 and p > top)]
     return run, Pause(key, frame, rest, end)
+
+
+def _end_of_group(table: PacketTable, key: int) -> int:
+    """The packet after a key frame's last picture, which may be a leading one of the next."""
+    after, ranks = bisect.bisect_right(table.keys, key), table.ranks
+    if after == len(table.keys):
+        return len(ranks)
+    stop = table.keys[after]
+    near = range(stop, min(stop + _PACKETS_TO_PAUSE, len(ranks)))
+    return max((p + 1 for p in near if 0 <= ranks[p] < ranks[stop]), default=stop)
 
 
 def run_after(table: PacketTable, pause: Pause, frames: Sequence[int]) -> Run:

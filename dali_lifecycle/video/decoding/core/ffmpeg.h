@@ -126,7 +126,9 @@ class CpuDecoder {
     if (uploader_) uploader_->discard();
     for (auto& picture : before.early) take(picture);
     int next = job.first_after(before.fed);
-    for (; next <= job.packets() && !(job.pauses && awaited.empty()); next++) {
+    bool ended = before.ended;
+    for (; !ended && !(job.pauses && awaited.empty()); next++) {
+      ended = next == job.packets();
       heartbeat.check();
       require(av_.send(context.get(), packet(job, next)) >= 0, "FFmpeg refused a packet");
       while (receive(context.get())) take(frame_);
@@ -134,9 +136,9 @@ class CpuDecoder {
     require(written == job.targets.size(), "a picture is missing");
     heartbeat.check();
     if (uploader_) uploader_->flush();
-    if (next <= job.packets()) {
-      int fed = next ? std::max(before.fed, job.numbers[next - 1]) : before.fed;
-      pause_ = {std::move(context), std::move(early), fed};
+    if (!ended || !early.empty()) {
+      int fed = next && !ended ? std::max(before.fed, job.numbers[next - 1]) : before.fed;
+      pause_ = {std::move(context), std::move(early), fed, ended};
       return true;
     }
     // The MPEG and JPEG decoders remember the quirks of an encoder from one file to the next. Where
@@ -155,6 +157,7 @@ class CpuDecoder {
     Owned<> context{};
     std::vector<Owned<AVFrame>> early{};  // They came out after the job's last frame.
     int fed = -1;                         // The number of the last packet.
+    bool ended = false;                   // It takes no more packets, so `early` is all it has.
   };
 
   Owned<> take_context(const Job& job) {

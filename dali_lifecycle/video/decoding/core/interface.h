@@ -60,7 +60,8 @@ struct Codec {
 // - the targets, the views and the preamble.
 //
 // A job that `pauses` has more packets than its frames need. Its decoder stops as soon as it has
-// those frames. A sequel, which `follows` that job, goes on from there with later frames.
+// those frames. A sequel, which `follows` that job, goes on from there with later frames. Where
+// the decoder gives those frames only at the end of the packets, it keeps the pictures after them.
 struct JobHeader {
   int64_t nvdec_codec;  // -1 keeps the job on the CPU.
   int64_t ticket;

@@ -74,6 +74,7 @@ class GpuDecoder {
   // What lasts from a job to the one that follows it.
   struct Progress {
     bool paused = false;
+    bool ended = false;  // The parser takes no more packets, so `early` is all that is left.
     int fed = -1;        // The number of the last packet.
     int unshown = 0;     // Packets that were fed, less pictures that came.
     bool traced = true;  // Each packet was decoded, and shown from there when its turn came.
@@ -107,14 +108,17 @@ class GpuDecoder {
 
   void feed() {
     const Job& job = *run_.job;
-    if (!job.is_sequel() && std::exchange(progress_, {}).paused) parser_.reset();
+    if (!job.is_sequel()) {
+      if (progress_.paused && !progress_.ended) parser_.reset();
+      progress_ = {};
+    }
     if (!parser_) make_parser();
     for (int surface : std::exchange(progress_.early, {})) show(surface);
-    int number = job.first_after(progress_.fed);
-    for (; number <= job.packets() && !can_pause(); number++) {
+    for (int number = job.first_after(progress_.fed); !progress_.ended && !can_pause(); number++) {
       run_.heartbeat->check();
+      progress_.ended = number == job.packets();
       cuvid::Packet packet{cuvid::END_OF_STREAM, 0, nullptr, 0};
-      if (number < job.packets()) {
+      if (!progress_.ended) {
         job.read_packet(number, bytes_);
         packet = {cuvid::END_OF_PICTURE, bytes_.size(), bytes_.data(), 0};
         progress_.fed = job.numbers[number];
@@ -125,8 +129,8 @@ class GpuDecoder {
       require(!status, "the parser refused a packet");
       progress_.traced &= progress_.decoded == progress_.fed;
     }
-    progress_.paused = number <= job.packets();
-    require(progress_.paused || run_.shown == job.outputs.size(),
+    progress_.paused = can_pause() && !(progress_.ended && progress_.early.empty());
+    require(!progress_.ended || run_.shown == job.outputs.size(),
             "fewer pictures came than were planned");
     while (!run_.waiting.empty()) finish_oldest();
     require(run_.written == job.targets.size(), "a picture is missing");
