@@ -33,6 +33,8 @@ class Fetch:
     """The packets that one batch needs of one video."""
 
     clips: list[ClipPlan]
+    after: int | None
+    """In order, the last frame that the batch before it needs of the same video."""
     blocks: list[Block] = field(default_factory=list)
     nbytes: int = 0
     future: Future[None] = field(init=False)
@@ -50,6 +52,7 @@ class ReadAhead:
         self.threads = context.threads("fetch", FETCHERS)
         self._fetches: dict[int, Fetch] = {}
         """By the identity of their first clips."""
+        self._last_frames: dict[str, int] = {}
         self._lock = threading.Lock()
         self._bytes = 0
 
@@ -109,9 +112,12 @@ class ReadAhead:
             by_path.setdefault(clip.video.path, []).append(clip)
         remote = [clips for path, clips in by_path.items() if is_url(path)]
         self._context.files.expect(clips[0].video for clips in remote)
-        for first in range(0, len(remote), _FETCHES_TOGETHER):
-            some = remote[first : first + _FETCHES_TOGETHER]
-            fetches = [Fetch(clips) for clips in some if id(clips[0]) not in self._fetches]
+        wanted = [Fetch(clips, self._last_frames.get(clips[0].video.path)) for clips in remote]
+        if self._context.config.in_order:
+            self._last_frames = {path: max(clips[-1].frames) for path, clips in by_path.items()}
+        for first in range(0, len(wanted), _FETCHES_TOGETHER):
+            some = wanted[first : first + _FETCHES_TOGETHER]
+            fetches = [fetch for fetch in some if id(fetch.clips[0]) not in self._fetches]
             with suppress(RuntimeError):  # The system refuses a thread.
                 future = self.threads.submit(self._fetch, fetches)
                 for fetch in fetches:
@@ -133,7 +139,8 @@ class ReadAhead:
 
     def _reserve(self, fetch: Fetch, reader: PacketReader) -> list[Range]:
         """The ranges of a fetch, if there is room for them."""
-        spans = reader.spans(sorted(set().union(*(clip.frames for clip in fetch.clips))))
+        frames = sorted(set().union(*(clip.frames for clip in fetch.clips)))
+        spans = reader.spans(frames, fetch.after)
         nbytes = sum(end - start for start, end in spans)
         with self._lock:
             if self._bytes + nbytes > MOST_BYTES:

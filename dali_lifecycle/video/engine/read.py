@@ -66,6 +66,10 @@ class Readers:
 
     def submit(self, requests: Sequence[DecodeRequest]) -> None:
         self._context.files.expect(request.video for request in requests)
+        count, before = readers_for(self._seconds, self._cpu_seconds), self._going_on
+        paths = (request.video.path for request in requests if request.goes_on)
+        self._going_on = {path: before.get(path, next(self._turns) % count) for path in paths}
+        linked = before | self._going_on
         at_hand: _Wanted = []
         on_the_way: _Wanted = []
         sounds: Tasks = {}
@@ -73,8 +77,8 @@ class Readers:
             if request.sound is not None:  # Its decoder reads it.
                 sounds[request] = [Task(request, [0])]
                 continue
-            fetches = self._ahead.take(request)
-            if not is_url(request.video.path) or (fetches and all(f.blocks for f in fetches)):
+            fetches, path = self._ahead.take(request), request.video.path
+            if not is_url(path) or path in linked or (fetches and all(f.blocks for f in fetches)):
                 at_hand.append((request, fetches))
             elif fetches and all(fetch.is_on_the_way for fetch in fetches):
                 on_the_way.append((request, fetches))
@@ -82,10 +86,6 @@ class Readers:
                 self._remote.post(self._read, [(request, fetches)])
         if sounds:
             self._then(sounds)
-        count, before = readers_for(self._seconds, self._cpu_seconds), self._going_on
-        paths = (request.video.path for request in requests if request.goes_on)
-        self._going_on = {path: before.get(path, next(self._turns) % count) for path in paths}
-        linked = before | self._going_on
         for wanted in _by_batch(at_hand):
             # A request can go on from another only if that has been read, so one thread has both.
             for pair in wanted if linked else ():

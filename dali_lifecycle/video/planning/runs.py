@@ -13,7 +13,7 @@ PIXELS_A_PICTURE = 300_000
 _PIXELS_A_GPU_RESTART = 4_000_000
 _PIXELS_A_CPU_RESTART = 500_000
 _MOST_PACKETS_A_CPU_RESTART = 8
-_PACKETS_TO_PAUSE = 32
+PACKETS_TO_PAUSE = 32
 """A decoder gives a picture within so many packets of its own."""
 _IS_NEEDED = bytes(not flags & DROPPABLE for flags in range(256))
 
@@ -117,8 +117,8 @@ def with_pause(table: PacketTable, run: Run, before: Pause | None) -> tuple[Run,
     if run.outputs is None or table.facts.images or not has_more:
         return run, None
     first, fresh = run.packets[0], max(top + 1, before.end if before else 0)
-    end = max(fresh, min(stop, top + 1 + _PACKETS_TO_PAUSE))
-    later = (p for p in range(max(first, top - _PACKETS_TO_PAUSE), end) if ranks[p] > rank)
+    end = max(fresh, min(stop, top + 1 + PACKETS_TO_PAUSE))
+    later = (p for p in range(max(first, top - PACKETS_TO_PAUSE), end) if ranks[p] > rank)
     # No later picture depends on the key frame's leading ones, which may be undecodable.
     needed = (p for p in _needed(table, fresh, end) if not 0 <= ranks[p] < ranks[key])
     run = _run_of(table, {*run.packets, *later, *needed}, run.wanted)
@@ -132,7 +132,7 @@ def _end_of_group(table: PacketTable, key: int) -> int:
     if after == len(table.keys):
         return len(ranks)
     stop = table.keys[after]
-    near = range(stop, min(stop + _PACKETS_TO_PAUSE, len(ranks)))
+    near = range(stop, min(stop + PACKETS_TO_PAUSE, len(ranks)))
     return max((p + 1 for p in near if 0 <= ranks[p] < ranks[stop]), default=stop)
 
 

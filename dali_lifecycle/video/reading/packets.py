@@ -18,7 +18,7 @@ import av.container
 import av.video
 import numpy as np
 
-from ..planning.runs import Run, key_packets
+from ..planning.runs import PACKETS_TO_PAUSE, Run, key_packets
 from ..scanning.bitstream import without_packed_mark
 from ..scanning.container import fingerprint, open_container
 from ..scanning.images import decode_image, frame_names, jpeg_orientation, read_image
@@ -146,14 +146,22 @@ class PacketReader:
         if is_url(file.name) or self.table.facts.size == FOLDER_SIZE:
             known.check_row(file)
 
-    def spans(self, frames: Sequence[int]) -> list[tuple[int, int]]:
-        """The fewest ranges that hold the packets for rising frames, if they are worth fetching."""
+    def spans(self, frames: Sequence[int], after: int | None = None) -> list[tuple[int, int]]:
+        """The fewest ranges that hold the packets for rising frames, if they are worth fetching.
+
+        With `after`, they are for a decoder that has paused at that frame, and may pause again.
+        """
         table, spans = self.table, list[tuple[int, int]]()
         if not table.facts.contiguous:
             return []
         offsets, sizes, packets = table.offsets, table.sizes, table.of_frame
-        for key, frame in zip(key_packets(table, frames), frames, strict=True):
-            start, end = offsets[key], offsets[packets[frame]] + sizes[packets[frame]]
+        keys, lasts = key_packets(table, frames), [packets[frame] for frame in frames]
+        if after is not None:
+            first = packets[min(after, frames[0])] - PACKETS_TO_PAUSE
+            keys = [max(key, first) for key in keys]
+            lasts[-1] = min(max(lasts) + PACKETS_TO_PAUSE, len(sizes) - 1)
+        for key, last in zip(keys, lasts, strict=True):
+            start, end = offsets[key], offsets[last] + sizes[last]
             if spans and spans[-1][0] <= start <= spans[-1][1] + GAP_BYTES:
                 start, end = spans[-1][0], max(end, spans.pop()[1])
             spans.append((start, end))
