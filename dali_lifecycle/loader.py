@@ -304,6 +304,13 @@ class Loader(Managed[StreamSession]):
                 "Leave skip_first_batches out: the loader goes on from its state."
             )
 
+    def economise(self) -> None:
+        """Internal: the next read opens a stream whose look-ahead does not grow."""
+        if hasattr(self._source, "stop_growing") and self._source.stop_growing():
+            if session := self._residency.session(self.name, use=False):
+                session.close_pipelines(None)
+            self._footprint.estimate = self._source.estimate(self.placement)
+
     def expect_valid(self) -> None:
         """Internal: the trainer relies on `valid`, so warn if the transform drops that key."""
         self._stand_ins = self._stand_ins or StandInWatch(self._source)

@@ -8,6 +8,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle._runtime.residency import loaders_to_evict
+from dali_lifecycle.video.decoding import config
 
 from . import clips
 from .factories import shuffled
@@ -20,6 +21,11 @@ MIB = 2**20
 def source(tmp_path_factory):
     path = clips.write(tmp_path_factory.mktemp("720p") / "a.mp4", 1, 30, (720, 1280))
     return partial(dl.VideoSource, [path], frames=8, batch_size=2, clip_step=7, resize=64)
+
+
+@pytest.fixture
+def fixed_look_ahead(monkeypatch):
+    monkeypatch.setattr("dali_lifecycle.video.engine.source._room_ahead", lambda device: 0)
 
 
 def test_an_estimate_needs_no_build_and_adds_up(manager, source):
@@ -69,7 +75,7 @@ def test_neither_budget_nor_decoders_change_a_batch(source, shuffle):
     assert len(layouts) == 4 and all(run == runs[0] for run in runs)
 
 
-def test_loaders_that_fit_stay_live_and_the_least_recently_used_leaves(source):
+def test_loaders_that_fit_stay_live_and_the_least_recently_used_leaves(source, fixed_look_ahead):
     one = dl.PipelineManager().add("data", source(decoders=1)).estimate().ceiling
     with dl.PipelineManager(memory_budget=2.5 * one) as manager:
         a, b, c = (manager.add(name, source(decoders=1)) for name in "abc")
@@ -115,3 +121,23 @@ def test_a_loader_that_stays_live_goes_through_epochs_without_piling_up_work(lon
                 assert len(stream.decoders._tasks_left) <= most * len(batch["video"])
             assert found == list(range(96))
         assert manager.reports == []
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_look_ahead_that_may_grow_drives_no_loader_out(long_video, monkeypatch, count):
+    monkeypatch.setattr(config, "AHEAD_BYTES", 1)
+    small = dl.VideoSource([long_video], frames=8, clip_step=8, batch_size=1, resize=(512, 512))
+    large = dl.VideoSource([long_video], frames=8, clip_step=8, batch_size=1, resize=(3000, 3000))
+    sources = [small, large] if count == 2 else [small] * 3
+    with monkeypatch.context() as patch, dl.PipelineManager() as manager:
+        patch.setattr("dali_lifecycle.video.engine.source._room_ahead", lambda device: 0)
+        budget = sum(manager.add(str(n), it).estimate().ceiling for n, it in enumerate(sources))
+    budget += 40 * MIB
+    with dl.PipelineManager(memory_budget=budget) as manager:
+        loaders = [manager.add(str(n), it) for n, it in enumerate(sources)]
+        assert sum(loader.estimate().ceiling for loader in loaders) > budget
+        for start in (0, 8):
+            for loader in loaders:
+                assert clips.numbers(loader.run()["video"][0])[0] == start
+        assert len(manager.live) == count and manager.reports == []
+        assert sum(loader.estimate().ceiling for loader in loaders) <= budget

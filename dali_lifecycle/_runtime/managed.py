@@ -53,6 +53,9 @@ class Managed(Generic[S]):
         """Go live now, and start to prefetch."""
         raise NotImplementedError
 
+    def economise(self) -> None:
+        """Internal: give up what memory it can do without, so that no loader need leave."""
+
     @property
     def _takes_spares(self) -> bool:
         """Whether its pipelines can reuse the video decoders of those that they replace."""
@@ -86,6 +89,9 @@ class Managed(Generic[S]):
         residency = self._residency
         if self._footprint.estimate is None and residency.budget is not None:
             self._run_trial()
+        if others := residency.crowded_by(self._footprint.ceiling):
+            for loader in (self, *others):
+                loader.economise()
         with residency.switching():
             beside = residency.switches.companions.get(self._name, ())
             residency.make_room(self._footprint.ceiling, beside, keep_spares=self._takes_spares)

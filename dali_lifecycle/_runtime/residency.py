@@ -94,14 +94,23 @@ class Residency:
         finally:
             close_spares(self.spares)
 
+    def crowded_by(self, footprint: int | None) -> "list[Managed[Any]]":
+        """The live loaders, if `footprint` more bytes do not fit into a budget beside them."""
+        if self.budget is None or not self._in_the_way(footprint):
+            return []
+        return [loader for entry in self._live.values() if (loader := entry.loader()) is not None]
+
+    def _in_the_way(self, footprint: int | None) -> list[str]:
+        live = {name: entry.footprint.ceiling for name, entry in self._live.items()}
+        return loaders_to_evict(live, footprint, self.budget)
+
     def make_room(
         self, footprint: int | None, staying: Container[str] = (), *, keep_spares: bool = False
     ) -> None:
         """Tear down the loaders beside which `footprint` bytes do not fit, except `staying`."""
         # A hook may build a loader again, so a second round runs without hooks.
         for hooks in (True, False):
-            live = {name: entry.footprint.ceiling for name, entry in self._live.items()}
-            for name in loaders_to_evict(live, footprint, self.budget):
+            for name in self._in_the_way(footprint):
                 if name not in staying:
                     self.teardown(name, hooks=hooks, keep_spares=keep_spares, evicted=True)
 

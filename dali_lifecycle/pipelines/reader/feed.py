@@ -114,7 +114,9 @@ class VideoFeed:
         on_request = self.large and (budget is not None or not arguments.floats)
         parts = self._settings.name, "reader", self._sequences, self._order, options, budget
         # With more large batches ahead, a script would take more memory than with DALI's reader.
-        return VideoEngine(*parts, on_request=on_request, grows=not self.large, outage=self._outage)
+        # Under a budget, the graph is measured once, so it could not give the growth up again.
+        grows = not self.large and budget is None
+        return VideoEngine(*parts, on_request=on_request, grows=grows, outage=self._outage)
 
     def _finished(self, stacks: list[torch.Tensor], lengths: list[int]) -> Any:
         """The frames as the graph takes them or, if they bypass it, as it would give them."""

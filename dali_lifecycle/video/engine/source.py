@@ -177,6 +177,14 @@ class VideoEngine:
             raise
         return stream
 
+    def stop_growing(self) -> bool:
+        """Give up the look-ahead's growth, in the streams to come. Returns whether it had any."""
+        if not any(fit.config.further for fit in self._fits.values()):
+            return False
+        self.grows = False
+        self._fits.clear()
+        return True
+
     def _fit(self, placement: Placement, assumed: bool) -> _Fit:
         key = placement.device, assumed
         if key not in self._fits:
