@@ -22,7 +22,8 @@ from .errors import ConfigurationError, StateError, UnknownLoaderError
 from .loader import Loader
 from .memory.usage import explain_out_of_memory
 from .pipelines.loader_epochs import FactorySource
-from .whole import WholeLoader
+from .video.source import VideoSource
+from .whole import WholeLoader, has_whole_videos
 
 if TYPE_CHECKING:
     from nvidia.dali import Pipeline
@@ -142,28 +143,19 @@ class PipelineManager:
             feed = source.as_source(name, residency.budget, samples)
             collate = None if source.collate is None else Transform(name, source.collate, "collate")
             collated = source.collate not in (None, torch.utils.data.default_collate)
-            is_table = feed.kind in ("video", "whole videos")
+            is_table = isinstance(source, VideoSource)
             layout = BatchLayout(lists_are_columns=is_table, collated=collated)
         else:
             feed = FactorySource(name, source, outputs, ragged, reader_name, epoch_size)
             layout = BatchLayout(ragged=feed.ragged)
         numberings = getattr(feed, "numberings", ())
         check_classes(name, numberings, self._numberings)
-        whole = feed.kind == "whole videos"
-        if whole and drop_last:
-            raise ConfigurationError(
-                "drop_last=True would cut a video short, which whole_videos=True forbids. Leave "
-                "it out."
-            )
-        pad_shards = pad_shards and not whole
         # Device and rank are filled in at the first use: trainers choose them late.
         placement = Placement(
             name, torch.device("cpu"), 0, 1, seed, drop_last, pad_shards, residency.budget
         )
-        kind = WholeLoader if whole else Loader
+        kind = WholeLoader if has_whole_videos(feed) else Loader
         loader = kind(residency, feed, placement, collate, mapping, layout)
-        if isinstance(loader, WholeLoader):
-            loader.meet_ranks()
         self._loaders[name], self._numberings[name] = loader, numberings
         return loader
 

@@ -8,7 +8,9 @@ from typing import Any
 import torch
 
 from ._core.epochs import Cursor
+from ._core.interrupts import warn_if_stuck
 from ._core.seeds import derive
+from ._core.source import Source
 from ._core.state import LoaderState
 from ._core.warn import log
 from ._runtime.gate import one_at_a_time
@@ -17,9 +19,14 @@ from .errors import ConfigurationError, StateError, UsageError
 from .loader import Loader
 from .video.index.video import Video
 from .video.manifest.messages import printable
+from .video.planning.whole import WholeOrder
 
 _Rows = dict[Any, torch.Tensor]
 """A function's result. A lone tensor has the key None."""
+_ONE_RANK_ALONE = (
+    "With whole_videos=True, every rank must add it. For one rank to take all the videos, give its "
+    "manager data_group=dist.new_group([dist.get_rank()], use_local_synchronization=True)."
+)
 
 
 def per_video(loader: Loader, function: Callable[[Any], Any]) -> Iterator[tuple[Video, Any]]:
@@ -50,6 +57,10 @@ def per_video(loader: Loader, function: Callable[[Any], Any]) -> Iterator[tuple[
     return loader.results(function)
 
 
+def has_whole_videos(source: Source) -> bool:
+    return isinstance(getattr(source, "order", None), WholeOrder)
+
+
 class WholeLoader(Loader):
     """It counts its place in samples, since a batch may end anywhere within a video.
 
@@ -58,27 +69,42 @@ class WholeLoader(Loader):
     """
 
     _source: Any
-    _met = False
 
-    def meet_ranks(self) -> None:
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        if self.placement.drop_last:
+            raise ConfigurationError(
+                "drop_last=True would cut a video short, which whole_videos=True forbids. Leave "
+                "it out."
+            )
+        self.placement = replace(self.placement, pad_shards=False)
+        self._met = False
+        self._meet_ranks()
+
+    def _meet_ranks(self) -> None:
         """Wait until all ranks have listed their videos, before any can save a result.
 
         Otherwise a late rank would find more of them finished, and share the rest out otherwise.
         """
         group, device = self._residency.data_group, self._residency.device
-        if self._met or group.place() in (None, (0, 1)):
+        if self._met or (place := group.place()) is None or place[1] == 1:
             return
-        if not group.agrees_on(derive(*self._source.identity.values()), device):
+        waits = f'Loader "{self.name}" waits for the other ranks to list their videos'
+        with warn_if_stuck(lambda: waits, _ONE_RANK_ALONE):
+            try:
+                self._met = group.agrees_on(derive(*self._source.identity.values()), device)
+            except RuntimeError as error:
+                raise ConfigurationError(f"{waits}, but in vain. {_ONE_RANK_ALONE}") from error
+        if not self._met:
             raise ConfigurationError(
                 f'The ranks have different videos for loader "{self.name}", so sharing them out '
                 "would lose some and repeat others. Give every rank the same list, in the same "
                 "order. If ranks may still be saving results, call barrier() before listing."
             )
-        self._met = True
 
     def results(self, function: Callable[[Any], Any]) -> Iterator[tuple[Video, Any]]:
         """What `per_video` yields."""
-        self.meet_ranks()
+        self._meet_ranks()
         self._place()
         batches = iter(self)
         numbers, bounds = self._source.order.share(self.placement)

@@ -12,6 +12,10 @@ from .warn import warn
 HOLD_SECONDS = 3.0
 """How long a Ctrl-C waits for a teardown, which takes under a second unless it is stuck."""
 STALL_SECONDS = 10.0
+_NEVER_RETURNS = (
+    "A callback, transform or python_function may never return: give what it waits for a timeout. "
+    "Ctrl-C stops the wait."
+)
 
 
 @contextmanager
@@ -47,13 +51,10 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def warn_if_stuck(describe: Callable[[], str]) -> Iterator[None]:
+def warn_if_stuck(describe: Callable[[], str], advice: str = _NEVER_RETURNS) -> Iterator[None]:
     """Warn, from another thread, if the block seems stuck. `describe` says what it waits for."""
-    advice = (
-        f"and has for {STALL_SECONDS:.0f} s. A callback, transform or python_function may never "
-        "return: give what it waits for a timeout. Ctrl-C stops the wait."
-    )
-    timer = _after(STALL_SECONDS, lambda: warn(f"{describe()}, {advice}"))
+    rest = f"and has for {STALL_SECONDS:.0f} s. {advice}"
+    timer = _after(STALL_SECONDS, lambda: warn(f"{describe()}, {rest}"))
     try:
         yield
     finally:

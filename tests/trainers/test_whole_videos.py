@@ -3,12 +3,15 @@
 import signal
 import tempfile
 import time
+from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 import torch
 import torch.distributed as dist
 
 import dali_lifecycle as dl
+from dali_lifecycle._core import interrupts
 
 from .. import clips
 from ..support import python, script, torchrun
@@ -41,6 +44,29 @@ def list_late(folder, done):
         if len(loader := manager.add("one", whole(to_do[:1]))):
             assert len(list(dl.per_video(loader, lambda batch: batch["start"]))) == 1
         return len(loader)
+
+
+def add_on_rank_0(folder):
+    """Rank 1 waits at a barrier that rank 0 reaches only in the end."""
+    brief = dist.new_group(timeout=timedelta(seconds=1))
+    if dist.get_rank():
+        return None
+    with dl.PipelineManager(data_group=brief) as manager:
+        with (
+            patch.object(interrupts, "STALL_SECONDS", 0.1),
+            pytest.warns(dl.LifecycleWarning, match="waits for the other ranks.*data_group="),
+            pytest.raises(dl.ConfigurationError, match="every rank must add it"),
+        ):
+            manager.add("all", whole(folder))
+        assert "all" not in manager
+    own = dist.new_group([dist.get_rank()], use_local_synchronization=True)
+    with dl.PipelineManager(data_group=own) as manager:
+        results = dl.per_video(manager.add("all", whole(folder)), lambda batch: batch["mask"])
+        return [int(mask.sum()) for _, mask in results]
+
+
+def test_a_source_on_one_rank_alone(folder):
+    assert launch(2, add_on_rank_0, folder) == [[2 * n for n in LENGTHS], None]
 
 
 def test_a_rank_that_lists_late_or_gets_nothing(folder, tmp_path):

@@ -90,10 +90,8 @@ def _has_leading(table: PacketTable, key: int) -> bool:
 def _run(table: PacketTable, key: int, wanted: dict[int, int]) -> Run:
     # This runs for every clip beside the model, so the rare cases are looked for only once.
     end, ranks = max(wanted) + 1, table.ranks
-    flags = bytes(table.flags[key:end])
-    needed = itertools.compress(range(key, end), flags.translate(_IS_NEEDED))
-    packets = sorted({*needed, *wanted})
-    if flags[0] & UNEVEN_START:
+    packets = sorted({*_needed(table, key, end), *wanted})
+    if table.flags[key] & UNEVEN_START:
         return Run(packets, wanted, None)
     outputs = sorted(packets, key=ranks.__getitem__)
     if outputs[0] == key and ranks[key] >= 0:
