@@ -6,11 +6,28 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 CORE = Path("dali_lifecycle/video/decoding/core")
 FILES = sorted([*CORE.glob("*.h"), *CORE.glob("*.cpp")])
 # The filters' weights must come out as NumPy's do, so no multiplication is fused with an addition.
 FLAGS = ["-std=c++17", "-O3", "-g1", "-fwrapv", "-ffp-contract=off", "-fvisibility=hidden"]
+
+STARTUP = "_dali_lifecycle_startup"
+PTH_LINE = (
+    f"import os; os.environ.get('DALI_LIFECYCLE_RUN') and __import__('{STARTUP}').watch_imports()\n"
+)
+
+
+class BuildWithStartup(build_py):
+    """Adds a `.pth` file, so that `dali-lifecycle run` also covers a Python with its own path."""
+
+    def run(self) -> None:
+        super().run()
+        self.mkpath(self.build_lib)
+        module = Path(self.build_lib, f"{STARTUP}.py")
+        self.copy_file("dali_lifecycle/_run/startup/sitecustomize.py", str(module))
+        module.with_suffix(".pth").write_text(PTH_LINE)
 
 
 class BuildLibrary(build_ext):
@@ -33,4 +50,9 @@ core = Extension(
     extra_link_args=["-pthread"],
     optional=True,  # Without a compiler the package still installs, and decodes in Python.
 )
-setup(ext_modules=[core], cmdclass={"build_ext": BuildLibrary, "bdist_wheel": WheelForEveryPython})
+steps = {
+    "build_py": BuildWithStartup,
+    "build_ext": BuildLibrary,
+    "bdist_wheel": WheelForEveryPython,
+}
+setup(ext_modules=[core], cmdclass=steps)

@@ -51,10 +51,10 @@ def settles_to(before):
     return False
 
 
-def python(*arguments, cwd=ROOT, status=0, **variables):
+def python(*arguments, program=sys.executable, cwd=ROOT, status=0, **variables):
     paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
-        [sys.executable, *map(str, arguments)],
+        [program, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, "PYTHONPATH": paths, **variables},
         capture_output=True,

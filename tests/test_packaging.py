@@ -3,26 +3,27 @@
 The dependencies, which are gigabytes, come from this environment.
 """
 
-import json
 import re
 import shutil
 import subprocess
-import sys
+import sysconfig
+import venv
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from .run.test_unedited import CLASS_STYLE_EPOCHS, SCRIPTS
+from .run import test_unedited
 from .support import ROOT, python, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.cpu]
 WARNING = "The compiled core cannot be used"
+PIP_INSTALL = "-m pip install --no-deps --no-index --no-build-isolation --no-cache-dir".split()
 
 
-@pytest.fixture
-def checkout(tmp_path):
+def new_checkout(home):
     """A repository of the package's sources, in which nothing is built."""
-    folder, built = tmp_path / "checkout", shutil.ignore_patterns("*.so", "__pycache__")
+    folder, built = home / "checkout", shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(ROOT / "dali_lifecycle", folder / "dali_lifecycle", ignore=built)
     for name in ("LICENSE", "README.md", "pyproject.toml", "setup.cfg", "setup.py"):
         shutil.copy(ROOT / name, folder)
@@ -32,11 +33,48 @@ def checkout(tmp_path):
     return folder
 
 
+@pytest.fixture
+def checkout(tmp_path):
+    return new_checkout(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    home = tmp_path_factory.mktemp("wheel")
+    # Without --wheel, this makes the sdist and then builds the wheel from it.
+    python("-m", "build", "--no-isolation", "--outdir", home, cwd=(checkout := new_checkout(home)))
+    shutil.rmtree(checkout)
+    (built,) = home.glob("*-py3-none-linux_*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def environment(wheel):
+    """The programs of a virtual environment that has the wheel."""
+    venv.create(folder := wheel.parent / "environment", symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    command = [folder / "bin/python", *PIP_INSTALL, "--ignore-installed", wheel]
+    subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    return folder / "bin"
+
+
+@pytest.fixture
+def outside(environment):
+    """Runs a command under the wheel's `run`, with no way to the checkout."""
+    settings = {"program": environment / "dali-lifecycle", "cwd": environment, "PYTHONPATH": ""}
+    return partial(python, "run", **settings)
+
+
+@pytest.fixture
+def start(outside, environment):
+    return partial(outside, environment / "python")
+
+
 def install_and_run(package, checkout, **variables):
     """What the demo and the doctor print once the checkout is gone."""
     home, site = checkout.parent, checkout.parent / "site"
-    options = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-    python("-m", "pip", "install", *options, "--target", site, package, cwd=home, **variables)
+    python(*PIP_INSTALL, "--target", site, package, cwd=home, **variables)
     shutil.rmtree(checkout)
 
     outside = {"cwd": home, "PYTHONPATH": str(site), **variables}
@@ -48,16 +86,39 @@ def install_and_run(package, checkout, **variables):
     return demo.stdout + demo.stderr, doctor.stdout
 
 
-def test_a_wheel_from_the_sdist_has_the_core_for_every_python_and_runs_a_script(checkout, videos):
-    # Without --wheel, this makes the sdist and then builds the wheel from it.
-    python("-m", "build", "--no-isolation", cwd=checkout)
-    (wheel,) = checkout.glob("dist/*-py3-none-linux_*.whl")
+def test_a_wheel_from_the_sdist_has_the_core_for_every_python(wheel, checkout):
     demo, doctor = install_and_run(wheel, checkout)
     assert WARNING not in demo and re.search("ok +core +compiled", doctor)
-    home, site = checkout.parent, checkout.parent / "site"
-    command = "run", sys.executable, shutil.copy(SCRIPTS / "class_style.py", home), "cpu"
-    result = python(site / "bin/dali-lifecycle", *command, *videos[:3], cwd=home, PYTHONPATH=site)
-    assert json.loads(result.stdout) == CLASS_STYLE_EPOCHS
+
+
+test_the_class_style = test_unedited.test_the_class_style
+test_every_way_to_a_reader = test_unedited.test_every_way_to_a_reader_and_what_stays_dalis
+test_two_ranks_share_no_sample = test_unedited.test_two_ranks_share_no_sample
+
+
+@pytest.mark.parametrize("launch", ["{} -I", "{} -E", "PYTHONPATH=. {}"])
+def test_run_covers_a_python_with_a_path_of_its_own(launch, outside, environment):
+    code = """
+import sys
+assert "dali_lifecycle" not in sys.modules
+import nvidia.dali, dali_lifecycle
+assert dali_lifecycle.__file__.startswith(sys.prefix)
+"""
+    result = outside("sh", "-c", launch.format('"$0"') + ' -c "$1"', environment / "python", code)
+    assert "dali-lifecycle replaced nothing" in result.stderr
+
+
+def test_the_wheel_changes_nothing_until_it_is_asked(environment):
+    settings = {"program": environment / "python", "cwd": environment, "PYTHONPATH": ""}
+    code = """
+        import subprocess, sys
+        child = "import sys, nvidia.dali; print(any('dali_lifecycle' in m for m in sys.modules))"
+        subprocess.run([sys.executable, "-I", "-c", child])
+        __import__("dali_lifecycle").install()
+        subprocess.run([sys.executable, "-I", "-c", child])
+    """
+    result = script(code, **settings)
+    assert (result.stdout.split(), result.stderr) == (["False", "True"], "")
 
 
 def test_a_git_url_builds_the_core(checkout):

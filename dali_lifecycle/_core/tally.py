@@ -26,7 +26,7 @@ def note_freed(size: int | None) -> None:
 
 
 def report_at_exit() -> None:
-    if os.environ.get(VARIABLE):
+    if os.environ.get(VARIABLE) == "1":
         _register(multiprocessing.current_process())
 
 

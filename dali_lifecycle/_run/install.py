@@ -22,9 +22,9 @@ _once = Once()
 def install() -> None:
     """Make DALI's video readers and PyTorch iterators ours, as `dali-lifecycle run` does.
 
-    It holds for this process and, through `PYTHONPATH`, for those that it starts afterwards. Call
-    it before DALI is imported. A later call cannot reach pipelines that exist already, or
-    iterator classes that were imported by name or subclassed, and a `LifecycleWarning` lists those.
+    It holds for this process and for those that it starts afterwards. Call it before DALI is
+    imported. A later call cannot reach readers that exist already, or iterator classes that were
+    imported by name or subclassed, and a `LifecycleWarning` lists those.
     """
     cover_new_processes()
     sitecustomize.watch_imports()
@@ -40,6 +40,8 @@ def install() -> None:
 
 
 def cover_new_processes() -> None:
+    """The variable wakes the `.pth` file of `setup.py`, and `PYTHONPATH` serves where none is."""
+    os.environ.setdefault(tally.VARIABLE, "quiet")
     folder = os.path.dirname(sitecustomize.__file__)
     paths = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
     os.environ["PYTHONPATH"] = os.pathsep.join([folder, *(p for p in paths if p != folder)])
@@ -85,16 +87,18 @@ def _is_dalis_iterator(value: Any) -> bool:
 
 def _out_of_reach() -> list[str]:
     """What the script has already taken from DALI, and made with it."""
-    from .._dali.private.video_operators import has_dalis_reader
+    from .._dali.private.video_operators import is_installed, reader_classes
 
-    missed = set()
+    if is_installed():
+        return []
+    missed, readers = set(), reader_classes()
     for module in list(sys.modules.values()):
         names = dict(getattr(module, "__dict__", {}))
         if not (home := str(names.get("__name__"))).startswith(("nvidia.", "dali_lifecycle.")):
             missed |= {f"{home}.{name}" for name in names if _is_dalis_iterator(names[name])}
     for value in gc.get_objects():
-        if has_dalis_reader(value):
-            missed.add("the video reader of a pipeline that exists")
+        if issubclass(type(value), readers):
+            missed.add("a video reader that exists")
         elif _is_dalis_iterator(type(value)):
             missed.add(f"a {type(value).__name__} that exists")
         elif _is_dalis_iterator(value):

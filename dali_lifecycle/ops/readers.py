@@ -6,6 +6,7 @@ from typing import Any
 from nvidia.dali.ops import readers as _dali
 from nvidia.dali.pipeline import do_not_convert
 
+from .._dali.private.video_operators import as_given
 from ..errors import ConfigurationError
 from ..pipelines.reader.nodes import reader_nodes
 
@@ -16,7 +17,7 @@ class _Reader:
     _resizes = _experimental = False
 
     def __init__(self, **arguments: Any) -> None:
-        self._arguments = {name: value for name, value in arguments.items() if value is not None}
+        self._arguments = as_given(arguments)
 
     @property
     def device(self) -> str:
@@ -25,7 +26,7 @@ class _Reader:
 
     @do_not_convert  # type: ignore[untyped-decorator]
     def __call__(self, **arguments: Any) -> Any:
-        more = {name: value for name, value in arguments.items() if value is not None}
+        more = as_given(arguments)
         if twice := sorted(more.keys() & self._arguments.keys()):
             raise ConfigurationError(
                 f"{twice[0]} was given to {type(self).__name__}() and to its call. Pass it once."

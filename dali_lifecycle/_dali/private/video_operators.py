@@ -7,6 +7,7 @@ classes, so it does not matter how or when a script imported one.
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -34,6 +35,7 @@ _NO_TWIN = "dali-lifecycle has none. VideoSource, or fn.readers.video on the fil
 _NOT_OURS = "it came from nvidia.dali. Use `dali-lifecycle run`, or dali_lifecycle.fn, for ours."
 
 _our_reader: Callable[[str, dict[str, Any]], Any] | None = None
+_watched: dict[type, str] = {}
 _once = Once()
 
 
@@ -41,11 +43,8 @@ _once = Once()
 def watch_operators() -> None:
     """From now on, one line names each video operator of DALI's that a graph uses."""
     for path, name in (_READERS | _DECODERS).items():
-        try:
-            kind = attrgetter(path)(ops)
-        except AttributeError:
-            continue  # Not every release has every spelling.
-        _watch(kind, name)
+        with suppress(AttributeError):  # Not every release has every spelling.
+            _watch(attrgetter(path)(ops), name)
 
 
 def replace_readers(our_reader: Callable[[str, dict[str, Any]], Any]) -> None:
@@ -61,24 +60,29 @@ def is_installed() -> bool:
     return _our_reader is not None
 
 
-def has_dalis_reader(value: Any) -> bool:
-    """Whether this is a video reader's node in some graph, and will not become ours."""
-    require(ops, "_OperatorInstance")
-    if type(value) is not ops._OperatorInstance:
-        return False
-    return getattr(value._op, "schema_name", "").replace("__", ".") in _READERS
+def reader_classes() -> tuple[type, ...]:
+    watch_operators()
+    return tuple(kind for kind, name in _watched.items() if name in _READERS.values())
+
+
+def as_given(arguments: dict[str, Any]) -> dict[str, Any]:
+    """DALI takes None for an argument that is left out, and sees no later change to a list."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    return {key: list(value) if isinstance(value, list) else value for key, value in given.items()}
 
 
 def _watch(kind: Any, name: str) -> None:
     construct, call = kind.__init__, kind.__call__
+    _watched[kind] = name
 
     @functools.wraps(construct)
     def __init__(self: Any, **arguments: Any) -> None:
         construct(self, **arguments)
         self._for_our_reader = None
+        caller = sys._getframe(1).f_globals.get("__name__", "")
         if name in _DECODERS.values():
             _stays(name, _NO_TWIN)
-        elif sys._getframe(1).f_globals["__name__"].startswith("nvidia.dali.experimental.dynamic"):
+        elif caller.startswith("nvidia.dali.experimental.dynamic"):
             _stays(name, "ours does not run in dynamic mode. It is faster in a pipeline.")
         elif getattr(Pipeline.current(), "_debug_on", False):
             _stays(name, "ours does not run in debug mode. It is faster without debug=True.")
@@ -86,14 +90,13 @@ def _watch(kind: Any, name: str) -> None:
             _stays(name, _NOT_OURS)
         else:
             # `fn` adds arguments for DALI's messages, whose names start with an underscore.
-            self._for_our_reader = {key: arguments[key] for key in arguments if key[0] != "_"}
+            self._for_our_reader = as_given({k: v for k, v in arguments.items() if k[0] != "_"})
 
     @functools.wraps(call)
     def __call__(self: Any, *inputs: Any, **arguments: Any) -> Any:
         if _our_reader and getattr(self, "_for_our_reader", None) is not None and not inputs:
-            given = {key: value for key, value in arguments.items() if value is not None}
             try:
-                nodes = _our_reader(name, self._for_our_reader | given)
+                nodes = _our_reader(name, self._for_our_reader | as_given(arguments))
             except (ConfigurationError, ListError, UsageError, VideoError) as error:
                 reason = " ".join(str(error).split()).split(". ")[0].rstrip(".")
                 _stays(name, f"ours, which is faster, cannot serve this call. {reason}.")

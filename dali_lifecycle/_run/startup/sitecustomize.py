@@ -1,7 +1,7 @@
 """What Python runs at its start under `dali-lifecycle run`: it waits for DALI to be imported.
 
 Any interpreter may load this file, also an old one or one without the package. So it imports
-next to nothing, and its annotations are quoted.
+next to nothing, and its annotations are quoted. `setup.py` also installs it under another name.
 """
 
 import os
@@ -37,7 +37,7 @@ class DaliLifecycleFinder:
 
 
 def watch_imports() -> None:
-    # The class is told by its name, since this file may be loaded under two names.
+    # The class is told by its name, since this file may be loaded under several names.
     if all(type(each).__name__ != DaliLifecycleFinder.__name__ for each in sys.meta_path):
         sys.meta_path.insert(0, DaliLifecycleFinder())
 
