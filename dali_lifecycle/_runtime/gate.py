@@ -5,7 +5,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from .._core.interrupts import warn_if_stuck
@@ -64,6 +65,23 @@ class Gate:
             return self._run_now(call, caller)
         finally:
             self._threads.remove(thread)
+
+    @contextmanager
+    def stepping_aside(self) -> Iterator[None]:
+        """Within an outermost call, let other threads' calls run meanwhile."""
+        thread, inside = threading.get_ident(), (self._depth, self._running)
+        if self._depth > 1:
+            yield
+            return
+        try:
+            self._depth, self._running = 0, []
+            self._threads.remove(thread)
+            yield
+        finally:
+            if thread not in self._threads:
+                self._threads.append(thread)
+            self._wait(thread)
+            self._depth, self._running = inside
 
     def run_when_safe(self, call: Callable[[], None], *, in_hooks: bool = True) -> None:
         """Run a teardown now, or after the running call if this one is nested inside it.

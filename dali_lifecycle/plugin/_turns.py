@@ -115,7 +115,8 @@ class IteratorHandle(Managed[IteratorSession]):
         with session.building():
             for pipeline in self._pipelines:
                 pipeline.budget = budget and budget // len(self._pipelines)
-                pipeline.resume(session.spares)
+                if not _runs_outside_turns(self._driver):
+                    pipeline.resume(session.spares)
             close_spares(session.spares)
         session.epoch_batches = self._driver.batches or TRIAL_BATCHES
 
@@ -189,9 +190,10 @@ class Turns:
                 driver.remember_checkpoints()
             self._announce("on_epoch_start")
         with self._undone_on_failure():
-            driver.prepare()
+            with self._letting_others_run():
+                driver.prepare()
             sessions = [live for each in self._residencies if (live := each.session(self.name))]
-            with ExitStack() as timers:
+            with ExitStack() as timers, self._letting_others_run():
                 for session in sessions:
                     timers.enter_context(session.waiting())
                 batch = driver.fetch()
@@ -211,7 +213,7 @@ class Turns:
         return batch
 
     def _reset(self) -> None:
-        with self._undone_on_failure():
+        with self._undone_on_failure(), self._letting_others_run():
             self.driver.reset()
 
     def _prepare_unseen(self) -> None:
@@ -230,6 +232,14 @@ class Turns:
                 "the data. If its pipeline stays on the GPU, call reset() at an epoch's end first."
             )
         return sample
+
+    @contextmanager
+    def _letting_others_run(self) -> Iterator[None]:
+        with ExitStack() as gates:
+            if _runs_outside_turns(self.driver):
+                for residency in reversed(self._residencies):
+                    gates.enter_context(residency.gate.stepping_aside())
+            yield
 
     @contextmanager
     def _undone_on_failure(self) -> Iterator[None]:
@@ -257,6 +267,14 @@ class Turns:
             self.driver.announced |= {hook}
             for handle in self.handles:
                 handle.manager.residency.notify(hook, handle)
+
+
+def _runs_outside_turns(driver: Driver) -> bool:
+    """An unedited script's Python source may wait for an iterator on another thread.
+
+    A pipeline object with such a source stays on the GPU, where no teardown touches it.
+    """
+    return is_installed() and all(pipeline.stays for pipeline in driver.pipelines)
 
 
 def _adopt(name: str, given: Any, manager: PipelineManager | None) -> RestartablePipeline:
