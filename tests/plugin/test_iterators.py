@@ -82,6 +82,19 @@ def test_nothing_is_held_though_the_script_keeps_pipeline_and_batch(manager, mak
         pipeline.run()
 
 
+@pytest.mark.parametrize("live", [True, False])
+def test_the_pipeline_object_gives_the_checkpoint_of_its_copy(make, live):
+    found = []
+    for kind in (dali.DALIGenericIterator, DALIGenericIterator):
+        iterator = kind(pipeline := make(enable_checkpointing=True), NAMES, **EXACT)
+        next(iterator), next(iterator)
+        if kind is DALIGenericIterator and not live:
+            iterator.teardown()
+        outputs = make(enable_checkpointing=True, checkpoint=pipeline.checkpoint()).run()
+        found.append([output.as_cpu().as_array().tolist() for output in outputs])
+    assert found[0] == found[1]
+
+
 def test_it_shares_a_managers_turns_and_hooks_with_loaders(manager, make):
     manager.callbacks.append(recorder := Recorder())
     iterator = DALIGenericIterator(make(), NAMES, **EXACT, auto_reset=True, manager=manager)

@@ -193,6 +193,27 @@ def test_a_resize_in_the_graph(resize, in_engine):
     assert np.allclose(found[0][12:], [10, 20, 30], atol=0.01)
 
 
+def test_a_resize_reports_the_size_that_the_frames_had():
+    pipeline = resized(lambda frames: fn.resize(frames, size=(48, 64), save_attrs=True)[1])
+    assert np.array_equal(arrays(pipeline.run()[0]), [(96, 128), (80, 144), (128, 96)])
+
+
+def test_a_graph_that_asks_for_the_files_names_is_refused():
+    with pytest.raises(dl.UsageError, match=r"source_info.*by their labels"):
+        resized(lambda frames: fn.flip(frames).source_info()).build()
+    dalis = resized(lambda _: fn.readers.file(files=FILES)[0].source_info(), also_whole=True)
+    assert [name.tobytes().decode() for name in arrays(dalis.run()[0])] == FILES
+
+
+def test_an_operator_keeps_the_list_that_it_was_given():
+    files = FILES[:1]
+    reader = ops.experimental.readers.Video(device=DEVICE, filenames=files, sequence_length=4)
+    files += FILES
+    with Pipeline(1, 1, DEVICE_ID) as pipeline:
+        pipeline.set_outputs(reader(name="Reader"))
+    assert pipeline.epoch_size("Reader") == 3
+
+
 def test_copies_of_the_pipeline_resize_alike(manager):
     def pipeline():
         return resized(lambda frames: fn.resize(frames, size=(48, 64)))

@@ -17,6 +17,11 @@ _PUBLIC_SETTINGS = (
     "num_threads", "device_id", "seed", "exec_pipelined", "exec_async", "exec_dynamic",
     "set_affinity", "enable_memory_stats", "stream_policy", "concurrency",
 )  # fmt: skip
+_HANDED_OVER = (
+    "This pipeline object was handed to dali_lifecycle, which runs copies of it so that its memory "
+    "can be freed. Take batches and checkpoints from the iterator or loader, or make another "
+    "pipeline to run by hand."
+)
 
 
 def python_part(pipeline: Pipeline, inputs: int = 0) -> str | None:
@@ -132,6 +137,11 @@ class _Retired:
     def SerializeToProtobuf(self) -> bytes | None:
         return self._graph
 
+    def GetSerializedCheckpoint(self, context: Any) -> Any:
+        if not (self.successor and self.successor.wants_checkpoints):
+            raise UsageError(_HANDED_OVER)
+        return self.successor._get_checkpoint()
+
     def requires_gpu(self) -> bool:
         return False
 
@@ -141,11 +151,7 @@ class _Retired:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise UsageError(
-            "This pipeline object was handed to dali_lifecycle, which runs copies of it so that "
-            "its memory can be freed. Take batches and checkpoints from the iterator or loader, "
-            "or make another pipeline to run by hand."
-        )
+        raise UsageError(_HANDED_OVER)
 
 
 def retire(pipeline: Pipeline, graph: bytes | None, successor: Any = None) -> None:

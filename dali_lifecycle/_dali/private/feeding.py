@@ -149,13 +149,32 @@ def _sole_use(pipeline: Pipeline, reader: Reader) -> tuple[int | None, dict[str,
 
 
 def _constant_resize(operator: Any) -> dict[str, Any] | None:
-    if getattr(operator._op, "schema_name", None) != "Resize" or len(operator.inputs) != 1:
+    # A second output, as with save_attrs, tells of the frames before the resize.
+    if _schema(operator) != "Resize" or not len(operator.inputs) == len(operator.outputs) == 1:
         return None
     require(operator._op, "_init_args")
     given = {k: v for k, v in operator._op._init_args.items() if v is not None and k[0] != "_"}
     # In the class style a call can add arguments, and only the specification's text shows those.
     named = set(re.findall(r"(?m)^ +([a-z]\w*): ", str(operator.spec)))
     return given if named - {"device", "preserve_name"} == given.keys() else None
+
+
+def _schema(operator: Any) -> str | None:
+    return getattr(operator._op, "schema_name", None)
+
+
+def _refuse_source_info(pipeline: Pipeline) -> None:
+    """Only DALI's own operators can set it, and the others pass it on from their first input."""
+    for operator in pipeline._ops or ():
+        if _schema(operator) == "GetProperty" and "source_info" in str(operator.spec):
+            while operator.inputs and not is_fed(operator):
+                operator = operator.inputs[0].source
+            if is_fed(operator):
+                raise UsageError(
+                    "The graph asks for the source_info of dali-lifecycle's video reader, which "
+                    "has none. Tell the files apart by their labels, or use DALI's own reader, "
+                    "without `dali-lifecycle run` and install()."
+                )
 
 
 @functools.cache
@@ -170,6 +189,7 @@ def watch_builds() -> None:
     def feed_and_restore(pipeline: Pipeline) -> None:
         check_compatible(pipeline)
         if wirings := wirings_of(pipeline):
+            _refuse_source_info(pipeline)
             pipeline._pipe = FedPipeline(pipeline, wirings)
         restore(pipeline)
 
