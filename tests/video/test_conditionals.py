@@ -8,6 +8,7 @@ import pytest
 import torch
 from nvidia.dali import fn, ops, types
 from nvidia.dali.auto_aug import auto_augment, rand_augment, trivial_augment
+from nvidia.dali.auto_aug.core import augmentation
 
 import dali_lifecycle as dl
 
@@ -80,22 +81,55 @@ def test_each_clip_has_one_draw_and_resumes_exactly(videos, name):
     assert len(set(map(plain, clips))) > 3
 
 
-def test_a_graph_with_conditionals_is_defined_once_and_outlives_teardowns(manager, videos):
-    calls = []
-
+def test_a_graph_with_conditionals_is_defined_once_and_outlives_teardowns(manager, videos, capsys):
     def counted(clips):
-        calls.append(1)
+        print("defined")
+        clips = rand_augment.rand_augment(clips, n=1, m=15, interp_type=types.INTERP_LINEAR)
         return darkened(clips)
 
     loader = manager.add("data", stills(videos[0], counted))
-    whole, defined = plain(list(loader)), len(calls)
+    whole, defined = plain(list(loader)), capsys.readouterr().out
     loader.set_epoch(0)
     again = []
     for _ in range(len(loader)):
         loader.peek_sample()
         again.append(loader.run())
         loader.teardown()
-    assert plain(again) == whole and len(calls) == defined
+    assert plain(again) == whole and "defined" in defined and not capsys.readouterr().out
+
+
+LEVEL = 0
+
+
+def filled(clips, level):
+    if fn.random.coin_flip(probability=1):
+        return fn.cast(clips * 0 + level, dtype=types.UINT8)
+    return clips
+
+
+@pytest.mark.parametrize("budget", [None, "4GiB"])
+@pytest.mark.parametrize(
+    "kept_in", ["closure", "global", "dict", "object", "array", "partial", "DALI", "no condition"]
+)
+def test_a_value_that_changes_between_epochs_takes_effect(videos, monkeypatch, kept_in, budget):
+    level, table, holder, array = 0, {}, Darkener(), np.zeros(1)
+    wrapped = augmentation(lambda clips, _: filled(clips, level))
+    augment = {
+        "closure": lambda clips: filled(clips, level),
+        "global": lambda clips: filled(clips, LEVEL),
+        "dict": lambda clips: filled(clips, table["level"]),
+        "object": lambda clips: filled(clips, holder.level),
+        "array": lambda clips: filled(clips, int(array[0])),
+        "partial": (bound := partial(filled)),
+        "DALI": lambda clips: wrapped(clips),
+        "no condition": lambda clips: fn.cast(clips * 0 + level, dtype=types.UINT8),
+    }[kept_in]
+    with dl.PipelineManager(memory_budget=budget) as manager:
+        loader = manager.add("data", stills(videos[0], augment, count=5))
+        for level in (3, 4):
+            table["level"] = holder.level = array[0] = bound.keywords["level"] = level
+            monkeypatch.setitem(globals(), "LEVEL", level)
+            assert torch.cat([batch["video"] for batch in loader]).unique().tolist() == [level]
 
 
 def test_a_source_that_has_kept_its_graph_can_be_pickled(manager, videos):

@@ -16,6 +16,7 @@ from ..._dali.private.blueprint import Blueprint, python_part
 from ..._dali.tensors import DTYPES, copy_to_torch
 from ...errors import ConfigurationError
 from ..sampling.pixels import OutputOptions
+from .inputs import inputs_of
 
 _STATE_WORDS = 7
 _MOST_THREADS = 8
@@ -30,8 +31,9 @@ class Augmenter:
         self._device = device
         self._pixels = options.pixels
         self._states: dict[str, Any] = {}
-        if kept := options.graphs.get((device, batch_size)):
-            blueprint, names = kept
+        key, inputs = (device, batch_size), inputs_of(options.augment)
+        if (kept := options.graphs.get(key)) and kept[0] == inputs:
+            _, blueprint, names = kept
             self._pipeline, self._states = blueprint(), dict.fromkeys(names)
             return
         # For conditionals DALI rewrites the function's source, so others are run as they are.
@@ -44,7 +46,7 @@ class Augmenter:
                 continue
             # RandAugment is hundreds of operators, too slow to define for each epoch.
             if conditionals and not python_part(self._pipeline, 1 + len(self._states)):
-                options.graphs[device, batch_size] = Blueprint.of(self._pipeline), [*self._states]
+                options.graphs[key] = inputs, Blueprint.of(self._pipeline), [*self._states]
             return
         raise ConfigurationError(
             "augment has a condition on a data node, which DALI takes only in an `if` statement "

@@ -57,7 +57,9 @@ class VideoStream:
         self._sees_changes = isinstance(recipe, CustomRecipe) and recipe.sees_changes
         """Then none of the user's code runs before the epoch's first batch is asked for."""
         # Under a budget the loader may stay live, and then its next pass should start warm.
-        self.spans_epochs = placement.budget is not None and not self._sees_changes
+        # But each epoch reads a data set and an `augment` anew.
+        is_constant = not self._sees_changes and context.options.augment is None
+        self.spans_epochs = placement.budget is not None and is_constant
         self.last_valid: list[bool] = []
         self._context, self._config = context, context.config
         self._name = placement.name
