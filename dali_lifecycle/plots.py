@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from ._core.arguments import whole_number
+from ._core.containers import leaves
 from ._core.devices import resolve_device
 from ._core.sizes import MIB
 from .callbacks import Callback
@@ -58,7 +59,8 @@ def contact_sheet(
 
     Args:
         clip: A peeked sample or a batch, as a dict with "video" and perhaps "label", as a pair of
-            the two, or as the video tensor alone. Floats outside 0..1 are stretched to fit.
+            the two, or as the video tensor alone. Of a list of views, the first is drawn. Floats
+            outside 0..1 are stretched to fit.
         file: Where to save the picture.
         layout: "TCHW", "THWC" or "CTHW". By default the first of these that the shape allows.
         columns: Frames in a row. In a batch they are spread over each clip.
@@ -71,10 +73,8 @@ def contact_sheet(
         ConfigurationError: `clip` is neither a clip nor a batch in such a layout.
         UsageError: matplotlib is not installed.
     """
-    if isinstance(clip, list | tuple):
-        clip = dict(zip(("video", "label"), clip, strict=False))
-    parts = clip if isinstance(clip, Mapping) else {"video": clip}
-    frames = _pictures(parts.get("video"), layout)
+    parts = clip if isinstance(clip, Mapping) else _named(clip)
+    frames = _pictures(next(leaves(parts.get("video")), None), layout)
     length, height, width = frames.shape[-4:-1]
     columns = min(whole_number("columns", columns, 1), length)
     rows = len(frames) if frames.ndim == 5 else math.ceil(length / columns)
@@ -93,6 +93,12 @@ def contact_sheet(
     if file is not None:
         figure.savefig(file)
     return figure
+
+
+def _named(batch: Any) -> dict[str, Any]:
+    """A tuple's first part is its video, and its second the label, unless that is a video too."""
+    video, label, *_ = *(batch if isinstance(batch, list | tuple) else [batch]), None, None
+    return {"video": video, "label": label if getattr(label, "ndim", 0) < 3 else None}
 
 
 def _pictures(video: Any, layout: str | None) -> torch.Tensor:
@@ -121,13 +127,21 @@ def _pictures(video: Any, layout: str | None) -> torch.Tensor:
 
 
 def _title(batch: Mapping[str, Any], row: int, classes: Sequence[str]) -> str:
-    label = batch["label"][row] if "label" in batch else ""
+    label, valid = _in_row(batch.get("label"), row), _in_row(batch.get("valid"), row)
     if isinstance(label, torch.Tensor):
-        # Several labels, and mixed ones, come as a weight for each class.
-        label = (label.nonzero() if label.numel() > 1 else label).flatten().tolist()
+        # Several labels, and mixed or smoothed ones, come as a weight for each class.
+        label = (label > label.max() / 10).nonzero() if label.numel() > 1 else label
+        label = label.flatten().tolist()
     names: dict[Any, str] = dict(enumerate(classes))
-    text = ", ".join(str(names.get(n, n)) for n in (label if isinstance(label, list) else [label]))
-    return text if "valid" not in batch or batch["valid"][row] else f"{text} (not valid)"
+    text = ", ".join(str(names.get(n, n)) for n in leaves(label) if n is not None)
+    return text if valid is None or valid else f"{text} (not valid)"
+
+
+def _in_row(values: Any, row: int) -> Any:
+    """A list of tensors has one for each view. The views of a peeked sample share one value."""
+    if isinstance(values, list | tuple):
+        return values[0][row] if isinstance(values[0], torch.Tensor) else values[row]
+    return values[row] if getattr(values, "ndim", 0) else values
 
 
 class Span(NamedTuple):

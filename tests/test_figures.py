@@ -76,6 +76,10 @@ CLIPS = torch.zeros(2, 1, 3, 8, 8)
         ((CLIPS, torch.tensor([-1, 1])), ["-1", "b"]),
         ([CLIPS, ("A cat.", "A dog.")], ["A cat.", "A dog."]),
         ({"video": CLIPS, "label": torch.tensor([[0.3, 0, 0.7], [0, 1, 0]])}, ["a, c", "b"]),
+        ({"video": CLIPS, "label": torch.eye(3)[1:] * 0.9 + 0.1 / 3}, ["b", "c"]),
+        ({"video": CLIPS, "label": torch.tensor(2), "valid": torch.tensor(True)}, ["c", "c"]),
+        ([CLIPS, CLIPS], ["", ""]),
+        ([[CLIPS] * 3, [torch.tensor([2, 0])] * 3, {}], ["c", "a"]),
         ({"video": CLIPS, "label": [0, 1], "valid": [True, False]}, ["a", "b (not valid)"]),
     ],
 )
