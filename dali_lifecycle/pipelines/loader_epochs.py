@@ -46,7 +46,8 @@ class FactorySource:
         if not callable(factory) and not isinstance(factory, Pipeline):
             raise ConfigurationError(
                 f'The source of loader "{name}" must be a VideoSource, a ClipSource, a DALI '
-                f"pipeline or a factory that returns one, not {type(factory).__name__}."
+                f"pipeline or a factory that returns one, not {type(factory).__name__}. A torch "
+                "Dataset goes into a DatasetSource."
             )
         if epoch_size is not None and reader_name is not None:
             raise ConfigurationError("reader_name and epoch_size both define the epoch. Pass one.")

@@ -30,14 +30,14 @@ from .scanning.info import count_kinds
 MAX_WORKERS = 1024
 _IN_PLACE_OF = {
     "collate_fn": "Pass it as collate=.",
-    "drop_last": "Pass it to manager.add.",
+    **dict.fromkeys(["drop_last", "epoch_size", "seed", "transform"], "Pass it to manager.add."),
     "sampler": "The loader divides the samples among the ranks, and takes shuffle= and weights=.",
     "batch_sampler": "Group the samples with bucket=.",
     "generator": "Pass seed= to the manager.",
     "worker_init_fn": "Each sample is seeded. Open what a worker needs in __getitem__.",
     **dict.fromkeys(["pin_memory", "prefetch_factor", "persistent_workers"], "Leave it out."),
 }
-"""What to do about those arguments of a `DataLoader` that a `DatasetSource` lacks."""
+"""What to do about those arguments of a `DataLoader` or a loader that a `DatasetSource` lacks."""
 
 
 class VideoSource(EngineSource):
@@ -307,8 +307,8 @@ class ClipSource(EngineSource):
         videos = videos_in(items)
         kinds, in_order = count_kinds(v.info for v in videos), not shuffle and weights is None
         recipe = CustomRecipe(
-            items, sample, kinds, in_order, dtype.itemsize, collate is None, bool(skip_bad),
-            workers, float(timeout), self._dataset,
+            items, sample, kinds, in_order, buckets, options, collate is None, workers,
+            float(timeout), self._dataset,
         )  # fmt: skip
         super().__init__(recipe, order, options, numberings_of(videos))
         self.collate = collate
@@ -349,7 +349,7 @@ class DatasetSource(ClipSource):
     ) -> None:
         for name in options:
             if advice := _IN_PLACE_OF.get(name):
-                raise ConfigurationError(f"Unlike a DataLoader, this takes no {name}=. {advice}")
+                raise ConfigurationError(f"A DatasetSource takes no {name}=. {advice}")
         indexable = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
         refused = str, bytes, type, EngineSource, torch.utils.data.IterableDataset
         if not indexable or isinstance(dataset, refused) or not len(dataset):

@@ -5,9 +5,12 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import time
-from collections import namedtuple
+from collections import UserDict, defaultdict, deque, namedtuple
+from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -312,6 +315,134 @@ def test_a_state_does_not_fit_another_subset(manager):
         load(manager, Subset(Samples(int), [4, 5, 6, 7]), "b").load_state_dict(loader.state_dict())
 
 
+class Listed(Samples):
+    def __init__(self, rows):
+        super().__init__(int, len(rows))
+        self.rows, self.cache = rows, [None] * len(rows)
+
+    def __getitem__(self, number):
+        self.cache[number] = f"text {number}"
+        return number
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        Listed,
+        lambda paths: Listed(np.array(paths)),
+        lambda paths: Listed([{"caption": "and/or", "file": Path(path)} for path in paths]),
+        lambda paths: Listed(pytest.importorskip("pandas").DataFrame({"file": paths})),
+        lambda paths: type("InClass", (Samples,), {"paths": paths})(int, len(paths)),
+        lambda paths: Subset(ConcatDataset([Samples(int), Listed(paths)]), range(6, 14)),
+    ],
+)
+def test_a_state_fits_a_moved_data_set_but_not_a_reordered_one(manager, dataset):
+    def add(name, root, folders):
+        paths = [f"/{root}/{folder}/0.mp4" for folder in folders]
+        return manager.add(name, dl.DatasetSource(dataset(paths), batch_size=2), seed=1)
+
+    first = add("first", "disk", "abcd")
+    first.run()
+    state = first.state_dict()
+    moved = add("moved", "scratch/job7", "abcd")
+    moved.load_state_dict(state)
+    assert plain(moved.run()) == plain(first.run())
+    with pytest.raises(dl.StateError, match="list order"):
+        add("reordered", "disk", "cbad").load_state_dict(state)
+
+
+@workers
+def test_a_stand_in_comes_from_the_same_bucket(manager, videos, workers):
+    def sample(n):
+        return {"video": dl.Clip(dl.open_video(videos[0] if n else "gone"), [0], size=8 + n % 2)}
+
+    settings = {"bucket": lambda n: n % 2, "skip_bad": True, "num_workers": workers}
+    batches = load(manager, Samples(sample, 4), batch_size=1, **settings)
+    found = sorted((batch["video"].shape[-1], batch["valid"].item()) for batch in batches)
+    assert found == [(8, False), (8, True), (9, True), (9, True)]
+
+
+def test_a_folder_that_is_missing_from_shuffled_data_is_no_outage(manager, tmp_path):
+    dataset = Samples(lambda n: {"n": n} if n >= 40 else dl.open_video(tmp_path / "gone"), 128)
+    loader = load(manager, dataset, batch_size=1, shuffle=True, skip_bad=True)
+    assert sorted(batch["n"].item() for batch in loader if batch["valid"]) == list(range(40, 128))
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+def test_a_clip_keeps_the_numbers_that_it_was_given(videos, kind):
+    video, frames, box = dl.open_video(videos[0]), kind([0, 1]), kind([0, 0, 8, 8])
+    clip = dl.Clip(video, frames, box=box)
+    expected = clip.read()
+    frames[0] = box[2] = 5
+    assert torch.equal(clip.read(), expected)
+
+
+@workers
+def test_containers_inside_a_sample_are_collated_like_torchs(manager, videos, workers):
+    def sample(n):
+        history = deque([dl.Clip(dl.open_video(videos[0]), [n], size=8)] * 3)
+        return defaultdict(lambda: 0, history=history, tokens=UserDict(ids=torch.ones(5)))
+
+    batch = load(manager, Samples(sample), num_workers=workers).run()
+    assert [clips.shape for clips in batch["history"]] == [(2, 1, 3, 8, 8)] * 3
+    assert type(batch["tokens"]) is UserDict and batch["tokens"]["ids"].shape == (2, 5)
+
+
+@pytest.mark.parametrize("hide", [lambda clip: SimpleNamespace(views=[clip]), lambda c: deque([c])])
+def test_a_clip_in_an_object_does_not_reach_collate_undecoded(manager, videos, hide):
+    dataset = Samples(lambda n: hide(dl.Clip(dl.open_video(videos[0]), [0])))
+    with pytest.raises(dl.ConfigurationError, match="not in an object"):
+        load(manager, dataset, collate=list).run()
+
+
+def test_a_sparse_tensor_reaches_collate(manager):
+    batch = load(manager, Samples(lambda n: torch.eye(2).to_sparse()), collate=list).run()
+    assert torch.equal(batch[1].to_dense().cpu(), torch.eye(2))
+
+
+@pytest.mark.parametrize("value", [torch.ones, lambda n: [1] * 500 * n, lambda n: Path("a")])
+def test_the_key_that_cannot_be_collated_is_named(manager, value):
+    dataset = Samples(lambda n: {"label": n, "text": {"ids": value(n)}})
+    with pytest.raises(dl.ConfigurationError, match=r"'text', .* 'ids', .* collate=") as caught:
+        load(manager, dataset).run()
+    assert len(str(caught.value)) < 1000
+
+
+@pytest.mark.parametrize("wish", [{"dtype": torch.float32}, {"layout": "CTHW"}])
+def test_settings_for_clips_warn_where_there_are_none(manager, videos, wish):
+    dataset = Samples(lambda n: dl.Clip(dl.open_video(videos[0]), [0], size=8).read(), 2)
+    with pytest.warns(dl.LifecycleWarning, match="apply to Clips"):
+        load(manager, dataset, **wish).run()
+
+
+@pytest.mark.filterwarnings("ignore:.*two different answers")
+def test_a_worker_may_start_processes_and_they_end_with_it(manager):
+    def sample(number):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
+        child.start()
+        return child.pid, subprocess.Popen(["sleep", "60"]).pid
+
+    def is_running(pid):
+        with suppress(OSError):
+            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+        return False
+
+    pids = torch.cat(load(manager, Samples(sample, 2), num_workers=1).run()).tolist()
+    assert all(map(is_running, pids))
+    manager.teardown()
+    deadline = time.monotonic() + 10
+    while any(map(is_running, pids)):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@workers
+def test_the_loops_autocast_does_not_reach_a_sample(manager, workers):
+    with torch.autocast("cpu"):
+        loader = load(manager, Samples(lambda n: torch.eye(2) @ torch.eye(2)), num_workers=workers)
+        assert loader.run().dtype == torch.float32
+
+
 def test_slow_samples_are_tried_less_and_in_no_mode_of_the_loop(manager):
     calls = []
 
@@ -350,6 +481,7 @@ def test_a_kind_of_video_that_the_trial_missed_gets_decoders(nvdec, tmp_path):
         ([1], {"num_workers": -1}, "num_workers"),
         ([1], {"timeout": 0}, "timeout=0"),
         ([1], {"collate_fn": list}, "takes no collate_fn=. Pass it as collate="),
+        ([1], {"epoch_size": 5}, "takes no epoch_size=. Pass it to manager.add"),
     ],
 )
 def test_wrong_arguments_are_refused(dataset, settings, message):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..._core.containers import like, map_leaves
+from ..._core.containers import map_leaves
 from ..._core.seeds import derive
 from ...errors import VideoError
 from ..index.video import Video
@@ -113,7 +113,7 @@ class Batch:
         if not self._plan.stacked:
             samples = zip(map_leaves(self._own_row, content), self.valid, strict=True)
             return [_marked(sample, valid) for sample, valid in samples]
-        return self._filled(_marked(content, np.array(self.valid)))
+        return map_leaves(self._filled, _marked(content, np.array(self.valid)))
 
     def _own_row(self, value: Any) -> Any:
         return self._filled(value)[0] if isinstance(value, ClipStack | AudioStack) else value
@@ -127,10 +127,6 @@ class Batch:
             value = torch.from_numpy(value)
         if isinstance(value, torch.Tensor):
             return value.to(self._context.device, non_blocking=True)
-        if isinstance(value, Mapping):
-            return {key: self._filled(part) for key, part in value.items()}
-        if isinstance(value, list | tuple):
-            return like(value, [self._filled(part) for part in value])
         return value
 
     def _allocate(self, stacks: Sequence[ClipStack]) -> dict[ClipStack, torch.Tensor]:

@@ -37,8 +37,18 @@ _FORMAT_NAMES = tuple(FORMATS)
 _OR_ELSE = "keep them apart with bucket=, or join them with a collate= of your own"
 
 
+class _Spec:
+    def __post_init__(self) -> None:
+        """It is read later, and by then the caller may have reused a list or an array."""
+        for name, value in (fields := vars(self)).items():
+            if isinstance(value, list | np.ndarray):
+                fields[name] = value.copy()
+            elif isinstance(value, torch.Tensor):
+                fields[name] = value.clone()
+
+
 @dataclass(frozen=True, eq=False)
-class ClipSpec:
+class ClipSpec(_Spec):
     """The fields of a `Clip`, which explains them."""
 
     video: Video
@@ -53,7 +63,7 @@ class ClipSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class AudioSpec:
+class AudioSpec(_Spec):
     """The fields of an `Audio`, which explains them."""
 
     video: Video
@@ -140,8 +150,9 @@ def _frames(clip: ClipSpec, video: Video) -> list[int]:
     frames = _numbers("frames", video.segment if clip.frames is None else clip.frames)
     count = video.frames
     if wrong := [frame for frame in frames if not 0 <= frame < count or frame % 1]:
+        hint = ". Round the numbers, or pass seconds as times=" if wrong[0] % 1 else ""
         raise ConfigurationError(
-            f"there is no frame {wrong[0]}: the video has the frames 0 to {count - 1}"
+            f"there is no frame {wrong[0]}: the video has the frames 0 to {count - 1}{hint}"
         )
     return list(map(int, frames))
 

@@ -4,19 +4,19 @@ import dataclasses
 import itertools
 import math
 import time
+from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from numpy.typing import NDArray
 from torch.utils.data._utils.worker import WorkerInfo
 
-from ..._core.containers import map_leaves
+from ..._core.containers import leaves
 from ..._core.generators import generators_kept, seed_generators
 from ..._core.interrupts import uninterrupted
 from ..._core.seeds import derive
@@ -25,9 +25,9 @@ from ...errors import ConfigurationError, LifecycleError, PipelineError, VideoEr
 from ..index.video import Video
 from ..manifest.messages import printable
 from ..scanning.info import VideoInfo, count_kinds
-from .clip import AudioSpec, ClipSpec, stack_audio, stack_clips
-from .items import fingerprint_of, leaves
-from .pixels import FORMATS
+from .collating import agree, kept_apart, stacked
+from .items import fingerprint_of, fingerprint_of_lists
+from .pixels import FORMATS, OutputOptions
 from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload
 from .processes import Worker, WorkerLost
 
@@ -40,32 +40,42 @@ _TRIAL_TIMEOUT = 1.0
 """Once one sample has been tried, a worker is given no longer for another."""
 _MOST_STAND_INS = 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_NO_WISHES = torch.uint8, "TCHW", None
 _GOES_ON = "Once that is mended, the loader goes on from the same batch."
 _NOT_REPEATABLE = (
     "{} gave two different answers for {} and the same seeds, so batches will change after a "
     "peek, a switch or a resume, and ranks that share a model will disagree. Draw from {}random, "
-    "np.random or torch, and not from a generator of your own."
+    "np.random or torch, and not from a generator of your own. If another thread draws from "
+    "those meanwhile, pass num_workers=1."
+)
+_NO_CLIPS = (
+    "dtype=, mean=, std=, layout= and augment= apply to Clips, and {} returns none, so they have "
+    "no effect. Return the Clip without calling read(), or do that work in __getitem__."
 )
 
 
 @dataclasses.dataclass(eq=False)
 class CustomRecipe:
-    """Meets the `Recipe` protocol. Only `_call` runs the user's function."""
+    """Meets the `Recipe` protocol. Only `make` runs the user's function."""
 
     items: Sequence[Any]
     sample: Callable[..., Any]
     kinds: Counter[VideoInfo]
     """The kinds of the videos that could be found in the items."""
     in_order: bool
-    itemsize: int
+    buckets: NDArray[np.intp] | None
+    options: OutputOptions
     stacked: bool
     """If not, the samples stay a list, for the user's `collate`."""
-    skip_bad: bool
     workers: int
     timeout: float
     dataset: Any = None
     """Of a `DatasetSource`, whose items are its numbers."""
     _once: Once = dataclasses.field(default_factory=Once)
+
+    def __post_init__(self) -> None:
+        # Now, since a data set may go on to fill a cache, or to shuffle itself for each epoch.
+        self._lists = "" if self.dataset is None else fingerprint_of_lists(self.dataset)
 
     @property
     def data(self) -> Any:
@@ -82,16 +92,21 @@ class CustomRecipe:
         return "sample" if self.dataset is None else f"{type(self.dataset).__name__}.__getitem__"
 
     def fingerprint(self) -> str:
-        return fingerprint_of(self.data)
+        return fingerprint_of(self.data) + self._lists
 
     def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
         kinds, pixels, frames, other_bytes = Counter[VideoInfo](), 1, 1, 0
+        tried = False
         for clips in () if seed is None else self._trials(seed, draws):
+            tried = True
             kinds += count_kinds(clip.video.info for clip in clips)
             pixels = max(pixels, sum(clip.pixels for clip in clips if clip.format == "rgb24"))
             other_bytes = max(other_bytes, sum(map(_other_bytes, clips)))
             wanted = {(clip.video.path, frame) for clip in clips for frame in clip.frames}
             frames = max([frames, *Counter(path for path, _ in wanted).values()])
+        wishes = self.options.pixels.dtype, self.options.pixels.layout, self.options.augment
+        if self.dataset is not None and tried and not kinds and wishes != _NO_WISHES:
+            self._once.warn("no clips", _NO_CLIPS.format(self.role))
         return Workload(self.kinds | kinds, pixels, frames, self.in_order, other_bytes)
 
     def plan(self, seed: int, epoch: int, draws: Sequence[Draw]) -> BatchPlan:
@@ -106,7 +121,7 @@ class CustomRecipe:
         try:
             return self.sample(self.items[draw.item], rng)
         except Exception as error:
-            if self.skip_bad and isinstance(error, VideoError):
+            if self.options.skip_bad and isinstance(error, VideoError):
                 return VideoError(printable(error))  # Without the frames of its traceback.
             raise PipelineError(
                 f"{self.role} raised {type(error).__name__} for {self.name(draw)}: "
@@ -121,7 +136,7 @@ class CustomRecipe:
             other = good[0] if good else self._stand_in(seed, draws[-1], samples[-1])
             samples = [other if row in failed else sample for row, sample in enumerate(samples)]
         try:
-            content, stacks = self._collate(samples)
+            content = self._collate(samples)
         except Exception:
             # Find the sample that is at fault, alone or beside the first.
             for draw, sample in zip(draws, samples, strict=True):
@@ -129,6 +144,7 @@ class CustomRecipe:
             for draw, sample in zip(draws[1:], samples[1:], strict=True):
                 self._check_collates([draws[0], draw], [samples[0], sample])
             raise
+        stacks = list(leaves(content))
         clips = [stack for stack in stacks if isinstance(stack, ClipStack)]
         sounds = [stack for stack in stacks if isinstance(stack, AudioStack)]
         valid = [draw.valid for draw in draws]
@@ -144,15 +160,29 @@ class CustomRecipe:
 
     def _stand_in(self, seed: int, draw: Draw, error: VideoError) -> Any:
         """A sample to give its shape to a batch in which all have failed."""
-        count = min(len(self.items), _MOST_STAND_INS)
-        for item in range(draw.item + 1, draw.item + count):
-            sample = self.make(seed, 0, draw._replace(item=item % len(self.items)))
+        others = self._others(draw.item)
+        for item in others:
+            sample = self.make(seed, 0, draw._replace(item=item))
             if not isinstance(sample, VideoError):
                 return sample
         raise VideoError(
-            f"{error} That is {self.name(draw)}, the first of {count} in a row that cannot be "
-            f"read, and skip_bad does not get past so many. Check the storage. {_GOES_ON}"
+            f"{error} That is {self.name(draw)}, the first of {1 + len(others)} in a row that "
+            f"cannot be read, and skip_bad does not get past so many. Check the storage. "
+            f"{_GOES_ON}"
         )
+
+    def _others(self, item: int) -> list[int]:
+        """Its own bucket's come first. Bad files lie together, so shuffled data is tried widely."""
+        groups: list[Any] = [range(len(self.items))]
+        if self.buckets is not None:
+            groups.insert(0, np.flatnonzero(self.buckets == self.buckets[item]))
+        found = [item]
+        for group in groups:
+            start = bisect_left(group, item)
+            step = 1 if self.in_order else max(1, len(group) // _MOST_STAND_INS)
+            for place in range(_MOST_STAND_INS):
+                found.append(int(group[(start + place * step) % len(group)]))
+        return list(dict.fromkeys(found))[1:_MOST_STAND_INS]
 
     def _trials(self, seed: int, draws: Sequence[Draw]) -> Iterator[list[ClipPlan]]:
         """The clips of each sample that can be made. The others raise when their batch is due.
@@ -173,7 +203,7 @@ class CustomRecipe:
                         planner.timeout = min(self.timeout, _TRIAL_TIMEOUT)
                 if plans:
                     yield [stack.clips[0] for stack in plans[0].stacks]
-                if len(plans) > 1 and not _same(plans[0].content, plans[1].content):
+                if len(plans) > 1 and not agree(plans[0].content, plans[1].content):
                     own = "rng, " if self.dataset is None else ""
                     self._once.warn("rng", _NOT_REPEATABLE.format(self.role, self.name(draw), own))
                 # The first sample may load what all others need, and they may be quick.
@@ -181,47 +211,19 @@ class CustomRecipe:
                 if left < 0 or planner.has_lost_one:
                     return
 
-    def _collate(self, samples: list[Any]) -> tuple[Any, list[ClipStack | AudioStack]]:
-        """The batch with a stack in the place of each `Clip` and `Audio`, and those stacks."""
-        stacks: list[ClipStack | AudioStack] = []
-
-        def stack(parts: Sequence[Any], *, collate_fn_map: Any = None, row: int = 0) -> Any:
-            is_clip = isinstance(parts[0], ClipSpec)
-            stacks.append(stack_clips(parts, self.itemsize) if is_clip else stack_audio(parts))
-            stacks[-1].first_row = row
-            return stacks[-1]
-
-        def keep_apart(row: int, value: Any) -> Any:
-            if isinstance(value, ClipSpec | AudioSpec):
-                return stack([value], row=row)
-            if dataclasses.is_dataclass(value) and any(leaves(value, ClipSpec | AudioSpec)):
-                raise ConfigurationError(
-                    "a Clip or an Audio may lie in dicts and lists, but not in an object"
-                )
-            # These may belong to an item, and collate may change them in place.
-            if isinstance(value, torch.Tensor):
-                return value.clone()
-            return value.copy() if isinstance(value, np.ndarray) else value
-
-        first = _structure(samples[0]) if self.stacked else None
+    def _collate(self, samples: list[Any]) -> Any:
+        skip_bad = self.options.skip_bad
         for sample in samples:
             is_dict = isinstance(sample, Mapping)
-            if "valid" in sample if is_dict else self.dataset is None or self.skip_bad:
-                why = ' for skip_bad to add "valid" to' if self.skip_bad else ""
+            if "valid" in sample if is_dict else self.dataset is None or skip_bad:
+                why = ' for skip_bad to add "valid" to' if skip_bad else ""
                 raise ConfigurationError(
                     f'{self.role} must return a dict without the key "valid"{why}, not '
                     f"{sample!r:.200}"
                 )
-            if self.stacked and (parts := _structure(sample)) != first:
-                raise ConfigurationError(f"one has the parts {first}, and the other {parts}")
-        if not self.stacked:
-            apart = [map_leaves(partial(keep_apart, row), each) for row, each in enumerate(samples)]
-            return apart, stacks
-        functions: dict[Any, Any] = {**default_collate_fn_map, ClipSpec: stack, AudioSpec: stack}
-        if self.workers:  # torch would stack them in /dev/shm, which containers keep small.
-            functions[torch.Tensor] = lambda parts, collate_fn_map: torch.stack(parts)
-        content = collate(samples, collate_fn_map=functions)
-        return {**content} if isinstance(content, Mapping) else content, stacks
+        collate = stacked if self.stacked else kept_apart
+        content = collate(samples, self.options.pixels.dtype.itemsize)
+        return {**content} if isinstance(content, Mapping) else content
 
     def _check_collates(self, draws: list[Draw], samples: list[Any]) -> None:
         try:
@@ -297,43 +299,15 @@ class Planner:
 @contextmanager
 def _plain_torch() -> Iterator[None]:
     """A sample must not depend on the loop's modes. A worker keeps those in which it is forked."""
-    on_cpu = torch.get_default_device().type == "cpu"
-    with torch.inference_mode(False), nullcontext() if on_cpu else torch.device("cpu"):
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        if torch.get_default_device().type != "cpu":
+            modes.enter_context(torch.device("cpu"))
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            modes.enter_context(torch.autocast(kind, enabled=False))
         yield
 
 
 def _other_bytes(clip: ClipPlan) -> int:
     channels, dtype = FORMATS[clip.format]
     return 0 if clip.format == "rgb24" else clip.pixels * channels * dtype.itemsize
-
-
-def _structure(value: Any) -> Any:
-    """A sample's keys and nesting. torch would silently drop keys that the first sample lacks."""
-    if isinstance(value, Mapping):
-        return {key: _structure(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return [_structure(part) for part in value]
-    if isinstance(value, ClipSpec | AudioSpec):
-        return "Clip" if isinstance(value, ClipSpec) else "Audio"
-    return "text" if isinstance(value, str) else "value"
-
-
-def _same(first: Any, second: Any) -> bool:
-    """Whether two collated samples agree. Objects of unknown kinds are taken to."""
-    if isinstance(first, ClipStack) and isinstance(second, ClipStack):
-        one, other = first.clips[0], second.clips[0]
-        same_frames = one.video.path == other.video.path and [*one.frames] == [*other.frames]
-        return same_frames and one.view == other.view
-    if isinstance(first, AudioStack) and isinstance(second, AudioStack):
-        return first.sounds == second.sounds
-    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
-        if first.shape != second.shape:
-            return False
-        return bool(((first == second) | (first.isnan() & second.isnan())).all())
-    if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    if isinstance(first, Number | np.ndarray):
-        return repr(first) == repr(second)
-    return first == second if isinstance(first, str) else type(first) is type(second)

@@ -2,9 +2,10 @@
 
 import dataclasses
 import hashlib
+import inspect
 import itertools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from datetime import date, timedelta
 from enum import Enum
 from numbers import Integral, Number
@@ -13,10 +14,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
+from torch.utils.data import Dataset, Subset
 
 from ..index.video import Video
 from ..index.videoset import VideoSet
+from ..manifest.tables import is_dataframe
 from .plans import digest_of
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
@@ -24,6 +26,7 @@ _NAMES: Any = Video | str | PurePath
 _VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
 _MOST_DEPTH = 3
 _MOST_VALUES_A_FIELD = 16
+_ROWS_COMPARED = 1024
 
 
 def fingerprint_of(items: Sequence[Any]) -> str:
@@ -31,13 +34,34 @@ def fingerprint_of(items: Sequence[Any]) -> str:
         return repr(items)
     known = _listed(items)
     # States of version 2 hold the first digest alone, so it must stay as it is.
-    names = digest_of(list(leaves(known, _NAMES | Integral)))
+    names = digest_of(list(_instances(known, _NAMES | Integral)))
     of_floats = isinstance(items, torch.Tensor) and items.is_floating_point()
     return names + _digest_of_values(list(items) if of_floats else known)
 
 
+def fingerprint_of_lists(dataset: Any, depth: int = _MOST_DEPTH) -> str:
+    """Of the names in those attributes of a data set that have an entry for each sample."""
+    count, digests = len(dataset) if isinstance(dataset, Sized) else 0, list[str]()
+    for name in (name for name in dir(dataset) if not name.startswith("__")):
+        value: Any = inspect.getattr_static(dataset, name, None)
+        is_table = is_dataframe(value) or (isinstance(value, _LISTED) and np.iterable(value))
+        if is_table and len(value) == count:
+            rows, step = getattr(value, "iloc", value), 1 + count // _ROWS_COMPARED
+            names = (_names_in(rows[n]) for n in range(0, count, step))
+            digests += map(digest_of, itertools.zip_longest(*names, fillvalue=""))
+        for part in value[:_ROWS_COMPARED] if isinstance(value, list | tuple) else [value]:
+            if isinstance(part, Dataset) and depth:  # As in a Subset or a ConcatDataset.
+                digests += filter(None, [fingerprint_of_lists(part, depth - 1)])
+    return digest_of(digests) if digests else ""
+
+
+def _names_in(row: Any) -> list[Any]:
+    values = itertools.islice(_values_in(row, 1), _MOST_VALUES_A_FIELD)
+    return [value for value in values if isinstance(value, _NAMES)]
+
+
 def videos_in(items: Sequence[Any]) -> Sequence[Video]:
-    return items if isinstance(items, VideoSet) else list(leaves(_listed(items), Video))
+    return items if isinstance(items, VideoSet) else list(_instances(_listed(items), Video))
 
 
 def _listed(items: Any) -> Any:
@@ -82,13 +106,13 @@ def _values_in(value: Any, depth: int) -> Iterator[Any]:
         yield from _values_in(value.tolist(), depth)
 
 
-def leaves(value: Any, kind: Any) -> Iterator[Any]:
+def _instances(value: Any, kind: Any) -> Iterator[Any]:
     """Every instance of `kind` in nested lists, dicts and dataclasses."""
     if isinstance(value, kind):
         yield value
     elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from leaves(part, kind)
+            yield from _instances(part, kind)
     elif dataclasses.is_dataclass(value):
         # No deeper, since an object may refer to the whole collection, or to itself.
         parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))

@@ -16,13 +16,15 @@ import signal
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data._utils import worker as torch_worker
 
 from ..._core.patching import require
@@ -59,6 +61,8 @@ class Worker:
         )
         with theirs:
             self._process.start()
+        assert self._process.pid
+        self._group = self._process.pid
 
     def submit(self, epoch: int, draws: Sequence[Draw]) -> None:
         self._batches.append(draws)
@@ -92,6 +96,8 @@ class Worker:
 
     def kill(self) -> None:
         self._process.kill()
+        with suppress(OSError):  # The group has whatever the data set has started.
+            os.killpg(self._group, signal.SIGKILL)
 
     def close(self) -> None:
         """After `kill`."""
@@ -104,9 +110,13 @@ class Worker:
 
     def _serve(self, pipe: Connection, info: torch_worker.WorkerInfo, parent: int) -> None:
         gc.freeze()  # The parent's garbage may hold GPU memory, which cannot be freed from here.
+        os.setpgid(0, 0)
+        multiprocessing.current_process().daemon = False  # Or it could start no process itself.
         for number in signal.valid_signals():
             if callable(signal.getsignal(number)):  # Such as one that saves a checkpoint.
                 signal.signal(number, signal.SIG_IGN)
+        for number in (signal.SIGTTIN, signal.SIGTTOU):  # Or using the terminal would stop it.
+            signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
         torch.set_num_threads(1)
@@ -121,7 +131,11 @@ class Worker:
                 _send(pipe, (error, _causes(error)))
 
     def _answer(self, pipe: Connection, epoch: int, draws: Sequence[Draw]) -> None:
-        batch = self._join(draws, list(self._samples(epoch, draws)))
+        samples = []
+        for draw in draws:
+            self._place[0] = draw.place
+            samples.append(self._sample(epoch, draw))
+        batch = self._join(draws, samples)
         try:
             _send(pipe, (batch, []))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -130,11 +144,6 @@ class Worker:
                 f"{error}. Return only what can be pickled, or pass num_workers=0."
             ) from error
 
-    def _samples(self, epoch: int, draws: Sequence[Draw]) -> Iterator[Any]:
-        for draw in draws:
-            self._place[0] = draw.place
-            yield self._sample(epoch, draw)
-
 
 def _listen(pipe: Connection, tasks: "queue.SimpleQueue[Any]", parent: int) -> None:
     """So the parent never waits to send, and a worker ends with its parent even if it hangs."""
@@ -142,7 +151,7 @@ def _listen(pipe: Connection, tasks: "queue.SimpleQueue[Any]", parent: int) -> N
         while os.getppid() == parent:
             if pipe.poll(1):
                 tasks.put(pipe.recv())
-    os._exit(0)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _causes(error: Exception) -> list[BaseException]:
@@ -163,8 +172,12 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value) is not torch.Tensor or value.layout != torch.strided or not value.numel():
             return NotImplemented
-        flat = value.detach().contiguous().as_strided([value.numel()], [1])
-        return _tensor, (flat.view(torch.uint8).numpy(), value.dtype, tuple(value.shape))
+        return _tensor, (bytes_of(value), value.dtype, tuple(value.shape))
+
+
+def bytes_of(tensor: torch.Tensor) -> NDArray[np.uint8]:
+    flat = tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy()
 
 
 def _tensor(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
