@@ -175,6 +175,7 @@ def flipping_call(frames):
         (lambda frames: fn.resize(frames, resize_shorter=50, dtype=types.FLOAT), True),
         (lambda frames: fn.resize(frames, resize_longer=77), True),
         (lambda frames: ops.Resize(device=DEVICE, resize_x=64, resize_y=48)(frames), True),
+        (lambda frames: fn.resize(frames, size=(200, 260)), False),
         (lambda frames: fn.resize(frames, size=(48, -64)), False),
         (lambda frames: fn.resize(frames, size=40, roi_start=(0, 0), roi_end=(30, 30)), False),
         (lambda frames: fn.resize(frames, size=40, interp_type=types.INTERP_NN), False),

@@ -14,8 +14,8 @@ def video(**arguments: Any) -> Any:
     """Read sequences of frames, as `nvidia.dali.fn.experimental.readers.video` does.
 
     It is the same engine as `fn.readers.video`, with the arguments and the rules of DALI's
-    experimental reader. If the frames go only to a plain `fn.resize`, they are resized as they
-    are decoded.
+    experimental reader. If the frames go only to a plain `fn.resize` that shrinks them, they are
+    resized as they are decoded.
 
     Args:
         **arguments: Those of that reader in DALI 2.4, and `skip_bad`, `storage_options` and

@@ -54,9 +54,8 @@ def _new_feed(
     """The classic reader has `video_resize`. This is the experimental one's way to that."""
     if arguments.listing.experimental and settings.resize:
         pictures = {kind.upright_size for kind in videos.kinds}
-        views = {size: view for size in pictures if (view := view_before(settings.resize, size))}
-        if len(views) == len(pictures):
-            sequences = Sequences(arguments, videos, views)
+        views = {size: view_before(settings.resize, size) for size in pictures}
+        sequences = Sequences(arguments, videos, views)
     return VideoFeed(arguments, sequences, settings)
 
 

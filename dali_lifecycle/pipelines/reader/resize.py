@@ -73,10 +73,15 @@ def view_of(resize: dict[str, Any], picture: Size) -> View | None:
     return View(top, left, bottom, right, (size[0], size[1]), mirrored)
 
 
-def view_before(resize: dict[str, Any], picture: Size) -> View | None:
-    """The same for a resize that stays in the graph. It must then leave the frames as they are."""
+def view_before(resize: dict[str, Any], picture: Size) -> View:
+    """The engine's part of a resize that stays in the graph, and must then find nothing to do.
+
+    That still takes DALI time for each pixel, so enlarging is left to it.
+    """
     view = view_of(resize, picture)
-    return view if view and view_of(resize, view.size) == whole_view(view.size) else None
+    if view is None or math.prod(view.size) >= math.prod(picture):
+        return whole_view(picture)
+    return view if view_of(resize, view.size) == whole_view(view.size) else whole_view(picture)
 
 
 def whole_view(picture: Size) -> View:
