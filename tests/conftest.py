@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from dali_lifecycle import PipelineManager
 from dali_lifecycle.memory import references
+from dali_lifecycle.memory.usage import KEEPERS
 from dali_lifecycle.video.decoding import native
 
 from . import clips
@@ -125,3 +126,11 @@ def damaged(request, tmp_path):
         file.seek(start)
         file.write(bytes(size))
     return str(path)
+
+
+@pytest.fixture(autouse=True)
+def no_decoder_stays():
+    """`Clip.read` keeps some, which may belong to a test's stand-in for the driver."""
+    yield
+    for close in KEEPERS:
+        close()

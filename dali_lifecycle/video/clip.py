@@ -43,7 +43,9 @@ class Clip(ClipSpec):
         """Decode the clip now, to the bytes that a source would give. It needs no manager.
 
         On the CPU it uses one core, and works in a `DataLoader`'s workers. On a GPU it waits for
-        the current stream, and keeps its hardware decoders until `release_memory()`.
+        the current stream. A loop over a video's clips goes on from the last one. For that, up to
+        four videos that were read repeatedly keep a decoder. These, and idle hardware decoders,
+        stay until `release_memory()`.
 
         Args:
             device: Where it is decoded, and where the tensor lies.

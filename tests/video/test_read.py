@@ -20,13 +20,6 @@ from . import test_audio
 FLOATS = {"dtype": torch.bfloat16, "mean": (0.4, 0.5, 0.6), "std": 0.2, "layout": "CTHW"}
 
 
-@pytest.fixture(autouse=True)
-def no_decoder_stays():
-    yield
-    if dl.memory.usage.KEEPERS:
-        dl.release_memory()
-
-
 @pytest.fixture(scope="module")
 def kinds(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kinds")

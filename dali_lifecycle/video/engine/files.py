@@ -44,6 +44,11 @@ class VideoFiles:
         self._known.clear()
         self._tables.close()
 
+    def rest(self) -> None:
+        """Keep the tables, and nothing open. No thread may be using it."""
+        self._tables.close()
+        self._tables = PacketTables()
+
     def expect(self, videos: Iterable[Video]) -> None:
         """These will soon be opened, so the next query reads their tables too."""
         self._tables.expect([video for video in videos if video.path not in self._known])

@@ -1,14 +1,18 @@
 """One clip or sound, now: the read and decode stages without a stream around them.
 
-Each call has threads of its own, so a fork inherits none. Only hardware decoders are kept, because
-they are slow to make: one for each codec and depth, and for each call that runs at the same time.
+A video that is read again soon keeps its decoder and its table, so a loop over its clips goes on
+from the last one. Otherwise only hardware decoders are kept, because they are slow to make: one for
+each codec and depth, and for each call that runs at the same time. A fork uses none of all this.
 """
 
 import functools
 import os
+import sys
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -21,18 +25,27 @@ from ...errors import DeviceError, VideoError
 from ...memory.usage import KEEPERS
 from ..decoding.capabilities import NvdecCapabilities, query_card
 from ..decoding.config import DecoderConfig, DecoderSpec
-from ..decoding.tasks import Task
+from ..decoding.tasks import Pauses, Task
 from ..manifest.messages import printable
 from ..planning.requests import DecodeRequest, Destination
 from ..sampling.pixels import LEVELS, OutputOptions, Pixels
 from ..sampling.plans import AudioPlan, ClipPlan
 from ..scanning.info import VideoInfo
 from ..storage import Version
+from ..workers import lock_for_forks
 from .context import Context
 from .decode import STALL_SECONDS, Decoders, SpareDecoder
 from .read import read_request
 
+VIDEOS_RECENT = 4
+"""A video is read again soon if it is among the last so many."""
+FRAMES_NEAR = 64
+"""A clip that starts within so many frames after the last will likely be followed by another."""
+
 _CPU = torch.device("cpu")
+_CONFIG = DecoderConfig((), 1, 0, least_frames=sys.maxsize, ahead=0, together=1, in_order=True)
+_recent: dict[Hashable, "_Reader"] = {}
+_remembering = lock_for_forks()
 _spares: defaultdict[tuple[torch.device, str, int], list[SpareDecoder]] = defaultdict(list)
 _refused: dict[str, Version | None] = {}
 _once = Once()
@@ -88,40 +101,86 @@ def _usable(given: Any) -> torch.device:
 def _decode(
     request: DecodeRequest, device: torch.device, card: NvdecCapabilities, options: OutputOptions
 ) -> None:
-    info = request.video.info
-    kept = _spares[device, info.codec, info.bit_depth]
-    spares: SpareParts = {}
-    specs: tuple[tuple[DecoderSpec, ...], ...] = ()
-    if request.frames and not card.cpu_reason(info):
-        KEEPERS.add(_close_spares)
-        spare = _take_spare(kept, info)
-        spares, specs = {"": spare} if spare.handle else {}, (spare.specs,)
-    config = DecoderConfig(specs, 1, 0, len(request.frames), ahead=0, together=1)
-    context = Context(device, card, config, options, None, _refused, _once)
-    decoders = Decoders(context)
+    info, frames = request.video.info, request.frames
+    key, keeps = (device, request.video.path, DecoderSpec.of([info])), False
+    before = _recent.pop(key, None) if frames else None
+    request.goes_on = before is not None and 0 < frames[0] - before.last_frame <= FRAMES_NEAR
+    reader = before if before and before.is_open else _Reader(device, card, options, info)
     try:
-        if request.sound is not None:
-            decoders.start({request: [Task(request, [0])]})
-        else:
-            with uninterrupted():
-                decoders.open(spares, larger=False)
-            decoders.start({request: read_request(context, request)})
-        while not decoders.wait(0):
-            pass
+        reader.decode(request, options)
+        keeps = before is not None and not request.faults and request.error is None
     finally:
         # However the call ends, nothing writes to the tensor afterwards.
-        with uninterrupted(), closing(context.files):
-            for pool in context.pools:
-                pool.cancel()
-            decoders.close(spares)
-            kept += spares.values()
-            for pool in context.pools:
-                pool.close(time.monotonic() + STALL_SECONDS)
+        with uninterrupted():
+            if not keeps:
+                reader.close()
+            if frames:
+                _remember(key, reader)
     if request.error is not None:
         raise request.error
     if request.faults:
         fault = request.faults[min(request.faults)]
         raise VideoError(f'"{printable(request.video.path)}" {fault}.')
+
+
+class _Reader:
+    """A decoder, its threads and one video's table. It serves one call at a time."""
+
+    def __init__(
+        self, device: torch.device, card: NvdecCapabilities, options: OutputOptions, info: VideoInfo
+    ) -> None:
+        self.is_open, self.last_frame = False, -1
+        self._kept = _spares[device, info.codec, info.bit_depth]
+        self._spares: SpareParts = {}
+        self._context = Context(device, card, _CONFIG, options, None, _refused, _once)
+        self._decoders = Decoders(self._context)
+
+    def decode(self, request: DecodeRequest, options: OutputOptions) -> None:
+        context = self._context
+        context.options = options
+        if request.sound is not None:
+            self._decoders.start({request: [Task(request, [0])]})
+        else:
+            if not self.is_open:
+                self._open(request.video.info)
+            if not request.goes_on:
+                context.pauses = Pauses()
+            self.last_frame = request.frames[-1]
+            self._decoders.start({request: read_request(context, request)})
+        while not self._decoders.wait(0):
+            pass
+        context.files.rest()
+
+    def close(self) -> None:
+        self.is_open, pools = False, self._context.pools
+        with closing(self._context.files):
+            for pool in pools:
+                pool.cancel()
+            self._decoders.close(self._spares)
+            while self._spares:
+                self._kept.append(self._spares.popitem()[1])
+            for pool in pools:
+                pool.close(time.monotonic() + STALL_SECONDS)
+
+    def _open(self, info: VideoInfo) -> None:
+        with uninterrupted():
+            if not self._context.card.cpu_reason(info):
+                spare = _take_spare(self._kept, info)
+                self._spares = {"": spare} if spare.handle else {}
+                self._context.config = replace(_CONFIG, decoders=(spare.specs,))
+            KEEPERS.add(_close_all)
+            self._decoders.open(self._spares, larger=False)
+        self.is_open = True
+
+
+def _remember(key: Hashable, reader: _Reader) -> None:
+    with _remembering:
+        # Another thread may have read the same video meanwhile.
+        dropped = [_recent.pop(old, None) for old in (key, *list(_recent)[: 1 - VIDEOS_RECENT])]
+        _recent[key] = reader
+    for old in dropped:
+        if old and old.is_open:
+            old.close()
 
 
 def _take_spare(kept: list[SpareDecoder], info: VideoInfo) -> SpareDecoder:
@@ -135,7 +194,10 @@ def _take_spare(kept: list[SpareDecoder], info: VideoInfo) -> SpareDecoder:
     return SpareDecoder((wanted._replace(height=height, width=width),), spare.handle)
 
 
-def _close_spares() -> None:
+def _close_all() -> None:
+    for key in list(_recent):
+        if reader := _recent.pop(key, None):
+            reader.close()
     for kept in list(_spares.values()):
         with suppress(IndexError):
             while True:
@@ -143,3 +205,4 @@ def _close_spares() -> None:
 
 
 os.register_at_fork(after_in_child=_spares.clear)  # They are the parent's to close.
+os.register_at_fork(after_in_child=_recent.clear)
