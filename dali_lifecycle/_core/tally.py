@@ -13,6 +13,8 @@ _BEFORE_TEARDOWNS = 101
 
 _replaced: set[str] = set()
 _freed: list[int] = []
+os.register_at_fork(after_in_child=_replaced.clear)
+os.register_at_fork(after_in_child=_freed.clear)
 
 
 def note_replaced(name: str) -> None:

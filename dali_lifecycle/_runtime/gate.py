@@ -58,6 +58,8 @@ class Gate:
             self._threads.append(thread)
             self._wait(thread)
             if self.closed and not even_if_closed:
+                if threading.current_thread().daemon and not threading.main_thread().is_alive():
+                    raise SystemExit  # The exit closed it. This ends the thread without a trace.
                 raise UsageError(
                     "This PipelineManager is closed. Make a new one, or call teardown() instead "
                     "of close() to free memory and go on later."

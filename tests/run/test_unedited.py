@@ -196,3 +196,31 @@ def test_a_source_that_waits_for_an_iterator_on_another_thread(videos):
     """
     result = run(sys.executable, "-c", textwrap.dedent(code), *videos[:2])
     assert json.loads(result.stdout) == [[0] * 6 + [1] * 6] * 2
+
+
+def test_each_process_ends_with_its_own_line_and_nothing_else(videos):
+    code = """
+        import multiprocessing, sys, threading
+        from nvidia.dali import Pipeline, fn
+        from nvidia.dali.plugin.pytorch import DALIGenericIterator
+
+        def clips():
+            with Pipeline(1, 1, None) as pipeline:
+                given = dict(filenames=sys.argv[1:], sequence_length=4, name="r")
+                pipeline.set_outputs(fn.readers.video(**given))
+            return DALIGenericIterator(pipeline, ["video"], reader_name="r", auto_reset=True)
+
+        def read_ahead(iterator):
+            while list(iterator):
+                started.set()
+
+        list(clips())
+        child = multiprocessing.get_context("fork").Process(target=lambda: list(clips()))
+        child.start(), child.join()
+        started = threading.Event()
+        threading.Thread(target=read_ahead, args=[clips()], daemon=True).start()
+        started.wait()
+    """
+    options = "-W", "ignore::DeprecationWarning", "-c"
+    said = run(sys.executable, *options, textwrap.dedent(code), videos[0], CUDA_VISIBLE_DEVICES="")
+    assert ["Teardowns: 1." in line for line in said.stderr.splitlines()] == [True, True]
