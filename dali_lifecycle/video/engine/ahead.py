@@ -65,20 +65,19 @@ class ReadAhead:
             if remote and number > self._context.config.ahead:
                 yield from self._running_ahead(plans)
 
-    def take(self, request: DecodeRequest) -> list[Fetch]:
-        if not self._fetches:
-            return []
-        found = (self._fetches.pop(id(each.clip), None) for each in request.destinations)
+    def fetches_of(self, request: DecodeRequest) -> list[Fetch]:
+        found = (self._fetches.get(id(each.clip)) for each in request.destinations)
         return [fetch for fetch in found if fetch is not None]
 
-    def blocks_of(self, fetches: list[Fetch]) -> list[Block]:
-        """Wait for what `take` gave."""
+    def take(self, request: DecodeRequest) -> list[Block]:
+        """Wait for its fetches."""
         blocks = []
-        for fetch in fetches:
-            fetch.future.result()
-            with self._lock:
-                self._bytes -= fetch.nbytes
-            blocks += fetch.blocks
+        for each in request.destinations:
+            if fetch := self._fetches.pop(id(each.clip), None):
+                fetch.future.result()
+                with self._lock:
+                    self._bytes -= fetch.nbytes
+                blocks += fetch.blocks
         return blocks
 
     def clear(self) -> None:

@@ -17,7 +17,7 @@ from ..planning.requests import DecodeRequest
 from ..reading.packets import Block, PacketReader, Piece
 from ..storage import is_url
 from ..workers import check_cancelled
-from .ahead import Fetch, ReadAhead
+from .ahead import ReadAhead
 from .context import Context
 
 MOST_READERS = 32
@@ -26,13 +26,11 @@ _GIL_SHARE = 1 / 3
 _HEAVY_SECONDS = 0.002
 """A clip that takes more CPU time is being demuxed or scanned, largely without the GIL."""
 _MOST_HEAVY_READERS = 8
-_READS_A_CALL = 16
+_READS_A_CALL = 32
 """The core reads so many local files without the GIL, and cannot be cancelled meanwhile."""
 _LEAST_CPU_SECONDS = 0.0001
 _DECAY = 0.9
 """Of the average time of a read, for each clip that is read."""
-
-_Wanted = list[tuple[DecodeRequest, list[Fetch]]]
 
 
 def readers_for(seconds: float, cpu_seconds: float) -> int:
@@ -47,7 +45,7 @@ def readers_for(seconds: float, cpu_seconds: float) -> int:
 
 
 class Readers:
-    """Each of its threads passes the tasks that it has read to `then`, a batch's at a time."""
+    """Each of its threads passes the tasks that it has read to `then`, several at a time."""
 
     def __init__(self, context: Context, ahead: ReadAhead, then: Callable[[Tasks], None]) -> None:
         self._context = context
@@ -70,31 +68,34 @@ class Readers:
         paths = (request.video.path for request in requests if request.goes_on)
         self._going_on = {path: before.get(path, next(self._turns) % count) for path in paths}
         linked = before | self._going_on
-        at_hand: _Wanted = []
-        on_the_way: _Wanted = []
+        at_hand: list[DecodeRequest] = []
+        on_the_way: list[DecodeRequest] = []
         sounds: Tasks = {}
         for request in requests:
             if request.sound is not None:  # Its decoder reads it.
                 sounds[request] = [Task(request, [0])]
                 continue
-            fetches, path = self._ahead.take(request), request.video.path
-            if not is_url(path) or path in linked or (fetches and all(f.blocks for f in fetches)):
-                at_hand.append((request, fetches))
+            is_remote = is_url(path := request.video.path) and path not in linked
+            fetches = self._ahead.fetches_of(request) if is_remote else ()
+            if not is_remote or (fetches and all(fetch.blocks for fetch in fetches)):
+                at_hand.append(request)
             elif fetches and all(fetch.is_on_the_way for fetch in fetches):
-                on_the_way.append((request, fetches))
+                on_the_way.append(request)
             else:
-                self._remote.post(self._read, [(request, fetches)])
+                self._remote.post(self._read, [request])
         if sounds:
             self._then(sounds)
         for wanted in _by_batch(at_hand):
             # A request can go on from another only if that has been read, so one thread has both.
-            for pair in wanted if linked else ():
-                if (reader := linked.get(pair[0].video.path)) is not None:
-                    self._local[reader].post(self._read_timed, [pair], count)
-            wanted = [pair for pair in wanted if pair[0].video.path not in linked]
-            for first in range(min(count, len(wanted))):
-                thread = self._local[next(self._turns) % count]
-                thread.post(self._read_timed, wanted[first::count], count)
+            for request in wanted if linked else ():
+                if (reader := linked.get(request.video.path)) is not None:
+                    self._local[reader].post(self._read_timed, [request], count)
+            wanted = [request for request in wanted if request.video.path not in linked]
+            # Of two threads, one makes jobs while the core reads for the other.
+            parts = max(count, 2 if min(len(wanted), self._proven) > _READS_A_CALL else 1)
+            for first in range(min(parts, len(wanted))):
+                thread = self._local[next(self._turns) % parts]
+                thread.post(self._read_timed, wanted[first::parts], parts)
         for wanted in _by_batch(on_the_way):
             self._remote.post(self._read, wanted)
 
@@ -102,26 +103,26 @@ class Readers:
         """How long a thread that was in use has worked, on average."""
         return max(self._busy_seconds, self._remote.busy_seconds, self._ahead.threads.busy_seconds)
 
-    def _read(self, wanted: _Wanted) -> None:
-        tasks: Tasks = {}
+    def _read(self, wanted: list[DecodeRequest]) -> None:
         context = self._context
         # In order, a request may go on from the one before, so that must be known to be good.
         at_once = self._proven > 0 and not context.config.in_order
         for first in range(0, len(wanted), _READS_A_CALL):
+            tasks: Tasks = {}
             pieces: list[Piece] = []
             owners: list[DecodeRequest] = []
-            for request, fetches in wanted[first : first + _READS_A_CALL]:
+            for request in wanted[first : first + _READS_A_CALL]:
                 check_cancelled()
-                blocks, unread = self._ahead.blocks_of(fetches), pieces if at_once else None
+                blocks, unread = self._ahead.take(request), pieces if at_once else None
                 tasks[request] = read_request(context, request, blocks, unread=unread)
                 owners += [request] * (len(pieces) - len(owners))
             filled = native.fill(pieces) if pieces else []
             self._proven += 2 * sum(filled) - len(filled)
             for request in {owner for owner, good in zip(owners, filled, strict=True) if not good}:
                 tasks[request] = read_request(context, request)
-        self._then(tasks)
+            self._then(tasks)
 
-    def _read_timed(self, wanted: _Wanted, threads: int) -> None:
+    def _read_timed(self, wanted: list[DecodeRequest], threads: int) -> None:
         started, used = time.perf_counter(), time.thread_time()
         self._read(wanted)
         seconds, cpu_seconds = time.perf_counter() - started, time.thread_time() - used
@@ -169,5 +170,5 @@ def _tasks_of(
     return tasks_of(request, reader, context.options, context.config.least_frames, on_gpu, pauses)
 
 
-def _by_batch(wanted: _Wanted) -> Iterator[_Wanted]:
-    return (list(group) for _, group in itertools.groupby(wanted, lambda pair: pair[0].batch))
+def _by_batch(wanted: list[DecodeRequest]) -> Iterator[list[DecodeRequest]]:
+    return (list(group) for _, group in itertools.groupby(wanted, lambda each: each.batch))

@@ -1,6 +1,6 @@
 """What decoders are asked for: the frames that some batches need of one file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,8 +24,8 @@ class DecodeRequest:
     video: Video
     batch: int
     """The number of the first batch that waits for it."""
-    destinations: list[Destination] = field(default_factory=list)
-    frames: list[int] = field(default_factory=list)
+    destinations: Sequence[Destination] = ()
+    frames: Sequence[int] = ()
     """Rising, each once."""
     faults: dict[int, str] = field(default_factory=dict)
     """What is wrong with the file, by the frames that it spoils."""
@@ -38,16 +38,20 @@ class DecodeRequest:
 
 
 def plan_requests(destinations: Iterable[tuple[int, Destination]]) -> dict[str, DecodeRequest]:
-    """One request for each file, in the order of need. Each destination has its batch's number."""
+    """One request for each file, in the order of need. Each destination has its batch's number.
+
+    Tuples give the garbage collector far less work than lists, so only shared requests have those.
+    """
     requests: dict[str, DecodeRequest] = {}
+    shared: dict[DecodeRequest, list[Destination]] = {}
     for batch, destination in destinations:
         video = destination.clip.video
         if (request := requests.get(video.path)) is None:
-            frames = sorted({*destination.clip.frames})
-            requests[video.path] = DecodeRequest(video, batch, [destination], frames, {})
+            frames = tuple(sorted({*destination.clip.frames}))
+            requests[video.path] = DecodeRequest(video, batch, (destination,), frames, {})
         else:
-            request.destinations.append(destination)
-    for request in requests.values():
-        if len(shared := request.destinations) > 1:
-            request.frames = sorted(set().union(*(each.clip.frames for each in shared)))
+            shared.setdefault(request, [*request.destinations]).append(destination)
+    for request, own in shared.items():
+        request.destinations = own
+        request.frames = sorted(set().union(*(each.clip.frames for each in own)))
     return requests

@@ -47,7 +47,7 @@ def key_packets(table: PacketTable, frames: Sequence[int]) -> list[int]:
 
     def key_of(frame: int) -> int:
         rank = table.ranks[table.of_frame[frame]]
-        return table.keys[max(0, bisect.bisect_right(table.key_ranks, rank) - 1)]
+        return table.keys[bisect.bisect_right(table.key_ranks, rank, 1) - 1]
 
     if frames and (key := key_of(frames[0])) == key_of(frames[-1]):
         return [key] * len(frames)
@@ -159,7 +159,7 @@ def packets_a_restart(info: VideoInfo, on_gpu: bool) -> int:
     return min(_PIXELS_A_CPU_RESTART // pixels, _MOST_PACKETS_A_CPU_RESTART)
 
 
-def split_at_keys(table: PacketTable, frames: list[int], least: int) -> list[list[int]]:
+def split_at_keys(table: PacketTable, frames: Sequence[int], least: int) -> Sequence[Sequence[int]]:
     """Share rising frames out among decoders, in parts of at least `least` but for the last.
 
     A part ends where a key frame starts, so nothing is decoded twice.

@@ -83,6 +83,8 @@ class VideoInfo(NamedTuple):
 
 def can_stand_in(now: VideoInfo, planned: VideoInfo) -> bool:
     """Whether a file as it is `now` may serve the clips that were planned for it earlier."""
+    if now == planned:
+        return True
     shape = planned.width, planned.height, planned.orientation
     if (now.width, now.height, now.orientation) != shape:
         return False
