@@ -22,8 +22,10 @@ from ..manifest.tables import is_dataframe
 from .plans import digest_of
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
-_NAMES: Any = Video | str | PurePath
+_NAMES: Any = str | Video | PurePath
 _VALUES: Any = Number | np.bool_ | range | slice | Enum | date | timedelta | torch.Tensor | None
+_PLAIN, _NESTED = {str, int, float}, {tuple, list, dict}
+"""Most values have just these types. Asking about all others takes seconds for a million items."""
 _MOST_DEPTH = 3
 _MOST_VALUES_A_FIELD = 16
 _ROWS_COMPARED = 1024
@@ -34,7 +36,7 @@ def fingerprint_of(items: Sequence[Any]) -> str:
         return repr(items)
     known = _listed(items)
     # States of version 2 hold the first digest alone, so it must stay as it is.
-    names = digest_of(list(_instances(known, _NAMES | Integral)))
+    names = digest_of(list(_instances(known, _NAMES | int | Integral)))
     of_floats = isinstance(items, torch.Tensor) and items.is_floating_point()
     return names + _digest_of_values(list(items) if of_floats else known)
 
@@ -80,8 +82,9 @@ def _listed(items: Any) -> Any:
 def _digest_of_values(items: Any) -> str:
     """A digest of the items' plain values. Names are left out, since their folder may move."""
     digest = hashlib.blake2b(digest_size=8)
-    for leaf in _values_in(items, _MOST_DEPTH):
-        value = _first_values(leaf) if isinstance(leaf, torch.Tensor) else leaf
+    for value in _values_in(items, _MOST_DEPTH):
+        if type(value) not in _PLAIN and isinstance(value, torch.Tensor):
+            value = _first_values(value)
         digest.update(b"\0" if isinstance(value, _NAMES) else f"{value!s}\0".encode())
     return digest.hexdigest()
 
@@ -93,11 +96,12 @@ def _first_values(tensor: torch.Tensor) -> list[Any]:
 
 def _values_in(value: Any, depth: int) -> Iterator[Any]:
     """The plain values in an item. A dataclass may refer to all items, so it is cut short."""
-    if isinstance(value, _NAMES | _VALUES):
+    is_nested = type(value) in _NESTED
+    if not is_nested and isinstance(value, (_NAMES, _VALUES)):
         yield value
-    elif isinstance(value, (*_LISTED, deque, dict)) and np.iterable(value):
+    elif is_nested or (isinstance(value, (*_LISTED, deque, dict)) and np.iterable(value)):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _values_in(part, depth)
+            yield from (part,) if type(part) in _PLAIN else _values_in(part, depth)
     elif dataclasses.is_dataclass(value) and depth:
         for field in dataclasses.fields(value):
             inside = _values_in(getattr(value, field.name, None), depth - 1)
@@ -108,11 +112,15 @@ def _values_in(value: Any, depth: int) -> Iterator[Any]:
 
 def _instances(value: Any, kind: Any) -> Iterator[Any]:
     """Every instance of `kind` in nested lists, dicts and dataclasses."""
-    if isinstance(value, kind):
+    is_nested = type(value) in _NESTED
+    if not is_nested and isinstance(value, kind):
         yield value
-    elif isinstance(value, (*_LISTED, dict)) and np.iterable(value):
+    elif is_nested or (isinstance(value, (*_LISTED, dict)) and np.iterable(value)):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _instances(part, kind)
+            if type(part) not in _PLAIN:
+                yield from _instances(part, kind)
+            elif isinstance(part, kind):
+                yield part
     elif dataclasses.is_dataclass(value):
         # No deeper, since an object may refer to the whole collection, or to itself.
         parts = (getattr(value, field.name, None) for field in dataclasses.fields(value))
