@@ -487,3 +487,22 @@ def test_a_kind_of_video_that_the_trial_missed_gets_decoders(nvdec, tmp_path):
 def test_wrong_arguments_are_refused(dataset, settings, message):
     with pytest.raises(dl.ConfigurationError, match=message):
         dl.DatasetSource(dataset, batch_size=1, **settings)
+
+
+def test_large_tensors_count_against_the_look_ahead(manager, monkeypatch):
+    monkeypatch.setattr("dali_lifecycle.video.decoding.config.AHEAD_BYTES", 2**22)
+    monkeypatch.setattr("dali_lifecycle.video.engine.source._room_ahead", lambda device: 2**23)
+    made = set()
+    loader = load(manager, Samples(lambda n: made.add(n) or torch.zeros(2**18), 400))
+    for step, _ in zip(range(1, 61), loader, strict=False):
+        if step == 1:
+            made.clear()  # The trials took samples from all over the data set.
+        assert max(made, default=0) < 2 * (step + 5)
+
+
+def test_an_estimate_counts_tensors_and_sound(manager, videos):
+    video = dl.open_video(videos[0])
+    parts = torch.zeros(160_000), np.zeros(80_000), dl.Audio(video, 0, 10)
+    for number, part in enumerate(parts):
+        found = load(manager, Samples(lambda _, part=part: part), str(number)).estimate()
+        assert found.parts["prefetched frames"] >= 2 * 640_000

@@ -28,7 +28,7 @@ from ..scanning.info import VideoInfo, count_kinds
 from .collating import agree, kept_apart, stacked
 from .items import fingerprint_of, fingerprint_of_lists
 from .pixels import FORMATS, OutputOptions
-from .plans import AudioStack, BatchPlan, ClipPlan, ClipStack, Draw, Workload
+from .plans import AudioStack, BatchPlan, ClipStack, Draw, Workload
 from .processes import Worker, WorkerLost
 
 _SAMPLES_REPEATED = 32
@@ -97,11 +97,11 @@ class CustomRecipe:
     def workload(self, seed: int | None, draws: Sequence[Draw]) -> Workload:
         kinds, pixels, frames, other_bytes = Counter[VideoInfo](), 1, 1, 0
         tried = False
-        for clips in () if seed is None else self._trials(seed, draws):
-            tried = True
+        for plan in () if seed is None else self._trials(seed, draws):
+            tried, clips = True, [stack.clips[0] for stack in plan.stacks]
             kinds += count_kinds(clip.video.info for clip in clips)
             pixels = max(pixels, sum(clip.pixels for clip in clips if clip.format == "rgb24"))
-            other_bytes = max(other_bytes, sum(map(_other_bytes, clips)))
+            other_bytes = max(other_bytes, sum(map(_other_bytes, leaves(plan.content))))
             wanted = {(clip.video.path, frame) for clip in clips for frame in clip.frames}
             frames = max([frames, *Counter(path for path, _ in wanted).values()])
         wishes = self.options.pixels.dtype, self.options.pixels.layout, self.options.augment
@@ -184,8 +184,8 @@ class CustomRecipe:
                 found.append(int(group[(start + place * step) % len(group)]))
         return list(dict.fromkeys(found))[1:_MOST_STAND_INS]
 
-    def _trials(self, seed: int, draws: Sequence[Draw]) -> Iterator[list[ClipPlan]]:
-        """The clips of each sample that can be made. The others raise when their batch is due.
+    def _trials(self, seed: int, draws: Sequence[Draw]) -> Iterator[BatchPlan]:
+        """The plan of each sample that can be made. The others raise when their batch is due.
 
         With workers they are made in one, so that this process opens nothing for all to inherit.
         """
@@ -202,7 +202,7 @@ class CustomRecipe:
                         plans.append(planner.result())
                         planner.timeout = min(self.timeout, _TRIAL_TIMEOUT)
                 if plans:
-                    yield [stack.clips[0] for stack in plans[0].stacks]
+                    yield plans[0]
                 if len(plans) > 1 and not agree(plans[0].content, plans[1].content):
                     own = "rng, " if self.dataset is None else ""
                     self._once.warn("rng", _NOT_REPEATABLE.format(self.role, self.name(draw), own))
@@ -308,6 +308,12 @@ def _plain_torch() -> Iterator[None]:
         yield
 
 
-def _other_bytes(clip: ClipPlan) -> int:
-    channels, dtype = FORMATS[clip.format]
-    return 0 if clip.format == "rgb24" else clip.pixels * channels * dtype.itemsize
+def _other_bytes(part: Any) -> int:
+    """Of one part of a sample, unless that is a clip in "rgb24"."""
+    if isinstance(part, ClipStack) and (clip := part.clips[0]).format != "rgb24":
+        channels, dtype = FORMATS[clip.format]
+        return clip.pixels * channels * dtype.itemsize
+    if isinstance(part, AudioStack):
+        return part.sounds[0].channels * part.sounds[0].length * torch.float32.itemsize
+    is_dense = isinstance(part, torch.Tensor) and part.layout == torch.strided
+    return part.nbytes if is_dense or isinstance(part, np.ndarray) else 0
