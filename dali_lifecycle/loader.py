@@ -201,7 +201,7 @@ class Loader(Managed[StreamSession]):
                 )
             cursor = self._cursor.upcoming(size.batches)
             session, fetched = self._fetch(cursor)
-            session.peeked = cursor, fetched
+            session.keep_peeked(cursor, fetched)
             sample = first_sample(fetched.batch, len(fetched.valid), self.batch_layout)
             del fetched  # The teardown that may follow can then return its memory.
             return sample

@@ -180,6 +180,11 @@ class StreamSession(Session):
         valid = getattr(self._stream, "last_valid", None)
         return Fetched(batch, bookmark, valid or size.valid_in_batch(cursor.position))
 
+    def keep_peeked(self, cursor: Cursor, fetched: Fetched) -> None:
+        """But an epoch that has not begun must still see what the script changes until it does."""
+        if cursor.position or not getattr(self._stream, "sees_changes", False):
+            self.peeked = cursor, fetched
+
     def close_pipelines(self, keep: SpareParts | None) -> None:
         self._at = self.peeked = None
         if self._stream is not None:

@@ -112,7 +112,8 @@ def filled(clips, level):
     "kept_in", ["closure", "global", "dict", "object", "array", "partial", "DALI", "no condition"]
 )
 def test_a_value_that_changes_between_epochs_takes_effect(videos, monkeypatch, kept_in, budget):
-    level, table, holder, array = 0, {}, Darkener(), np.zeros(1)
+    level, table, holder, array = 0, {"level": 0}, Darkener(), np.zeros(1)
+    holder.level = 0
     wrapped = augmentation(lambda clips, _: filled(clips, level))
     augment = {
         "closure": lambda clips: filled(clips, level),
@@ -120,16 +121,23 @@ def test_a_value_that_changes_between_epochs_takes_effect(videos, monkeypatch, k
         "dict": lambda clips: filled(clips, table["level"]),
         "object": lambda clips: filled(clips, holder.level),
         "array": lambda clips: filled(clips, int(array[0])),
-        "partial": (bound := partial(filled)),
+        "partial": (bound := partial(filled, level=0)),
         "DALI": lambda clips: wrapped(clips),
         "no condition": lambda clips: fn.cast(clips * 0 + level, dtype=types.UINT8),
     }[kept_in]
-    with dl.PipelineManager(memory_budget=budget) as manager:
-        loader = manager.add("data", stills(videos[0], augment, count=5))
-        for level in (3, 4):
+
+    class Schedule(dl.Callback):
+        def on_epoch_start(self, loader):
+            nonlocal level
+            level = 3 + loader.epoch
             table["level"] = holder.level = array[0] = bound.keywords["level"] = level
             monkeypatch.setitem(globals(), "LEVEL", level)
-            assert torch.cat([batch["video"] for batch in loader]).unique().tolist() == [level]
+
+    with dl.PipelineManager(memory_budget=budget, callbacks=[Schedule()]) as manager:
+        loader = manager.add("data", stills(videos[0], augment, count=5))
+        for expected in (3, 4):
+            loader.peek_sample()
+            assert torch.cat([batch["video"] for batch in loader]).unique().tolist() == [expected]
 
 
 def test_a_source_that_has_kept_its_graph_can_be_pickled(manager, videos):

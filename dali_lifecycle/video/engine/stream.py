@@ -54,12 +54,11 @@ class VideoStream:
     ) -> None:
         """`refit` is shown the kinds of recent clips, and says if they call for other decoders."""
         self.size = order.epoch_size(placement)
-        self._sees_changes = isinstance(recipe, CustomRecipe) and recipe.sees_changes
+        is_read_anew = isinstance(recipe, CustomRecipe) and recipe.sees_changes
+        self.sees_changes = is_read_anew or context.options.augment is not None
         """Then none of the user's code runs before the epoch's first batch is asked for."""
         # Under a budget the loader may stay live, and then its next pass should start warm.
-        # But each epoch reads a data set and an `augment` anew.
-        is_constant = not self._sees_changes and context.options.augment is None
-        self.spans_epochs = placement.budget is not None and is_constant
+        self.spans_epochs = placement.budget is not None and not self.sees_changes
         self.last_valid: list[bool] = []
         self._context, self._config = context, context.config
         self._name = placement.name
@@ -101,7 +100,7 @@ class VideoStream:
         self._busy_seconds = {"planning": 0.0, "augmenting": 0.0}
 
     def start(self) -> None:
-        if not self._sees_changes:
+        if not self.sees_changes:
             self._start()
 
     def _start(self) -> None:
@@ -123,7 +122,7 @@ class VideoStream:
         self.decoders.wake()
 
     def read(self) -> tuple[Any, Bookmark | None]:
-        if self._sees_changes and not self._asked:
+        if self.sees_changes and not self._asked:
             self._start()
         self._asked += 1
         if self._config.ahead >= LEAST_AHEAD_TO_YIELD:
