@@ -169,6 +169,7 @@ def test_any_change_between_epochs_takes_effect(workers, budget, in_hook):
         loader = load(manager, Samples(lambda n: values[n], 6), num_workers=workers)
         loader.build()
         for epoch in range(3):
+            loader.peek_sample()
             if not in_hook:
                 values[:] = epoch
             assert torch.cat(list(loader)).tolist() == [epoch] * 6
@@ -200,8 +201,14 @@ def test_views_sound_and_read_tensors_share_a_sample(manager, videos, workers):
     assert plain(loader.run()) == plain(expected)
 
 
-def test_what_a_worker_cannot_send_is_named(manager):
-    dataset = Samples(lambda n: {"value": (lambda: n) if n == 3 else n})
+class Pickled:
+    def __init__(self, reduce):
+        self.__reduce_ex__ = lambda protocol: reduce()
+
+
+@pytest.mark.parametrize("odd", [lambda: 1, Pickled(lambda: 1 / 0), Pickled(lambda: (int, ("a",)))])
+def test_what_a_worker_cannot_send_is_named(manager, odd):
+    dataset = Samples(lambda n: {"value": odd if n == 3 else n})
     with pytest.raises(dl.ConfigurationError, match=r"cannot send .* items \[2, 3\]"):
         list(load(manager, dataset, num_workers=1, collate=list))
 
@@ -319,6 +326,7 @@ class Listed(Samples):
     def __init__(self, rows):
         super().__init__(int, len(rows))
         self.rows, self.cache = rows, [None] * len(rows)
+        self.table = type("Unsized", (), {"schema": None})()
 
     def __getitem__(self, number):
         self.cache[number] = f"text {number}"

@@ -123,10 +123,8 @@ class CustomRecipe:
         except Exception as error:
             if self.options.skip_bad and isinstance(error, VideoError):
                 return VideoError(printable(error))  # Without the frames of its traceback.
-            raise PipelineError(
-                f"{self.role} raised {type(error).__name__} for {self.name(draw)}: "
-                f"{printable(error).rstrip('.')}. {_GOES_ON}"
-            ) from error
+            what = f"raised {type(error).__name__} for {self.name(draw)}: {printable(error)}"
+            raise PipelineError(f"{self.role} {what.rstrip('.: ')}. {_GOES_ON}") from error
 
     def join(self, draws: Sequence[Draw], samples: list[Any], seed: int) -> BatchPlan:
         """The batch of what `make` gave."""

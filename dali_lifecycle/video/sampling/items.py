@@ -18,7 +18,6 @@ from torch.utils.data import Dataset, Subset
 
 from ..index.video import Video
 from ..index.videoset import VideoSet
-from ..manifest.tables import is_dataframe
 from .plans import digest_of
 
 _LISTED = (VideoSet, list, tuple, np.ndarray)
@@ -46,7 +45,9 @@ def fingerprint_of_lists(dataset: Any, depth: int = _MOST_DEPTH) -> str:
     count, digests = len(dataset) if isinstance(dataset, Sized) else 0, list[str]()
     for name in (name for name in dir(dataset) if not name.startswith("__")):
         value: Any = inspect.getattr_static(dataset, name, None)
-        is_table = is_dataframe(value) or (isinstance(value, _LISTED) and np.iterable(value))
+        is_table = hasattr(type(value), "iloc") or (
+            isinstance(value, _LISTED) and np.iterable(value)
+        )
         if is_table and len(value) == count:
             rows, step = getattr(value, "iloc", value), 1 + count // _ROWS_COMPARED
             names = (_names_in(rows[n]) for n in range(0, count, step))

@@ -82,12 +82,16 @@ class Worker:
                 if polls * POLL_SECONDS > timeout:
                     fate = f"hung for {timeout:g} s (if it is only slow, raise timeout=)"
                     raise WorkerLost(self._current(draws), fate)
-            result, causes = _receive(self._pipe)
+            pickled, buffers = _receive(self._pipe)
         except (EOFError, ConnectionError):
             self._process.join(1)
             code = self._process.exitcode or 0
             how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise WorkerLost(self._current(draws), f"died ({how})") from None
+        try:
+            result, causes = pickle.loads(pickled, buffers=buffers)
+        except Exception as error:
+            raise _unsendable(draws, error) from error
         if not causes:
             return result
         for error, cause in zip([result, *causes], causes, strict=False):
@@ -138,11 +142,15 @@ class Worker:
         batch = self._join(draws, samples)
         try:
             _send(pipe, (batch, []))
-        except (pickle.PicklingError, AttributeError, TypeError) as error:
-            raise ConfigurationError(
-                f"A worker cannot send the samples of the items {[draw.item for draw in draws]}: "
-                f"{error}. Return only what can be pickled, or pass num_workers=0."
-            ) from error
+        except Exception as error:
+            raise _unsendable(draws, error) from error
+
+
+def _unsendable(draws: Sequence[Draw], error: Exception) -> ConfigurationError:
+    return ConfigurationError(
+        f"A worker cannot send the samples of the items {[draw.item for draw in draws]}: {error}. "
+        "Return only what can be pickled, or pass num_workers=0."
+    )
 
 
 def _listen(pipe: Connection, tasks: "queue.SimpleQueue[Any]", parent: int) -> None:
@@ -210,12 +218,12 @@ def _send(pipe: Connection, value: Any) -> None:
             send_handle(pipe, shared.fileno(), os.getppid())
 
 
-def _receive(pipe: Connection) -> Any:
+def _receive(pipe: Connection) -> tuple[bytes, list[NDArray[np.uint8]]]:
     pickled, spans = pipe.recv()
     if not spans:
-        return pickle.loads(pickled)
+        return pickled, []
     with open(recv_handle(pipe), "rb") as shared:
         # Unlike Python's mmap, this keeps no descriptor for as long as the batch lives.
         path, size = f"/proc/self/fd/{shared.fileno()}", spans[-1][1]
         data = torch.from_file(path, False, size, dtype=torch.uint8, device="cpu").numpy()
-    return pickle.loads(pickled, buffers=[data[start:end] for start, end in spans])
+    return pickled, [data[start:end] for start, end in spans]
