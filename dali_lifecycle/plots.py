@@ -97,7 +97,8 @@ def contact_sheet(
 
 def _named(batch: Any) -> dict[str, Any]:
     """A tuple's first part is its video, and its second the label, unless that is a video too."""
-    video, label, *_ = *(batch if isinstance(batch, list | tuple) else [batch]), None, None
+    parts = list(batch) if isinstance(batch, list | tuple) else [batch]
+    video, label, *_ = [*parts, None, None]
     return {"video": video, "label": label if getattr(label, "ndim", 0) < 3 else None}
 
 

@@ -7,6 +7,7 @@ training loop, and cannot tell on which item a worker died or hangs.
 import ctypes
 import gc
 import io
+import itertools
 import mmap
 import multiprocessing
 import os
@@ -94,8 +95,8 @@ class Worker:
             raise _unsendable(draws, error) from error
         if not causes:
             return result
-        for error, cause in zip([result, *causes], causes, strict=False):
-            error.__cause__ = cause
+        for effect, cause in itertools.pairwise([result, *causes]):
+            effect.__cause__ = cause
         raise result
 
     def kill(self) -> None:
