@@ -136,11 +136,7 @@ class CustomRecipe:
         try:
             content = self._collate(samples)
         except Exception:
-            # Find the sample that is at fault, alone or beside the first.
-            for draw, sample in zip(draws, samples, strict=True):
-                self._check_collates([draw], [sample])
-            for draw, sample in zip(draws[1:], samples[1:], strict=True):
-                self._check_collates([draws[0], draw], [samples[0], sample])
+            self._raise_for_culprit(draws, samples)
             raise
         stacks = list(leaves(content))
         clips = [stack for stack in stacks if isinstance(stack, ClipStack)]
@@ -223,15 +219,19 @@ class CustomRecipe:
         content = collate(samples, self.options.pixels.dtype.itemsize)
         return {**content} if isinstance(content, Mapping) else content
 
-    def _check_collates(self, draws: list[Draw], samples: list[Any]) -> None:
-        try:
-            self._collate(samples)
-        except Exception as error:
-            names = " and ".join(map(self.name, draws))
-            who, what = ("samples", "share a batch") if len(draws) > 1 else ("sample", "be read")
-            raise ConfigurationError(
-                f"The {who} of {names} cannot {what}: {printable(error).rstrip('.')}. {_GOES_ON}"
-            ) from error
+    def _raise_for_culprit(self, draws: Sequence[Draw], samples: list[Any]) -> None:
+        """That is the first sample which cannot be collated alone, or else beside the first."""
+        rows = range(len(samples))
+        for group in [[row] for row in rows] + [[0, row] for row in rows[1:]]:
+            try:
+                self._collate([samples[row] for row in group])
+            except Exception as error:
+                names = " and ".join(self.name(draws[row]) for row in group)
+                who, what = ("samples", "share a batch") if group[1:] else ("sample", "be read")
+                cause = printable(error).rstrip(".")
+                raise ConfigurationError(
+                    f"The {who} of {names} cannot {what}: {cause}. {_GOES_ON}"
+                ) from error
 
 
 class Planner:
