@@ -78,7 +78,7 @@ def test_peeks_and_resumes_change_nothing(videos, budget):
         peeked = cut.peek_sample()
         resumed.load_state_dict(cut.state_dict())
         assert plain([first, *resumed]) == plain(expected) == plain([first, cut.run(), cut.run()])
-        assert whole.estimate().batch == 4 * 3 * 3 * 48 * 64
+        assert whole.estimate().batch == 4 * (3 * 3 * 48 * 64 + 9 * 8)  # With 9 tokens.
     assert peeked["row"] == expected[1]["row"][0]
     assert torch.equal(peeked["pixels"], expected[1]["pixels"])
 
