@@ -29,7 +29,8 @@ _UNDOCUMENTED = """Audio.* Clip.format Clip.interpolation Estimate.at_least
     Video.info Video.schema Loader.batch_layout Loader.batch_sampler Loader.check_state
     Loader.check_skip Loader.data_group Loader.data_rank Loader.data_size Loader.expect_valid
     Loader.last_valid Loader.live_since Loader.placement Loader.removed Loader.start_pass
-    *.economise PipelineManager.data_rank PipelineManager.residency <MemoryTimeline.spans*""".split()
+    PipelineManager.data_rank PipelineManager.residency <MemoryTimeline.spans*
+    *.economise""".split()
 # Only a trainer or the manager calls these, and each class may choose which it overrides.
 _HOOKS = """MemoryTimeline.on_* LifecycleCallback.on_* LifecycleCallback.setup
     LifecycleTrainer*.evaluation_loop LifecycleTrainer*.prediction_step
