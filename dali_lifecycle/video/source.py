@@ -365,7 +365,7 @@ class DatasetSource(ClipSource):
         )  # fmt: skip
 
 
-def _sample_of(dataset: Any, number: int, rng: np.random.Generator) -> Any:
+def _sample_of(dataset: Any, number: int, rng: None) -> Any:
     return dataset[number]
 
 

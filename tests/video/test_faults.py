@@ -172,17 +172,18 @@ def test_each_file_of_a_large_batch_is_read_as_it_is_now(manager, tmp_path, suff
             clips.write(path, video, 1)
         os.truncate(path, 20_000)
         os.utime(path, ns=(5, 5))
-    paths = [shutil.copy2(old, tmp_path / f"{row}.{suffix}") for row in range(40)]
-    source = dl.VideoSource(paths, frames=1, batch_size=40, shuffle=True, skip_bad=True)
+    paths = [shutil.copy2(old, tmp_path / f"{row}.{suffix}") for row in range(240)]
+    source = dl.VideoSource(paths, frames=1, batch_size=48, shuffle=True, skip_bad=True)
     os.remove(paths[0])
     os.truncate(paths[1], 10)
     os.chmod(paths[2], 0o600)
-    for path in paths[3::4]:
+    for path in paths[3::8]:
         shutil.copy2(new, path)
-    batch = manager.add("data", source).run()
-    rows = zip(batch["index"].tolist(), ids(batch), batch["valid"].tolist(), strict=True)
-    found = {row: video for row, video, valid in rows if valid}
-    assert found == {row: 2 if row % 4 == 3 else 1 for row in range(2, 40)}
+    found = {}
+    for batch in manager.add("data", source):  # Two readers share each of the later batches.
+        rows = zip(batch["index"].tolist(), ids(batch), batch["valid"].tolist(), strict=True)
+        found |= {row: video for row, video, valid in rows if valid}
+    assert found == {row: 2 if row % 8 == 3 else 1 for row in range(2, 240)}
 
 
 def test_a_file_replaced_by_another_video_is_not_read_as_the_first(manager, videos, tmp_path):

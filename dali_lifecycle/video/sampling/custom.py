@@ -116,7 +116,9 @@ class CustomRecipe:
 
     def make(self, seed: int, epoch: int, draw: Draw) -> Any:
         """A sample or, under `skip_bad`, the `VideoError` that it raised."""
-        rng = np.random.default_rng([derive("sample", seed, epoch), draw.place])
+        rng = None  # A data set takes none, and it is dear to make.
+        if self.dataset is None:
+            rng = np.random.default_rng([derive("sample", seed, epoch), draw.place])
         seed_generators(seed, epoch, draw.place)
         try:
             return self.sample(self.items[draw.item], rng)
