@@ -43,7 +43,8 @@ class Supply:
     def fill(self, asked: int, ahead: int, is_waiting: Callable[[], bool]) -> None:
         """The consumer has asked for so many batches, and so many more may be begun."""
         if self.planner.count:
-            self._thread.post(self._make, asked + ahead)
+            # One more, so that a plan is at hand as soon as there is room to begin it.
+            self._thread.post(self._make, asked + ahead + 1)
             return
         # The lead is built up step by step, or while there is nothing else to do.
         self._make(min(asked + ahead, 2 * asked or 1))
