@@ -36,6 +36,8 @@ def with_cells(path, **cells):
     [
         lambda: ["a", Path("b")],
         lambda: (dl.VideoSet("a"), "b"),
+        lambda: map(Path, "ab"),
+        lambda: map(dl.VideoSet, "ab"),
         lambda: ["a", dl.VideoSet("b")],
         lambda: [dl.VideoSet(["a"]), dl.VideoSet([dl.VideoSet("b")])],
         lambda: pickle.loads(pickle.dumps(dl.VideoSet(["a", "b"]))),

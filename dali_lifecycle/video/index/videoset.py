@@ -94,8 +94,9 @@ class VideoSet(Sequence[Video]):
         given = [name for name, value in arguments.items() if value is not None]
         if (folder_fps := positive_number("folder_fps", folder_fps)) != FOLDER_FPS:
             given.append("folder_fps")
-        videos, is_read = _peek(videos)
-        joins = _joins(videos, root)
+        videos, first = _peek(videos)
+        is_read, joins = isinstance(first, Video), _joins(videos, first, root)
+        videos = list(videos) if joins else videos
         if given and (is_read or (joins and not all(map(is_path, videos)))):
             raise ConfigurationError(
                 f"videos has been read already, so {'=, '.join(given)}= would have no effect. "
@@ -186,29 +187,28 @@ def numberings_of(videos: Iterable[Video]) -> list[Numbering]:
     ]
 
 
-def _peek(videos: Any) -> tuple[Any, bool]:
-    """Look at the first item to tell whether `videos` holds `Video`s, without using it up."""
+def _peek(videos: Any) -> tuple[Any, Any]:
+    """Also the first item of a list or an iterator, without using it up, or else None."""
     if isinstance(videos, Video):
-        return [videos], True
-    if is_dataframe(videos):
-        return videos, False
+        return [videos], videos
+    if is_path(videos) or is_dataframe(videos):
+        return videos, None
     indexed = hasattr(videos, "__getitem__") and hasattr(videos, "__len__")
     if indexed and not isinstance(videos, Iterable):  # Such as a Subset.
         videos = map(videos.__getitem__, range(len(videos)))
     if not isinstance(videos, Sequence | Iterator):
-        return videos, False
+        return videos, None
     head = list(islice(videos, 1))
     whole = chain(head, videos) if isinstance(videos, Iterator) else videos
-    return whole, bool(head) and isinstance(head[0], Video)
+    return whole, head[0] if head else None
 
 
-def _joins(videos: Any, root: Any) -> bool:
+def _joins(videos: Any, first: Any, root: Any) -> bool:
     """Whether `videos` lists collections, and not rows."""
-    if not (isinstance(videos, list | tuple) and videos):
-        return False
-    if any(issubclass(kind, VideoSet) for kind in set(map(type, videos))):
+    items = videos if isinstance(videos, list | tuple) else [first]
+    if any(issubclass(kind, VideoSet) for kind in set(map(type, items))):
         return True
-    return is_path(videos[0]) and is_folder_of_videos(_under(root, videos[0]))
+    return is_path(first) and is_folder_of_videos(_under(root, first))
 
 
 def _parts(items: Sequence[Any], root: Any, **arguments: Any) -> list[VideoSet]:
