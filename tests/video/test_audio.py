@@ -52,8 +52,8 @@ def write(
         samples = np.broadcast_to(samples, (audio.layout.nb_channels, len(ticks)))
         sounds = []
         for at in range(0, len(ticks), 1024):
-            part = np.ascontiguousarray(samples[:, at : at + 1024], np.float32)
-            frame = av.AudioFrame.from_ndarray(part, "fltp", layout)
+            part = np.ascontiguousarray(samples[:, at : at + 1024].T, np.float32)
+            frame = av.AudioFrame.from_ndarray(part.reshape(1, -1), "flt", layout)
             frame.sample_rate, frame.pts, frame.time_base = rate, int(ticks[at]), Fraction(1, rate)
             sounds += audio.encode(frame)
         packets += video.encode()
@@ -182,6 +182,14 @@ def test_channels_are_mixed_as_ffmpeg_mixes_them(tmp_path, layout, channels):
         whole = [part.to_ndarray() for f in file.decode(audio=0) for part in mixer.resample(f)]
     (found,) = heard(dl.Audio(video, 1, 1, rate=48000, channels=channels))
     assert np.abs(found - np.concatenate(whole, 1)[:, 48000:96000]).max() < 1e-6
+
+
+@pytest.mark.parametrize("rate", [48000, 16000])
+def test_eight_channels_stay_apart(tmp_path, rate):
+    pitches = 100 * np.arange(1, 9)[:, None]
+    video = write(tmp_path / "a.mp4", "flac", layout="7.1", wave=lambda t: np.sin(pitches * t) / 3)
+    (found,) = heard(dl.Audio(video, 1, 1, rate=rate, channels=8))
+    assert np.abs(found - np.sin(pitches * (1 + np.arange(rate) / rate)) / 3).max() < 0.001
 
 
 @pytest.mark.parametrize("extension", ["mp4", "mkv", "ts"])

@@ -28,7 +28,7 @@ SOURCES = Path(__file__).with_name("core")
 VARIABLE = "DALI_LIFECYCLE_CORE"
 """Names another build of the core, or is "off"."""
 BUILD_FIX = "Install g++, and then install dali-lifecycle again with pip's --force-reinstall."
-PYAV_FIX = "Use a PyAV that it knows: pip install 'av>=17,<20'."
+PYAV_FIX = "Use a PyAV that it knows: pip install 'av>=17.1,<20'."
 
 DONE, FAILED, OUT_OF_MEMORY, STALLED, NOTHING_TO_FOLLOW = range(5)
 

@@ -95,8 +95,7 @@ def _decode(
             container.seek(int((needed - short) / (guide.time_base or 1)), stream=guide)
         except av.FFmpegError:
             return None
-    # Spare the reading of other streams' packets. PyAV 17 has no way to.
-    for other in container.streams if hasattr(av.stream, "Discard") else ():
+    for other in container.streams:  # Spare the reading of their packets.
         if other.index != stream.index:
             other.discard = av.stream.Discard.all
     packets: Packets = (each for each in container.demux(stream) if each.size)
@@ -193,22 +192,22 @@ def _mixed(pieces: list[_Piece], start: float, wanted: Stretch) -> Samples:
             samples = samples[:, max(0, -at) : max(0, length - at)]
             track[:, max(0, at) : max(0, at) + samples.shape[1]] = samples
     if rate != wanted.rate:
-        frame = av.AudioFrame.from_ndarray(track, "fltp", layout)
+        frame = av.AudioFrame.from_ndarray(track.T.reshape(1, -1), "flt", layout)
         frame.sample_rate = rate
         track = _converted(frame, layout, wanted.rate)
     return track[:, margin : margin + wanted.length]
 
 
 def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Samples:
+    """Samples cross PyAV interleaved. Version 17 miscounts planes, and crashes on eight."""
     graph = av.filter.Graph()
-    if hasattr(graph, "threads"):  # PyAV 17.0 cannot set it.
-        graph.threads = 1  # PyAV's own resampler would start a thread for each core.
+    graph.threads = 1  # PyAV's own resampler would start a thread for each core.
     # FFmpeg cannot mix ambisonic sound. Its first channel is the sound from all directions.
     spatial = frame.layout.name.startswith("ambisonic") and frame.layout.name != layout.name
     graph.link_nodes(
         graph.add_abuffer(None, frame.sample_rate, frame.format, frame.layout.name),
         *([graph.add("channelmap", "map=0:channel_layout=mono")] if spatial else []),
-        graph.add("aformat", f"sample_fmts=fltp:sample_rates={rate}:channel_layouts={layout.name}"),
+        graph.add("aformat", f"sample_fmts=flt:sample_rates={rate}:channel_layouts={layout.name}"),
         graph.add("abuffersink"),
     )
     try:
@@ -219,8 +218,8 @@ def _converted(frame: av.AudioFrame, layout: av.AudioLayout, rate: int) -> Sampl
         ) from None
     graph.push(frame)
     graph.push(None)
-    parts: list[NDArray[Any]] = [np.zeros((layout.nb_channels, 0), np.float32)]
+    parts: list[NDArray[Any]] = [np.zeros((1, 0), np.float32)]
     with suppress(av.EOFError):
         while True:
             parts.append(graph.pull().to_ndarray())
-    return np.concatenate(parts, axis=1)
+    return np.concatenate(parts, axis=1).reshape(-1, layout.nb_channels).T
