@@ -74,7 +74,7 @@ class DeviceError(LifecycleError, RuntimeError):
 
 
 class PipelineError(LifecycleError, RuntimeError):
-    """A factory or its pipeline failed. The original error is `__cause__`."""
+    """A factory, a pipeline, a sample's code or a worker failed. `__cause__` has its error."""
 
 
 class OutOfMemoryError(PipelineError):
@@ -102,4 +102,4 @@ class StorageError(LifecycleError, OSError):
 
 
 class LifecycleWarning(_ShortMessage, UserWarning):
-    """A loader works but may be inexact or over its budget, or a list is read but is doubtful."""
+    """Something works, but may be inexact, slow, over its budget or not what was meant."""

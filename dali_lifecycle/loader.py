@@ -229,6 +229,9 @@ class Loader(Managed[StreamSession]):
     def build(self) -> None:
         """Go live now, and start to prefetch.
 
+        A source with a data set, workers or `augment` prefetches only from its first batch on,
+        since the script may still change them.
+
         Raises:
             PipelineError: The pipeline could not be built.
         """

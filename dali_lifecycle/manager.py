@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class PipelineManager:
-    """Builds, runs and tears down DALI pipelines, so that they can alternate on one GPU.
+    """Makes loaders of video sources and DALI pipelines, which take turns on one GPU.
 
     Several threads may call it and its loaders; their calls take turns.
 
@@ -99,8 +99,8 @@ class PipelineManager:
 
         Args:
             name: The loader's name in this manager.
-            source: A `VideoSource` or `ClipSource`, a DALI pipeline without Python callbacks, or
-                a factory: a callable that returns a new, unbuilt pipeline.
+            source: A `VideoSource`, `ClipSource` or `DatasetSource`, a DALI pipeline without Python
+                callbacks, or a factory: a callable that returns a new, unbuilt pipeline.
             outputs: Names for a pipeline's outputs, which make each batch a dict.
             drop_last: Leave out the short last batch.
             transform: Applied to each batch; with a second parameter, it gets a seeded generator.

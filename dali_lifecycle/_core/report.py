@@ -31,7 +31,7 @@ class Estimate:
 
     @property
     def held(self) -> int:
-        """The sum of the parts: the usual peak of the pipelines."""
+        """The sum of the parts: the pipelines' usual peak, if their look-ahead grows fully."""
         return sum(self.parts.values())
 
     @property

@@ -1,6 +1,6 @@
 """DALI's torch iterators, which here give their memory back while another one runs.
 
-A script changes only its import:
+A script runs under `dali-lifecycle run`, or changes only its import:
 
     from dali_lifecycle.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
