@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from .video.source import VideoSource as VideoSource
     from .whole import per_video as per_video
 
-__version__ = "0.4.0.dev0"
+__version__ = "0.4.0"
 
 _NAMES = {
     "_core.report": "Estimate SessionReport",
