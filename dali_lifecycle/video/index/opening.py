@@ -92,7 +92,7 @@ def _cache_of(process: int) -> IndexCache:
 
 @functools.lru_cache(VIDEOS_KEPT)
 def _named(index: Index, name: str, version: Version) -> Video:
-    times, is_worker = b"", multiprocessing.current_process().daemon
+    times, is_worker = b"", multiprocessing.parent_process() is not None
     with nullcontext(_cache_of(os.getpid())) if is_worker else closing(IndexCache()) as cache:
         packed = cache.load_tables([name]).get(name, b"")
         if (table := whole_table(packed)) and table.facts.version == version:
