@@ -4,6 +4,8 @@ import logging
 import os
 import random
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
@@ -13,6 +15,7 @@ from typer.testing import CliRunner
 
 import dali_lifecycle as dl
 from dali_lifecycle.cli.main import app
+from dali_lifecycle.video.scanning.container import listening
 
 from .. import clips
 from ..clips import samples
@@ -100,6 +103,18 @@ def test_a_scripts_own_log_of_ffmpeg_stays_as_it_is(tmp_path, caplog):
     av.logging.set_level(av.logging.DEBUG)
     with caplog.at_level(logging.ERROR):
         assert spoilt(path) == [7, 8, 9] and av.logging.get_level() == av.logging.DEBUG
+
+
+def test_ffmpegs_log_goes_off_in_silence_while_another_thread_opens_files(videos, capfd):
+    files = [Path(path).read_bytes() for path in videos] * 8
+    with ThreadPoolExecutor(1) as pool:
+        opening = pool.submit(lambda: [dl.open_video(data) for data in files])
+        while not opening.done():
+            with listening():
+                sum(range(20_000))  # A message of the other thread has to wait for the GIL.
+            time.sleep(0.0001)
+    assert len(opening.result()) == len(files) and av.logging.get_level() is None
+    assert capfd.readouterr() == ("", "")
 
 
 def test_mjpeg_with_a_frame_that_ends_early(tmp_path):

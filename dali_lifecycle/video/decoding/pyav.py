@@ -10,7 +10,14 @@ import av
 from ..planning.runs import Run, key_packets, plan_runs
 from ..reading.packets import PacketReader, read_picture
 from ..scanning.bitstream import INSPECTORS
-from ..scanning.container import Messages, decoder_complains, listening, make_strict, padded_packet
+from ..scanning.container import (
+    Messages,
+    decoder_complains,
+    holding_the_log,
+    listening,
+    make_strict,
+    padded_packet,
+)
 from ..scanning.images import frame_fault
 from ..scanning.info import DAMAGE
 from ..scanning.packets import DROPPABLE, PacketTable
@@ -76,6 +83,7 @@ def _decode_run(reader: PacketReader, run: Run, deliver: Deliver) -> tuple[set[i
         return _feed(stream.codec_context, reader.table, run, shown, deliver)
 
 
+@holding_the_log()
 def _feed(
     context: av.VideoCodecContext,
     table: PacketTable,

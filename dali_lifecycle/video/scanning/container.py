@@ -49,7 +49,9 @@ _LOST_DATA = re.compile(r"CRC mismatch|checksum|ff asf|packet_\w+ .*invalid|inva
 _SKIPPING_DEMUXERS = ("ogg", "nut", "asf")
 
 _lock = lock_for_forks()
-_listeners = 0
+_holders = 0
+_unheard: Messages | None = None
+"""What other threads log while one listens. None unless PyAV's settings have been changed."""
 _undo = ExitStack()
 
 
@@ -91,7 +93,7 @@ def open_container(
         raise Unreadable("is cut off: its header promises more data than the file holds")
     source = _Source(file)
     try:
-        with _open(source, head, probing or {}) as container:
+        with holding_the_log(), _open(source, head, probing or {}) as container:
             yield container
     finally:
         if source.failure is not None:
@@ -216,31 +218,42 @@ def padded_packet(data: "bytes | av.Packet[Any]") -> "av.Packet[Any]":
 
 
 @contextmanager
-def listening() -> Iterator[Messages]:
-    """What FFmpeg logs on this thread. It tells nowhere else of a wrong checksum in FFV1 or Ogg.
+def holding_the_log() -> Iterator[None]:
+    """Around calls that may log an error. PyAV prints an exception if its log goes off during one.
 
-    PyAV's settings are as before once no thread listens.
+    PyAV's settings are as before once no thread holds the log.
     """
-    global _listeners
+    global _holders, _unheard
     with _lock:
-        if not _listeners:
-            level = av.logging.get_level()
-            _undo.callback(av.logging.set_level, level)
-            _undo.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
-            if level is None or level < av.logging.ERROR:
-                # Other threads stay quiet.
-                _undo.enter_context(av.logging.Capture(local=False))  # type: ignore[arg-type]
-                av.logging.set_level(av.logging.ERROR)
-            av.logging.set_skip_repeated(False)
-        _listeners += 1
+        _holders += 1
     try:
-        with av.logging.Capture() as messages:
-            yield messages
+        yield
     finally:
         with _lock:
-            _listeners -= 1
-            if not _listeners:
+            _holders -= 1
+            if not _holders:
                 _undo.close()
+                _unheard = None
+            elif _unheard:
+                _unheard.clear()
+
+
+@contextmanager
+def listening() -> Iterator[Messages]:
+    """What FFmpeg logs on this thread. It tells nowhere else of a wrong checksum in FFV1 or Ogg."""
+    global _unheard
+    with holding_the_log(), av.logging.Capture() as messages:
+        with _lock:
+            if _unheard is None:
+                level, _unheard = av.logging.get_level(), []
+                _undo.callback(av.logging.set_level, level)
+                _undo.callback(av.logging.set_skip_repeated, av.logging.get_skip_repeated())
+                if level is None or level < av.logging.ERROR:
+                    others: Any = av.logging.Capture(local=False)
+                    _unheard = _undo.enter_context(others)
+                    av.logging.set_level(av.logging.ERROR)
+                av.logging.set_skip_repeated(False)
+        yield messages
 
 
 def decoder_complains(messages: Messages) -> bool:

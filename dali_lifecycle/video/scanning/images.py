@@ -31,6 +31,7 @@ from .container import (
     EXACT_PICTURES,
     MAX_PIXELS,
     PAST_THE_LIMIT,
+    holding_the_log,
     padded_packet,
     refuse_if_too_large,
 )
@@ -251,6 +252,7 @@ def _other(codec: str, data: bytes) -> tuple[av.VideoFrame, int]:
     return frame, 0
 
 
+@holding_the_log()
 def _deep_picture(image: ImageFile.ImageFile, data: bytes) -> av.VideoFrame | None:
     """None unless the image has more bits than Pillow would keep."""
     if image.mode.startswith(("I", "F")):
@@ -275,6 +277,7 @@ def _deep_picture(image: ImageFile.ImageFile, data: bytes) -> av.VideoFrame | No
     return None
 
 
+@holding_the_log()
 def _with_ffmpeg(codec: str, data: bytes) -> av.VideoFrame:
     """With a new decoder, set up as in core/ffmpeg.h."""
     context = av.CodecContext.create(codec, "r")
