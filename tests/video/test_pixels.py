@@ -90,6 +90,15 @@ def test_the_core_gives_the_oracles_bytes(case):
     assert np.array_equal(native.finish_frame(*case), oracle.finish_frame(*case))
 
 
+def test_a_turned_grey_frame_of_three_columns_is_not_taken_for_rgb():
+    form, pixels = PictureFormat(3, 8, 8, 1, 1, "bt601", False, ""), plain_pixels("gray", "THWC")
+    view = View(0, 0, 8, 3, (8, 3), False, False, "bilinear")
+    for orientation in range(8):
+        if (info := info_of(3, 8, orientation)).upright_size == (8, 3):
+            case = noise(form), form, transform_of(view, info, form, pixels), pixels
+            assert np.array_equal(native.finish_frame(*case), oracle.finish_frame(*case))
+
+
 @pytest.mark.parametrize(("shape", "size"), [((2, 16384), (1, 1)), ((1, 1), (3, 16384))])
 def test_the_largest_changes_of_scale(shape, size):
     form = PictureFormat(*shape, 8, 1, 1, "bt601", False)

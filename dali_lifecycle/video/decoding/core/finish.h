@@ -135,7 +135,7 @@ SHARED void store_row(const Transform& transform, const Level* __restrict levels
   const int64_t step = transform.column_step, width = transform.width;
   const int itemsize = transform.itemsize;
   const bool plain_bytes = sizeof(Level) == 1 && !transform.has_table && itemsize == 1;
-  if (plain_bytes && step == 3 && channel_step == 1) {
+  if (plain_bytes && transform.channels == 3 && step == 3 && channel_step == 1) {
     for (int64_t x = 0; x < width; x++) {
       for (int channel = 0; channel < 3; channel++) {
         row[3 * x + channel] = levels[channel * length + x];
