@@ -41,8 +41,6 @@ REMOTE_SOUND_THREADS = 32
 THREADS_A_SOUND_PROCESS = 3
 SOUNDS_WORTH_PROCESSES = 16
 """A peek, or a session as short as one, starts none."""
-_JOBS_WITH_THE_GIL = 16
-"""Each job may wake a thread. With more of them, that takes longer than handing the GIL over."""
 _RESULTS_A_CALL = 256
 _STUCK = "A decoder is stuck. Its memory stays in use until its call returns."
 
@@ -215,8 +213,7 @@ class Decoders:
                     self._in_core |= {task.ticket: task for task in jobs}
                     parts = [part for task in jobs for part in (task.job, task.data)]
                     array = (ctypes.c_char_p * len(parts))(*parts)
-                    core = self._quick if len(jobs) <= _JOBS_WITH_THE_GIL else self._library
-                    core.pool_submit(self._pool, array, len(jobs), urgent)
+                    self._quick.pool_submit(self._pool, array, len(jobs), urgent)
             for task in tasks:
                 if task.request.sound is not None:
                     threads = self._remote_sound if is_url(task.request.video.path) else self._sound
