@@ -103,7 +103,6 @@ def peer(read):
     def draw(count, random):
         return [start := random.randrange(count - 1), start + 1]
 
-    peers.BATCH_SIZE = BATCH_SIZE
     batches = read(VideoSet(files("pairs")), draw, lambda frames, random: frames)
     return {"samples/s": rate_of(batches, SECONDS, WARM_UP)}
 
@@ -129,7 +128,7 @@ CASES = {
     "two frames, VideoSource": partial(video_source, "pairs", frames=2),
     "two frames, ClipSource": clip_source,
     "two frames, peer torchcodec GPU": partial(peer, peers.torchcodec_gpu),
-    "two frames, peer SPDL": lambda: peer(peers.spdl),
+    "two frames, peer SPDL": partial(peer, partial(peers.spdl, size=(256, 256))),
 }
 
 if __name__ == "__main__":
