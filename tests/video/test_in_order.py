@@ -12,6 +12,7 @@ import torch
 
 import dali_lifecycle as dl
 from dali_lifecycle.video.decoding import config
+from dali_lifecycle.video.engine.stream import has_room
 
 from .. import clips
 from ..reader.graphs import reading, run
@@ -194,3 +195,10 @@ def test_no_group_is_decoded_twice_near_its_end(tmp_path, route, packets, little
     with dl.PipelineManager(route) as manager:
         assert np.ravel(numbers(manager.add("data", source))).tolist() == list(range(120))
     assert packets() <= 120 + 10  # A key frame with leading pictures serves two groups.
+
+
+@pytest.mark.parametrize(("free", "grows"), [(100, True), (11, True), (9, False), (0, False)])
+def test_the_look_ahead_does_not_grow_on_a_full_card(monkeypatch, free, grows):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, 100))
+    assert has_room(torch.device("cuda", 0)) == grows
+    assert has_room(torch.device("cpu"))

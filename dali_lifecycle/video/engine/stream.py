@@ -8,11 +8,14 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import torch
+
 from ..._core.epochs import Bookmark, Cursor
 from ..._core.interrupts import clear_frames, uninterrupted
 from ..._core.seeds import derive
 from ..._core.source import Placement, SpareParts
 from ..._dali.failures import GOES_ON, translated
+from ..decoding.config import CARD_SHARE
 from ..decoding.driver import use_side_stream
 from ..planning.epoch import EpochOrder
 from ..planning.requests import DecodeRequest
@@ -213,7 +216,8 @@ class VideoStream:
         if waits:
             self._last_wait = self._asked
             has_started = self._asked > config.ahead + PREFETCHED_BATCHES
-            if has_started and self.decoders.open_jobs < config.enough_jobs:
+            starves = has_started and self.decoders.open_jobs < config.enough_jobs
+            if starves and self._further < config.further and has_room(self._context.device):
                 self._further = min(config.further, self._further + 1 + self._depth // 4)
         elif self._further and self._asked - self._last_wait > 2 * self._depth:
             self._further -= 1
@@ -287,6 +291,14 @@ class VideoStream:
             helped = HELPED_BATCHES * (self._config.together + self._further)
             helpers = self._config.threads if self._asked - self._last_wait < helped else 0
         self.decoders.set_helpers(helpers)
+
+
+def has_room(device: torch.device) -> bool:
+    """Whether the look-ahead may grow. On a card that a model has filled, it must not."""
+    if device.type != "cuda":
+        return True
+    free, total = torch.cuda.mem_get_info(device)
+    return free >= 2 * CARD_SHARE * total
 
 
 def _batches(
