@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 
 import av
 import numpy as np
@@ -55,6 +56,15 @@ def private_cache(tmp_path_factory):
 def quiet_ffmpeg():
     """Importing an older torchvision turns FFmpeg's log on, which later tests would then see."""
     av.logging.set_level(None)
+
+
+@pytest.fixture(autouse=True)
+def forget_accelerate():
+    """Its settings are global, and would reach other tests."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import json
 import re
 import shlex
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,15 +84,6 @@ def files(tmp_path_factory):
         Image.new("RGB", (128, 96), "teal").save(folder / f"frames/up/000/{number + 1}.jpg")
     Image.fromarray(np.full((96, 128), 40000, np.uint16)).save(folder / "depth.png")
     return folder
-
-
-@pytest.fixture(autouse=True)
-def forget_accelerate():
-    """Its settings are global, and would reach other tests."""
-    yield
-    if state := sys.modules.get("accelerate.state"):
-        state.AcceleratorState._reset_state(reset_partial_state=True)
-        state.GradientState._reset_state()
 
 
 @pytest.fixture

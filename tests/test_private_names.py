@@ -25,15 +25,6 @@ def rename(monkeypatch):
     return rename
 
 
-@pytest.fixture(autouse=True)
-def forget_accelerate():
-    """Its settings are global, and would reach other tests."""
-    yield
-    if state := sys.modules.get("accelerate.state"):
-        state.AcceleratorState._reset_state(reset_partial_state=True)
-        state.GradientState._reset_state()
-
-
 @pytest.fixture
 def loader(manager, videos):
     return manager.add("train", dl.VideoSource(videos[:2], frames=1, batch_size=1, resize=8))

@@ -75,10 +75,8 @@ def test_the_checkpoint_of_the_video_reader():
     assert video_reader.resume(sample["checkpoint"]) == batches[video_reader.SAVED_AFTER :]
 
 
-def test_an_accelerate_checkpoint(request):
-    state = pytest.importorskip("accelerate.state")
-    # Its settings are global, and would reach other tests.
-    request.addfinalizer(lambda: state.AcceleratorState._reset_state(reset_partial_state=True))
+def test_an_accelerate_checkpoint():
+    pytest.importorskip("accelerate")
     found = trainers.under_accelerate(resume=SAMPLES["0.3.0"] / "accelerate")
     assert found == like(recorded("0.3.0", "trainers")["accelerate"])
 

@@ -7,7 +7,6 @@ import pytest
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator, DataLoaderConfiguration, skip_first_batches
-from accelerate.state import AcceleratorState, GradientState
 from nvidia.dali import Pipeline
 from torch.utils.data import DataLoader
 
@@ -19,13 +18,6 @@ from ..support import plain
 from .fragile import add
 from .processes import launch
 from .runs import Model, assert_exact_epochs, new_manager
-
-
-@pytest.fixture(autouse=True)
-def forget_accelerate():
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
-    GradientState._reset_state()
 
 
 def train(videos, folder, resume=None, way="position"):

@@ -11,7 +11,6 @@ import dali_lifecycle as dl
 from dali_lifecycle.accelerate import prepare
 
 from . import fragile, runs
-from .test_accelerate import forget_accelerate  # noqa: F401
 from .test_transformers import new_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(lightning|pytorch_lightning)")
