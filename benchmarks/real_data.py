@@ -118,7 +118,7 @@ def trainer(width=384):
     return step
 
 
-def training(threads, names=("kinetics", "ssv2", "web")):
+def training(threads):
     """The model's pace alone and fed, in turn. Memory is not sampled, as that would slow it.
 
     The model casts a table on the CPU in each step, so torch's `threads` matter.
@@ -128,7 +128,7 @@ def training(threads, names=("kinetics", "ssv2", "web")):
     batch = torch.zeros(8, 16, 3, 224, 224, dtype=torch.uint8, device="cuda")
     alone = [rate_of(map(step, itertools.repeat(batch)), 2, 1.5)]
     rates = {}
-    for name in names:
+    for name in ("kinetics", "ssv2", "web"):
         with closing(endless(video_source(name))) as batches:
             fed = rate_of(map(step, batches), 4)
         alone.append(rate_of(map(step, itertools.repeat(batch)), 2, 0.5))
