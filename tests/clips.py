@@ -50,6 +50,9 @@ def encode(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w", format=container, options=dict(muxing)) as file:
         chosen = {"g": "10", **OPTIONS.get(codec, {"qmax": "2"}), **dict(options)}
+        if codec == "libx265" and len(pictures) < 3:
+            # With B-frames allowed, x265 takes so few frames' DTS from uninitialised memory.
+            chosen["x265-params"] += ":bframes=0"
         stream = file.add_stream(codec, rate, chosen)
         context = stream.codec_context
         context.height, context.width = pictures[0].shape[:2]

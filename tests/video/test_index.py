@@ -478,9 +478,7 @@ def test_an_entry_of_version_3_spares_the_scan(tmp_path):
 
 
 def test_what_version_3_got_wrong_is_scanned_again(tmp_path):
-    # With B-frames allowed, x265 may give a lone frame a time that the muxer refuses.
-    options = {"x265-params": "log-level=none:bframes=0"}
-    still = clips.write(tmp_path / "still.mp4", frames=1, codec="libx265", options=options)
+    still = clips.write(tmp_path / "still.mp4", frames=1, codec="libx265")
     cut = test_damage.cut_in_sound(tmp_path / "cut.mp4")
     paths = [as_version_3_had_it(cut, like=clips.write(tmp_path / "a.mp4"))]
     paths += map(as_version_3_had_it, [still, clips.write(tmp_path / "b.mkv", codec="libsvtav1")])
