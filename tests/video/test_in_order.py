@@ -189,7 +189,7 @@ def test_the_look_ahead_grows_while_the_loop_waits_and_shrinks_again(
 
 @pytest.mark.parametrize("codec", REORDERING)
 def test_no_group_is_decoded_twice_near_its_end(tmp_path, route, packets, little_room, codec):
-    options = {**REORDERING[codec], "b-pyramid": "none"} if "264" in codec else REORDERING[codec]
+    options = REORDERING[codec]
     path = clips.write(tmp_path / "a.mp4", 0, 120, (144, 144), codec=codec, options=options)
     source = dl.VideoSource([path], frames=1, clip_step=1, batch_size=2, decoders=2)
     with dl.PipelineManager(route) as manager:

@@ -92,6 +92,20 @@ def test_hardware_decoders_give_the_frames_of_a_whole_decode(stream, nvdec, mana
     assert bool(nvdec.packets) == (video.info.cpu_reason == "")
 
 
+@pytest.mark.parametrize(("length", "step"), [(1, 1), (1, 17), (2, 5), (7, 1)])
+def test_decoders_that_pause_give_the_frames_of_a_whole_decode(
+    stream, route, left_to_python, length, step
+):
+    video = dl.open_video(stream[0])
+    whole = dl.Clip(video).read(route)
+    needs_python = bool(left_to_python)
+    frames = sorted({*range(0, FRAMES, step), *range(36, FRAMES, 7)})
+    for first in range(0, len(frames), length):
+        wanted = frames[first : first + length]
+        assert torch.equal(dl.Clip(video, wanted).read(route), whole[wanted])
+    assert bool(left_to_python) == needs_python
+
+
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
     """Each ten frames are stored as I P B B P B B P B B."""

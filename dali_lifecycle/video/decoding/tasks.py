@@ -116,11 +116,13 @@ def tasks_of(
         runs += plan_runs(table, part, packets_a_restart(info, on_gpu))
     for run in runs:
         job, data, ticket, pause = None, b"", next(_tickets), None
+        # A hardware decoder's pictures are known by counting them.
+        for_gpu = on_gpu and bool(run.outputs)
         if pauses and request.goes_on and run is runs[-1]:
             run, pause = with_pause(table, run, before)
         if (stored := reader.read(run)) is not None:
             links = ticket, follows, pause is not None
-            job = _job_of(links, table, form, run, stored, request, options, on_gpu)
+            job = _job_of(links, table, form, run, stored, request, options, for_gpu)
             data = stored.data
             if pauses and pause:
                 pauses.add(ticket, table, pause)
@@ -158,10 +160,9 @@ def _job_of(
         if len(targets) > before:
             transform = transform_of(clip.view, info, form, pixels)
             views.append(native.packed_view(transform, pixels, len(clip.frames)))
-    # A hardware decoder's pictures are known by counting them.
     outputs = run.outputs if (on_gpu or links[2]) and run.outputs else []
     header = native.JOB_HEADER.pack(
-        CODECS[info.codec] if on_gpu and outputs else -1,
+        CODECS[info.codec] if on_gpu else -1,
         *links,
         request.batch,
         stored.start,

@@ -106,20 +106,23 @@ def with_pause(table: PacketTable, run: Run, before: Pause | None) -> tuple[Run,
     """Lengthen a run, so that its frames come out without an end, and later ones can follow them.
 
     There is no pause if the next frame has another key frame. `before` is the pause from which the
-    run goes on.
+    run goes on. After an uneven start, the `outputs` are the pictures that every decoder gives.
     """
     ranks, top, frame = table.ranks, max(run.wanted), max(run.wanted.values())
     key, rank = key_packets(table, [frame])[0], ranks[table.of_frame[frame]]
     stop = _end_of_group(table, key)
     has_more = frame + 1 < len(table.of_frame) and key_packets(table, [frame + 1]) == [key]
-    if run.outputs is None or table.facts.images or not has_more:
+    if table.facts.needs_counting or table.facts.images or not has_more:
         return run, None
     first, fresh = run.packets[0], max(top + 1, before.end if before else 0)
     end = max(fresh, min(stop, top + 1 + PACKETS_TO_PAUSE))
     later = (p for p in range(max(first, top - PACKETS_TO_PAUSE), end) if ranks[p] > rank)
-    # No later picture depends on the key frame's leading ones, which may be undecodable.
-    needed = (p for p in _needed(table, fresh, end) if not 0 <= ranks[p] < ranks[key])
-    run = _run_of(table, {*run.packets, *later, *needed}, run.wanted)
+    # No later picture depends on the key frame's leading ones, which may be undecodable. Where they
+    # are references, however, the decoder must see them to keep count.
+    leading = range(0 if table.flags[key] & UNEVEN_START else ranks[key])
+    needed = (p for p in _needed(table, fresh, end) if ranks[p] not in leading)
+    least = max(0, ranks[first]) if run.outputs is None else 0
+    run = _run_of(table, {*run.packets, *later, *needed}, run.wanted, least)
     rest = [p for p in run.packets if ranks[p] > rank or (ranks[p] < 0 and p > top)]
     return run, Pause(key, frame, rest, end)
 
@@ -146,8 +149,10 @@ def _needed(table: PacketTable, start: int, end: int) -> Iterable[int]:
     return itertools.compress(range(start, end), flags.translate(_IS_NEEDED))
 
 
-def _run_of(table: PacketTable, packets: Collection[int], wanted: dict[int, int]) -> Run:
-    shown = (packet for packet in packets if table.ranks[packet] >= 0)
+def _run_of(
+    table: PacketTable, packets: Collection[int], wanted: dict[int, int], least_rank: int = 0
+) -> Run:
+    shown = (packet for packet in packets if table.ranks[packet] >= least_rank)
     return Run(sorted(packets), wanted, sorted(shown, key=table.ranks.__getitem__))
 
 
