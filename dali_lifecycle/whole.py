@@ -1,6 +1,6 @@
 """`per_video`, and the loader of a source with `whole_videos=True`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -107,12 +107,18 @@ class WholeLoader(Loader):
         self._meet_ranks()
         self._place()
         batches = iter(self)
+        while (again := (yield from self._until_replaced(function, batches))) is not None:
+            self._go_back_to(again)
+
+    def _until_replaced(
+        self, function: Callable[[Any], Any], batches: Iterator[Any]
+    ) -> Generator[tuple[Video, Any], None, int | None]:
+        """If a video's file changed while it was read, it returns that video's first sample."""
         numbers, bounds = self._source.order.share(self.placement)
         # A state from a plain loop may stand within a video, whose earlier rows are gone.
         done = int(bounds.searchsorted(self._delivered(), "right")) - 1
         if bounds[done] < self._delivered():
-            seen = int(bounds[done])
-            self._cursor = Cursor(self.epoch, seen // self.batch_size, {"seen": seen})
+            self._go_back_to(int(bounds[done]))
         self._note_yielded(int(bounds[done]))
         rows: _Rows = {}
         valid: list[bool] = []
@@ -131,6 +137,8 @@ class WholeLoader(Loader):
                 rows = {key: part[count:] for key, part in rows.items()}
                 valid, at = valid[count:], at + count
             self._require_at(place)
+            if self._source.versions.forget_if_mixed(video.path):
+                return first
             self._note_yielded(end)
             if is_sound:
                 yield video, joined.rows.get(None, joined.rows)
@@ -138,6 +146,7 @@ class WholeLoader(Loader):
                 log.warning('"%s" has a damaged clip, and is left out.', printable(video.path))
         if self._cursor.place == place:
             next(batches, None)  # This ends the pass, so the next one starts from the top.
+        return None
 
     @one_at_a_time
     def check_state(self, state: Mapping[str, Any]) -> Cursor:
@@ -175,6 +184,9 @@ class WholeLoader(Loader):
                 f'Loader "{self.name}" was moved during per_video, so rows would go to the wrong '
                 "video. Read from it, reset it and load its state only outside the loop."
             )
+
+    def _go_back_to(self, sample: int) -> None:
+        self._cursor = Cursor(self.epoch, sample // self.batch_size, {"seen": sample})
 
     def _note_yielded(self, samples: int) -> None:
         bookmark = {**(self._cursor.bookmark or {}), "yielded": samples}

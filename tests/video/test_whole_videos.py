@@ -1,6 +1,7 @@
 """`whole_videos=True` and `per_video`."""
 
 import json
+import os
 import weakref
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ import torch
 import dali_lifecycle as dl
 
 from .. import clips
+from ..storage.test_own_index import command
 from .test_resharding import as_rank
 
 LENGTHS = [9, 2, 23, 4, 8, 5]
@@ -188,6 +190,28 @@ def test_any_number_of_damaged_videos_may_come_first(manager, paths, tmp_path):
     source = whole([*bad, paths[0]], skip_bad=True)
     assert not source.skipped
     assert complete(dl.per_video(manager.add("all", source), stamps)) == [0]
+
+
+@pytest.mark.parametrize("stale", ["nothing", "the stream", "the index file"])
+def test_a_video_that_is_replaced_half_way_starts_again(manager, paths, tmp_path, stale):
+    old, new = (clips.write(tmp_path / f"{number}.mp4", number, 250) for number in (8, 7))
+    os.rename(new, spare := tmp_path / "spare.mp4")
+    os.rename(old, new)
+    videos, index = [paths[0], new, paths[3]], None
+    if stale == "the index file":
+        command("index", *videos, "--output", index := tmp_path / "index")
+    loader = manager.add("all", whole(videos, frames=1, clip_step=1, batch_size=2, index=index))
+
+    def replacing(batch):
+        if loader.position == 8 and spare.exists():
+            os.replace(spare, new)
+            if stale == "nothing":
+                loader.teardown()
+                dl.VideoSet(new)
+        return stamps(batch)
+
+    assert complete(dl.per_video(loader, replacing)) == [0, 7, 3]
+    assert loader.epoch == 0
 
 
 def test_peeks_teardowns_and_a_break(manager, paths):

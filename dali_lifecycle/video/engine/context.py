@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -17,14 +18,14 @@ from ..reading.packets import Block, PacketReader
 from ..sampling.pixels import OutputOptions
 from ..storage import LocalFile, Storage, Unreadable, Version
 from ..workers import ThreadPool, is_cancelled
-from .files import VideoFiles
+from .files import VersionsRead, VideoFiles
 
 T = TypeVar("T")
 
 
 @dataclass
 class Context:
-    """`refused` and `once` belong to the loader, so they outlive a teardown."""
+    """`refused`, `once` and `versions` belong to the loader, so they outlive a teardown."""
 
     device: torch.device
     card: NvdecCapabilities
@@ -34,6 +35,7 @@ class Context:
     refused: dict[str, Version | None]
     """The files that the card has failed on. Each is kept from it until the file changes."""
     once: Once
+    versions: VersionsRead | None = None
     files: VideoFiles = field(default_factory=VideoFiles)
     pauses: Pauses = field(default_factory=Pauses)
     pools: list[ThreadPool] = field(default_factory=list)
@@ -57,6 +59,8 @@ class Context:
         blocks: Sequence[Block] = (),
     ) -> T | None:
         """Do some work on a request's file. What goes wrong is noted in the request."""
+        if self.versions is not None:
+            work = partial(self.versions.note_after, work)
         try:
             return self.files.use(request.video, work, blocks)
         except Unreadable as error:

@@ -115,6 +115,27 @@ class VideoFiles:
         return known
 
 
+class VersionsRead:
+    """Notices the files whose frames have come from more than one version."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, int] = {}
+        self._mixed: set[str] = set()
+
+    def note_after(self, work: Callable[[PacketReader], T], reader: PacketReader) -> T:
+        result, version = work(reader), hash(reader.table.facts.version)
+        if self._first.setdefault(reader.path, version) != version:
+            self._mixed.add(reader.path)
+        return result
+
+    def forget_if_mixed(self, path: str) -> bool:
+        """If it was mixed, the caller must drop all that has been read of the file."""
+        if is_mixed := path in self._mixed:
+            del self._first[path]
+            self._mixed.remove(path)
+        return is_mixed
+
+
 def find_damage(video: Video) -> str:
     """Decode every frame. Returns what is wrong, or nothing. The index learns of damage."""
     try:

@@ -38,6 +38,7 @@ from ..scanning.info import VideoInfo
 from ..storage import Version
 from .batch import Outage
 from .context import Context
+from .files import VersionsRead
 from .stream import VideoStream
 
 SAMPLES_TRIED = 128
@@ -122,6 +123,7 @@ class VideoEngine:
     def __post_init__(self) -> None:
         self._refused: dict[str, Version | None] = {}
         self._once = Once()
+        self.versions = VersionsRead() if isinstance(self.order, WholeOrder) else None
         self._met = Counter[VideoInfo]()
         """The kinds of clips that have come since the trial samples."""
         self._loads: dict[int | None, dict[int, Workload]] = {}
@@ -165,6 +167,7 @@ class VideoEngine:
             fit.needs.batch_bytes if counted else None,
             self._refused,
             self._once,
+            self.versions,
         )
         refit = functools.partial(self._refit, fit)
         parts = self.recipe, self.order, self.outage, refit
