@@ -182,6 +182,32 @@ def test_a_few_zeros_in_a_slice_keep_a_file_from_the_gpu(tmp_path, codec):
     assert dl.VideoSet([overwrite(path, 10, 0.7, 4)])[0].info.cpu_reason == "signs of damage"
 
 
+def textured(path, codec):
+    texture = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+    pictures = [np.roll(texture.repeat(8, 0).repeat(8, 1), 3 * n, 1) for n in range(30)]
+    options = {"x265-params": "log-level=none:bframes=0"} if "265" in codec else {"bf": "0"}
+    return clips.encode(path, pictures, codec, options=options)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.raw"])
+@pytest.mark.parametrize(("codec", "raw"), [("libx264", "h264"), ("libx265", "hevc")])
+def test_a_stretch_of_zeros_spoils_a_picture(tmp_path, route, codec, raw, name):
+    whole = Path(textured(tmp_path / name.replace("raw", raw), codec))
+    for start in (0.3, 0.5, 0.7, 0.9):
+        path = overwrite(shutil.copy(whole, f"{tmp_path}/{start}{whole.suffix}"), 10, start, 64)
+        assert spoilt(path, device=route) == list(range(10, 20))
+
+
+@pytest.mark.parametrize("tail", [bytes(200), bytes(20) + b"camera"])
+@pytest.mark.parametrize(("codec", "raw"), [("libx264", "h264"), ("libx265", "hevc")])
+def test_zeros_after_a_picture_spoil_nothing(tmp_path, codec, raw, tail):
+    whole = textured(tmp_path / f"a.{raw}", codec)
+    padded = tmp_path / f"b.{raw}"
+    padded.write_bytes(b"".join(bytes(packet) + tail for packet in unusual.packets_of(whole)))
+    found, expected = (dl.Clip(dl.open_video(path)).read() for path in (padded, whole))
+    assert found.equal(expected)
+
+
 @pytest.fixture
 def concealed(tmp_path):
     """Only decoding finds its damage."""

@@ -482,6 +482,8 @@ def test_what_version_3_got_wrong_is_scanned_again(tmp_path):
     cut = test_damage.cut_in_sound(tmp_path / "cut.mp4")
     paths = [as_version_3_had_it(cut, like=clips.write(tmp_path / "a.mp4"))]
     paths += map(as_version_3_had_it, [still, clips.write(tmp_path / "b.mkv", codec="libsvtav1")])
+    zeroed = test_damage.overwrite(test_damage.textured(tmp_path / "c.mp4", "libx265"), 10, 0.5, 64)
+    paths.append(as_version_3_had_it(zeroed))
     assert "cut off" in dl.VideoSet(paths, skip_bad=True).skipped[0].cause
     assert cached(paths) == {path: scan(path).info for path in paths[1:]}
 

@@ -20,7 +20,7 @@ from ..scanning.container import (
 )
 from ..scanning.images import frame_fault
 from ..scanning.info import DAMAGE
-from ..scanning.packets import DROPPABLE, PacketTable
+from ..scanning.packets import DROPPABLE, ERASED, PacketTable
 from ..storage import Changed, Unreadable, refuse_if_exhausted
 from ..workers import check_cancelled
 
@@ -130,6 +130,8 @@ def _feed(
             break
     if table.info.cpu_reason == DAMAGE:  # A destroyed packet may be passed over in silence.
         damaged.update(set(run.outputs or ()) - came_out)
+        erased = (packet for packet in run.packets if table.flags[packet] & ERASED)
+        damaged.update(packet for packet in erased if table.ranks[packet] >= first_rank)
     return delivered, damaged
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from ..scanning.bitstream import INSPECTORS
 from ..scanning.container import NO_PROBING, blaming_the_file, open_container
 from ..scanning.holes import mp4_is_cut_off
-from ..scanning.info import Stamp, VideoInfo, timing_of
+from ..scanning.info import DAMAGE, Stamp, VideoInfo, timing_of
 from ..scanning.packets import PacketTable
 from ..scanning.rates import even_rate
 from ..scanning.scan import GPU_CODECS, Scan
@@ -89,7 +89,8 @@ def with_sound(file: StoredFile, info: VideoInfo) -> VideoInfo:
 def may_be_misread(info: VideoInfo) -> bool:
     """That part of `table_is_in_doubt` which needs neither the table nor the file."""
     is_still = info.frames == 1 and info.codec in ("gif", "hevc")
-    return is_still or info.codec in ("av1", "apng") or info.missing_frames > 0
+    seems_damaged = info.missing_frames > 0 or info.cpu_reason == DAMAGE
+    return is_still or info.codec in ("av1", "apng") or seems_damaged
 
 
 def table_is_in_doubt(file: StoredFile, table: PacketTable) -> bool:

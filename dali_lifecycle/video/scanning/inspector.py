@@ -5,17 +5,17 @@ from collections.abc import Hashable
 from .packets import KEY
 
 # These flags go beside those of packets.py during a scan, and are not stored.
-OPEN = 16
+OPEN = 32
 """The key frame of an open GOP: some pictures after it may still depend on earlier ones."""
-RASL = 32
+RASL = 64
 """An HEVC picture that cannot be decoded after a start at the key frame before it."""
-UNSURE = 64
+UNSURE = 128
 """Only decoding tells which pictures come out here, or at what size."""
-SPLICED = 128
+SPLICED = 256
 """An open H.264 key frame that does not go on from the pictures before it."""
-LEADING = 256
+LEADING = 512
 """An HEVC picture that is shown before the key frame that it follows."""
-LAYER_SHIFT = 9
+LAYER_SHIFT = 10
 """HEVC's temporal layer is kept above the flags."""
 
 ZEROS = bytes(64)
@@ -74,6 +74,10 @@ class Inspector:
     def is_zeroed(self, data: bytes) -> bool:
         """Whether a packet has a run of zeros, as an interrupted download leaves."""
         return ZEROS in data
+
+    def is_erased(self, data: bytes) -> bool:
+        """Whether no encoder can have written such a run. In most codecs a flat picture has one."""
+        return False
 
     def references(self, width: int, height: int) -> int:
         """An upper bound on the frames that a decoder keeps."""

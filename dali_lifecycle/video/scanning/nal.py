@@ -21,6 +21,7 @@ from .packets import DROPPABLE, KEY
 
 START_CODE = b"\0\0\0\1"
 
+_ERASURE = re.compile(ZEROS + b"[^\0\1]")
 _MOST_PARAMETER_SETS = 300
 _CROPPED_CORNER = "cropped at the top or the left"
 """NVDEC's parser ignores such a crop."""
@@ -111,11 +112,16 @@ class _NalInspector(Inspector):
         """No slice may hold three zeros in a row. A unit's length and its padding may."""
         if data.find(b"\0\0\0", self.length_bytes) < 0:
             return False
-        return ZEROS in data or any(
-            b"\0\0\0" in unit.rstrip(b"\0")
-            for unit in self._units(data)
-            if (unit[0] & 0x1F <= _H264_IDR if self._is_h264 else unit[0] >> 1 < _HEVC_VPS)
-        )
+        return ZEROS in data or any(b"\0\0\0" in unit.rstrip(b"\0") for unit in self._slices(data))
+
+    def is_erased(self, data: bytes) -> bool:
+        """Padding may end in a start code, and some cameras append a few numbers of their own."""
+        return any(map(_ERASURE.search, self._slices(data)))
+
+    def _slices(self, data: bytes) -> Iterator[bytes]:
+        for unit in self._units(data):
+            if unit[0] & 0x1F <= _H264_IDR if self._is_h264 else unit[0] >> 1 < _HEVC_VPS:
+                yield unit
 
     def _cpu_reason_of(self, parameter_set: bytes) -> str:
         raise NotImplementedError

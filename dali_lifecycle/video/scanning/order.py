@@ -14,7 +14,7 @@ from ..workers import check_cancelled
 from .bitstream import INSPECTORS
 from .container import kind_of, make_strict, open_container, padded_packet
 from .inspector import LAYER_SHIFT, LEADING, OPEN, RASL, SPLICED, UNSURE
-from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START
+from .packets import DROPPABLE, ERASED, KEY, SHOWN, UNEVEN_START
 from .survey import Packet, Survey, unpack_b_frames
 
 _ONE_FRAME_A_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores")
@@ -83,6 +83,7 @@ def display_order(file: StoredFile, stream: av.VideoStream, survey: Survey) -> O
     spliced |= codec == "hevc" and any(map(_goes_back, packets, packets[1:]))
     order.spliced = spliced or bool(order.restarts)
     order.damaged |= survey.malformed
+    order.damaged |= survey.zeroed and any(packet.flags & ERASED for packet in packets)
     order.standalone = regular and not order.damaged and not order.spliced
     _settle_flags(codec, packets, order)
     if order.spliced:

@@ -20,6 +20,8 @@ SHOWN = 4
 """Its picture has a frame number. An edit list can hide pictures that others depend on."""
 UNEVEN_START = 8
 """After a start here, decoders differ in which of the first pictures they put out."""
+ERASED = 16
+"""A part of its picture was overwritten with zeros, which a decoder may take for data."""
 
 ColourTags = tuple[str, bool, str]
 """The name of the matrix, whether the range is full, and "pq" or "hlg" for HDR."""

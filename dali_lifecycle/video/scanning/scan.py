@@ -25,7 +25,7 @@ from .holes import refuse_holes, refuse_lost_frames
 from .images import is_image, scan_images
 from .info import DAMAGE, Stamp, VideoInfo, timing_of
 from .order import display_order
-from .packets import DROPPABLE, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
+from .packets import DROPPABLE, ERASED, KEY, SHOWN, UNEVEN_START, PacketTable, StreamFacts
 from .rates import frame_times
 from .survey import Packet, frame_from_headers, survey_packets
 from .tags import frame_orientation, frame_tags, stream_tags, tags_in_container
@@ -174,7 +174,7 @@ def _table(info: VideoInfo, facts: StreamFacts, packets: list[Packet]) -> Packet
         ranks=ranks.data,
         checksums=column("checksum", np.uint32).data,
         preambles=np.where(flags & KEY, column("preamble", np.int32), 0).data,
-        flags=(flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START)).astype(np.uint8).data,
+        flags=(flags & (KEY | DROPPABLE | SHOWN | UNEVEN_START | ERASED)).astype(np.uint8).data,
         of_frame=shown[ranks[shown].argsort(kind="stable")].data,
         keys=keys.data,
         key_ranks=ranks[keys].data,

@@ -16,7 +16,7 @@ from .bitstream import INSPECTORS, VOP
 from .container import EXACT_PICTURES, MAX_PIXELS, kind_of, padded_packet
 from .inspector import UNSURE, Inspector, Malformed
 from .nal import H264, idr_headers
-from .packets import DROPPABLE, KEY, UNEVEN_START
+from .packets import DROPPABLE, ERASED, KEY, UNEVEN_START
 from .tags import frame_orientation
 
 _ANY_PICTURES = {**EXACT_PICTURES, "skip_loop_filter": "all"}
@@ -72,7 +72,9 @@ class Survey:
             self.reconfigured = True
         try:
             flags = inspector.flags(data, packet.is_keyframe)
-            self.zeroed |= inspector.is_zeroed(data)
+            if inspector.is_zeroed(data):
+                self.zeroed = True
+                flags |= ERASED if inspector.is_erased(data) else 0
         except (Malformed, IndexError):
             flags = 0
             # A recording may well start in the middle of a packet.
