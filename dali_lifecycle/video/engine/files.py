@@ -45,9 +45,8 @@ class VideoFiles:
         self._tables.close()
 
     def rest(self) -> None:
-        """Keep the tables, and nothing open. No thread may be using it."""
-        self._tables.close()
-        self._tables = PacketTables()
+        """Keep the tables, and nothing open."""
+        self._tables.rest()
 
     def expect(self, videos: Iterable[Video]) -> None:
         """These will soon be opened, so the next query reads their tables too."""

@@ -76,10 +76,15 @@ class IndexCache:
     def close(self) -> None:
         """This also ends any thread's wait for another process."""
         self._closed = True
+        self.rest()
+
+    def rest(self) -> None:
+        """Keep nothing open until the next query."""
         with self._lock:
             self._disconnect()
             if self._lock_file is not None:
                 self._lock_file.close()
+                self._lock_file = None
 
     def load(self, stamps: Mapping[str, Stamp]) -> dict[str, VideoInfo]:
         """The facts of those files that have not changed."""

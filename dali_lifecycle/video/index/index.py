@@ -202,6 +202,9 @@ class PacketTables:
         self._cache.close()
         self._fetched.clear()
 
+    def rest(self) -> None:
+        self._cache.rest()
+
     def expect(self, videos: Iterable["Video"]) -> None:
         """These tables will soon be asked for, so the next query reads them too."""
         paths = [

@@ -157,9 +157,10 @@ class OutputOptions:
 
 
 def _channels(name: str, value: Any, default: float) -> tuple[float, ...]:
+    if value is None:
+        return (default,) * 3
     try:
-        given = default if value is None else value
-        values = torch.as_tensor(given, dtype=torch.float64, device="cpu")
+        values = torch.as_tensor(value, dtype=torch.float64, device="cpu")
         channels = tuple(values.flatten().expand(3).tolist())
     except (TypeError, ValueError, RuntimeError):
         channels = (math.nan,)
