@@ -514,3 +514,36 @@ def test_an_estimate_counts_tensors_and_sound(manager, videos):
     for number, part in enumerate(parts):
         found = load(manager, Samples(lambda _, part=part: part), str(number)).estimate()
         assert found.parts["prefetched frames"] >= 2 * 640_000
+
+
+@pytest.fixture
+def handle():
+    """Call it as `signal.signal`. The handlers are put back after the test."""
+    before = {}
+    yield lambda number, handler: before.setdefault(number, signal.signal(number, handler))
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
+@workers
+def test_a_program_that_a_sample_runs_keeps_its_status_and_signals(manager, workers, handle):
+    handle(signal.SIGCHLD, lambda *_: None)  # As any DataLoader with workers leaves it.
+    commands = ["exit 3", "kill -INT $$"]
+    dataset = Samples(lambda n: subprocess.run(["sh", "-c", commands[n]]).returncode, 2)
+    handle(signal.SIGINT, signal.default_int_handler)
+    assert load(manager, dataset, num_workers=workers).run().tolist() == [3, -signal.SIGINT]
+
+
+@workers
+def test_a_sample_can_time_itself_out(manager, workers, handle):
+    def give_up(*_):
+        raise TimeoutError
+
+    def is_stopped(number):
+        with suppress(TimeoutError):
+            signal.raise_signal(signal.SIGALRM)
+            return False
+        return True
+
+    handle(signal.SIGALRM, give_up)
+    assert load(manager, Samples(is_stopped, 2), num_workers=workers).run().tolist() == [True] * 2

@@ -117,9 +117,10 @@ class Worker:
         gc.freeze()  # The parent's garbage may hold GPU memory, which cannot be freed from here.
         os.setpgid(0, 0)
         multiprocessing.current_process().daemon = False  # Or it could start no process itself.
-        for number in signal.valid_signals():
+        for number in signal.valid_signals() - {signal.SIGALRM}:  # An alarm is the sample's own.
             if callable(signal.getsignal(number)):  # Such as one that saves a checkpoint.
-                signal.signal(number, signal.SIG_IGN)
+                # SIG_IGN would pass to the programs that a sample runs, and hide their status.
+                signal.signal(number, lambda *_: None)
         for number in (signal.SIGTTIN, signal.SIGTTOU):  # Or using the terminal would stop it.
             signal.signal(number, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
