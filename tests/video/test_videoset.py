@@ -88,3 +88,13 @@ def test_a_row_is_the_same_object_each_time(videos):
     found = dl.VideoSet(videos[:3])
     rows = {id(video): video.row for video in found}
     assert [rows[id(video)] for video in (found[2], found[-3], *found[1:2])] == [2, 0, 1]
+
+
+def test_every_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = clips.write(tmp_path / "data/a.mp4")
+    (tmp_path / "list.csv").write_text("path,label\na.mp4,run\n")
+    (tmp_path / "classes.txt").write_text("0 sit\n1 run\n")
+    (video,) = dl.VideoSet("~/list.csv", root="~/data", classes="~/classes.txt")
+    assert (video.path, video.label) == (path, 1)
+    assert dl.VideoSet(["data"], root="~").files == [path]

@@ -45,7 +45,7 @@ def checked_options(
 
 def _checked_root(root: Any, storage: Storage) -> str:
     if is_path(root):
-        if is_url(path := os.fsdecode(root)):
+        if is_url(path := os.path.expanduser(os.fsdecode(root))):
             return storage.allow_folder(Url.parse(path))
         outer = storage.split(os.path.abspath(path))[0]
         if os.path.isdir(path) or (looks_like_archive(outer) and os.path.isfile(outer)):
