@@ -116,7 +116,7 @@ class _NalInspector(Inspector):
 
     def is_erased(self, data: bytes) -> bool:
         """Padding may end in a start code, and some cameras append a few numbers of their own."""
-        return any(map(_ERASURE.search, self._slices(data)))
+        return any(_ERASURE.search(unit.rstrip(b"\0")) for unit in self._slices(data))
 
     def _slices(self, data: bytes) -> Iterator[bytes]:
         for unit in self._units(data):
