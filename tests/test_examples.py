@@ -41,9 +41,11 @@ def test_the_torchrun_example_counts_each_clip_once():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs(path, tmp_path):
     code = """
-        import sys, nbclient, nbformat
+        import sys, nbclient, nbformat, traitlets.config
 
-        notebook = nbclient.NotebookClient(nbformat.read(sys.argv[1], 4)).execute()
+        # Jupyter picks TCP ports long before it binds them, and another test may take one.
+        config = traitlets.config.Config(KernelManager={"transport": "ipc", "ip": "kernel"})
+        notebook = nbclient.NotebookClient(nbformat.read(sys.argv[1], 4), config=config).execute()
         print(sum(len(cell.get("outputs", ())) for cell in notebook.cells))
     """
     assert int(script(code, path, cwd=tmp_path, JUPYTER_RUNTIME_DIR=str(tmp_path)).stdout) > 2
